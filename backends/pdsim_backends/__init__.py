@@ -1,0 +1,1 @@
+"""The real world: processes, collectives, KV transports and executors."""

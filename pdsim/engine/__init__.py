@@ -1,0 +1,1 @@
+"""The prefill/decode scheduler: one copy of the code for every backend."""

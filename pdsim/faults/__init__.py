@@ -1,0 +1,1 @@
+"""Faults as wrappers around ports, for either world."""

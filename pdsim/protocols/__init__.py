@@ -1,0 +1,1 @@
+"""Lamport, barrier, ring and window protocols, and the all-reduce choice."""

@@ -1,0 +1,1 @@
+"""What to run: the schema, models, hardware, workloads and traces."""

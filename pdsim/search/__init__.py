@@ -1,0 +1,1 @@
+"""Fuzzing, shrinking and exhaustive checking."""

@@ -1,0 +1,1 @@
+"""Bundled scenarios and the patches that they name."""
