@@ -1,0 +1,38 @@
+"""A scenario with every name looked up, every size worked out and every rule checked."""
+
+from msgspec import Struct
+
+from pdsim.scenario.hardware import Hardware
+from pdsim.scenario.keys import Role
+from pdsim.scenario.model import Model
+from pdsim.scenario.schema import Scenario
+from pdsim.scenario.topology import ROUTER, Layout, Place
+
+
+class Capacity(Struct, frozen=True):
+    """Per rank of one side."""
+
+    pages: int
+    max_running: int
+    rows: int  # requests that may hold KV at once
+    slots: int
+
+
+class Deployment(Struct, frozen=True):
+    scenario: Scenario
+    model: Model
+    hardware: Hardware
+    places: tuple[Place, ...]
+    layouts: dict[Role, Layout]
+    capacities: dict[Role, Capacity]
+
+    def place(self, node: int) -> Place:
+        return self.places[node - 1]
+
+    def name(self, node: int) -> str:
+        return "router" if node == ROUTER else self.places[node - 1].name
+
+    def replica(self, role: Role, replica: int) -> tuple[Place, ...]:
+        prefill, size = self.layouts["prefill"], self.layouts[role].world_size
+        first = replica * size + (0 if role == "prefill" else prefill.replicas * prefill.world_size)
+        return self.places[first : first + size]

@@ -1,0 +1,91 @@
+"""The keys of a serving scenario. Every key has a default, and an unknown key is an error."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from pdsim.scenario.faults import Fault
+from pdsim.scenario.keys import Count, Keys, NonNegative, Positive, Role, Size
+from pdsim.scenario.workload_schema import WorkloadKeys
+
+AllReduceChoice = Literal["auto", "nccl", "nccl-window", "multimem", "two-shot", "lamport"]
+RouterPolicy = Literal["round_robin", "random", "power_of_two", "cache_aware"]
+
+
+class Side(Keys):
+    """What prefill and decode have in common."""
+
+    replicas: Size = 1
+    tp_size: Size = 1
+    pp_size: Size = 1
+    dp_size: Size = 1
+    enable_dp_attention: bool = False
+    max_total_tokens: Size | None = None
+    max_running_requests: Size | None = None
+    mem_fraction_static: Annotated[float, Meta(gt=0, le=1)] = 0.88
+    disable_overlap_schedule: bool = False
+    all_reduce: AllReduceChoice = "auto"
+
+
+class Prefill(Side):
+    chunked_prefill_size: Annotated[int, Meta(ge=-1)] = 8192  # -1: never cut a prompt
+    max_prefill_tokens: Size = 16384
+    disable_radix_cache: bool = False
+
+
+class Decode(Side):
+    num_reserved_decode_tokens: Count = 512
+    clip_max_new_tokens: Size = 4096
+
+
+class Router(Keys):
+    policy: RouterPolicy = "round_robin"
+
+
+class Link(Keys):
+    bandwidth_gb_per_s: Positive = 50
+    latency_us: NonNegative = 10
+    piece_us: NonNegative = 0  # added for each contiguous piece of a write
+    socket_buffer_messages: Size = 1000
+
+
+class Timing(Keys):
+    prefill_ms: Positive = 50
+    decode_ms: Positive = 10
+
+
+class Timeouts(Keys):
+    bootstrap_s: Positive = 300
+    waiting_s: Positive = 300
+    heartbeat_interval_s: Positive = 5
+    heartbeat_max_failures: Size = 2
+    http_s: Positive = 3  # for one route lookup or health probe
+
+
+class Scenario(Keys):
+    version: Literal[1] = 1
+    kind: Literal["serving"] = "serving"
+    description: str = ""
+    source: str = ""  # a link to the report that the scenario reproduces
+    seed: Count = 0
+    # A bundled name, a path, or config.json keys with an optional bundled `base`.
+    model: str | dict[str, Any] = "llama-3.1-8b"
+    quantization: Literal["auto", "bf16", "fp8"] = "auto"
+    kv_cache_dtype: Literal["auto", "bf16", "fp8"] = "auto"
+    dtype: Literal["bf16", "fp16", "fp32"] = "bf16"
+    context_length: Size | None = None
+    hardware: str = "h100-sxm"
+    scheduler: str = "reference"
+    patches: tuple[str, ...] = ()
+    page_size: Size = 1
+    prefill: Prefill = Prefill()
+    decode: Decode = Decode()
+    router: Router = Router()
+    link: Link = Link()
+    timing: Timing | None = None
+    timeouts: Timeouts = Timeouts()
+    workload: WorkloadKeys = WorkloadKeys()
+    faults: tuple[Fault, ...] = ()
+
+    def side(self, role: Role) -> Prefill | Decode:
+        return self.prefill if role == "prefill" else self.decode
