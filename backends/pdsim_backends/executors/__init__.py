@@ -1,0 +1,1 @@
+"""Forward passes on real memory: the checksum model and the Llama architecture."""

@@ -1,0 +1,93 @@
+"""One rank's KV cache, laid over memory that its transport supplies."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pdsim.pages import Pages
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+Slots = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class PoolShape:
+    """Any rank can work this out for any other, and so knows where a peer keeps each byte."""
+
+    layers: int
+    buffers: int  # per layer: K and V, or one MLA latent
+    pages: int
+    page_size: int
+    kv_heads: int
+    head_dim: int
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, deployment: Deployment, place: Place) -> "PoolShape":
+        model, scenario = deployment.model, deployment.scenario
+        dtype = DTYPES[scenario.dtype]
+        if dtype.itemsize != model.kv_element_bytes:
+            # The toy's values fit a byte, so it can stand in for an FP8 cache.
+            dtype = {1: torch.uint8, 2: torch.bfloat16, 4: torch.float32}[model.kv_element_bytes]
+        return cls(
+            layers=len(place.shard.layers),
+            buffers=model.buffers_per_layer,
+            pages=deployment.capacities[place.role].pages,
+            page_size=scenario.page_size,
+            kv_heads=len(place.shard.kv_heads),
+            head_dim=model.mla_latent_size or model.head_dim,
+            dtype=dtype,
+        )
+
+    @property
+    def slots(self) -> int:
+        return self.pages * self.page_size
+
+    @property
+    def dims(self) -> tuple[int, int, int, int, int]:
+        return self.layers, self.buffers, self.slots, self.kv_heads, self.head_dim
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.dims) * self.dtype.itemsize
+
+    def view(self, memory: torch.Tensor) -> torch.Tensor:
+        """Flat bytes, at least `nbytes` of them, as `[layers, buffers, slots, heads, head_dim]`."""
+        return memory[: self.nbytes].view(self.dtype).view(self.dims)
+
+
+class KVPool:
+    """Page p is slots `p * page_size` onwards. `memory` is flat bytes, and is zeroed here."""
+
+    def __init__(self, shape: PoolShape, memory: torch.Tensor) -> None:
+        self.shape = shape
+        self.memory = memory
+        self.kv = shape.view(memory).zero_()
+
+    @classmethod
+    def allocate(cls, shape: PoolShape, device: torch.device) -> "KVPool":
+        return cls(shape, torch.empty(shape.nbytes, dtype=torch.uint8, device=device))
+
+    @property
+    def device(self) -> torch.device:
+        return self.kv.device
+
+    def index(self, pages: Pages, tokens: int) -> torch.Tensor:
+        """The slots of the first `tokens` positions, on the pool's device."""
+        slots = slots_of(pages, self.shape.page_size)[:tokens]
+        if len(slots) < tokens:
+            raise IndexError(f"{tokens} tokens do not fit in pages that hold {len(slots)}")
+        return torch.from_numpy(slots).to(self.device, torch.int64)
+
+
+def slots_of(pages: Pages, page_size: int) -> Slots:
+    firsts, counts = (np.array(pages, dtype=np.int64).reshape(-1, 2) * page_size).T
+    shifts = firsts - (np.cumsum(counts) - counts)
+    slots: Slots = (np.arange(counts.sum()) + np.repeat(shifts, counts)).astype(np.int32)
+    return slots

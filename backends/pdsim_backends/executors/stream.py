@@ -1,0 +1,129 @@
+"""Runs a model's work in launch order, apart from the host thread."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from pdsim.batch import Batch, Output
+from pdsim.pages import Pages
+from pdsim_backends.executors.pool import KVPool
+from pdsim_backends.executors.turns import Turns
+
+T = TypeVar("T")
+
+# The sum over the TP group, on the current stream. It may overwrite its argument.
+AllReduce = Callable[[torch.Tensor], torch.Tensor]
+
+# Called to enqueue work on the device. What it returns is called once the device has finished.
+Enqueue = Callable[[], Callable[[], T]]
+
+
+class Forward(Protocol):
+    def prepare(self, batch: Batch) -> Enqueue[Output]:
+        """The host's share of a pass, which needs no turn on the card."""
+
+
+class StreamExecutor:
+    """The executor port, with futures for awaitables. A failure is raised from its future.
+
+    One thread enqueues and another waits for the device, so that the next batch is queued behind
+    the one that is running. A future resolves only after its KV is in memory.
+    """
+
+    def __init__(self, forward: Forward, pool: KVPool, turns: Turns | None = None) -> None:
+        self._forward = forward
+        self._pool = pool
+        self._turns = turns
+        self._stream = None
+        if pool.device.type == "cuda":
+            torch.cuda.synchronize(pool.device)
+            self._stream = torch.Stream(pool.device)
+        self._launched: SimpleQueue[tuple[Callable[[], Enqueue[Any]], Future[Any]] | None]
+        self._launched = SimpleQueue()
+        self._running: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        # Daemons, so that a rank stuck in a collective can still exit.
+        self._threads = [
+            threading.Thread(target=loop, name=name, daemon=True)
+            for name, loop in (("forward", self._enqueue_all), ("results", self._collect_all))
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def launch(self, batch: Batch) -> Future[Output]:
+        return self._submit(lambda: self._forward.prepare(batch))
+
+    def offload(self, pages: Pages, tokens: int) -> Future[object]:
+        def enqueue() -> Callable[[], object]:
+            copy = self._pool.kv[:, :, self._pool.index(pages, tokens)].to("cpu", non_blocking=True)
+            return lambda: copy
+
+        return self._submit(lambda: enqueue)
+
+    def restore(self, copy: object, pages: Pages) -> Future[None]:
+        def enqueue() -> Callable[[], None]:
+            assert isinstance(copy, torch.Tensor)
+            slots = self._pool.index(pages, copy.shape[2])
+            self._pool.kv[:, :, slots] = copy.to(self._pool.device, non_blocking=True)
+            return lambda: None
+
+        return self._submit(lambda: enqueue)
+
+    def close(self, timeout_s: float = 5) -> None:
+        """Let launched work finish, unless it is stuck."""
+        self._launched.put(None)
+        for thread in self._threads:
+            thread.join(timeout_s)
+
+    def _submit(self, prepare: Callable[[], Enqueue[T]]) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._launched.put((prepare, future))
+        return future
+
+    @torch.no_grad()
+    def _enqueue_all(self) -> None:
+        if self._stream is not None:
+            torch.accelerator.set_device_index(self._stream.device_index)
+            torch.accelerator.set_stream(self._stream)
+        while work := self._launched.get():
+            prepare, future = work
+            try:
+                self._running.put(self._start(prepare(), future))
+            except Exception as error:
+                future.set_exception(error)
+        self._running.put(None)
+
+    def _start(self, enqueue: Enqueue[T], future: Future[T]) -> Callable[[], None]:
+        if self._turns:
+            self._turns.acquire()
+        try:
+            read = enqueue()
+            finished = self._stream.record_event() if self._stream is not None else None
+        except Exception:
+            self._end_turn()
+            raise
+
+        def collect() -> None:
+            try:
+                try:
+                    if finished is not None:
+                        finished.synchronize()
+                finally:
+                    self._end_turn()
+                future.set_result(read())
+            except Exception as error:
+                future.set_exception(error)
+
+        return collect
+
+    def _end_turn(self) -> None:
+        if self._turns:
+            self._turns.release()
+
+    def _collect_all(self) -> None:
+        while collect := self._running.get():
+            collect()
