@@ -75,6 +75,7 @@ class Scenario(Keys):
     dtype: Literal["bf16", "fp16", "fp32"] = "bf16"
     context_length: Size | None = None
     hardware: str = "h100-sxm"
+    shared_card: bool = False  # every rank is on one GPU, and they take turns
     scheduler: str = "reference"
     patches: tuple[str, ...] = ()
     page_size: Size = 1

@@ -3,7 +3,7 @@
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.stream import AllReduce, StreamExecutor
+from pdsim_backends.executors.stream import AllReduce, Gate, StreamExecutor
 from pdsim_backends.executors.toy import ToyForward
 from pdsim_backends.executors.turns import Turns
 
@@ -20,10 +20,11 @@ def open_executor(
     *,
     capturable: bool = False,
     turns: Turns | None = None,
+    gate: Gate | None = None,
 ) -> StreamExecutor:
     """Collective over the TP group: it loads weights, and warms up on the pool's device.
 
     `capturable` says that `all_reduce` may be recorded in a CUDA graph. Pass `turns` to ranks that
     share a card, unless some TP group has two members on it.
     """
-    return StreamExecutor(ToyForward(deployment, place, pool, all_reduce), pool, turns)
+    return StreamExecutor(ToyForward(deployment, place, pool, all_reduce), pool, turns, gate)

@@ -18,6 +18,9 @@ T = TypeVar("T")
 # The sum over the TP group, on the current stream. It may overwrite its argument.
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
 
+# Called off the host thread before each forward pass, which waits for it to return.
+Gate = Callable[[Batch], None]
+
 # Called to enqueue work on the device. What it returns is called once the device has finished.
 Enqueue = Callable[[], Callable[[], T]]
 
@@ -34,14 +37,17 @@ class StreamExecutor:
     the one that is running. A future resolves only after its KV is in memory.
     """
 
-    def __init__(self, forward: Forward, pool: KVPool, turns: Turns | None = None) -> None:
+    def __init__(
+        self, forward: Forward, pool: KVPool, turns: Turns | None = None, gate: Gate | None = None
+    ) -> None:
         self._forward = forward
+        self._gate = gate
         self._pool = pool
         self._turns = turns
         self._stream = None
         if pool.device.type == "cuda":
             torch.cuda.synchronize(pool.device)
-            self._stream = torch.Stream(pool.device)
+            self._stream = torch.cuda.Stream(pool.device)  # type: ignore[no-untyped-call]
         self._launched: SimpleQueue[tuple[Callable[[], Enqueue[Any]], Future[Any]] | None]
         self._launched = SimpleQueue()
         self._running: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -54,7 +60,12 @@ class StreamExecutor:
             thread.start()
 
     def launch(self, batch: Batch) -> Future[Output]:
-        return self._submit(lambda: self._forward.prepare(batch))
+        def prepare() -> Enqueue[Output]:
+            if self._gate:
+                self._gate(batch)
+            return self._forward.prepare(batch)
+
+        return self._submit(prepare)
 
     def offload(self, pages: Pages, tokens: int) -> Future[object]:
         def enqueue() -> Callable[[], object]:
@@ -87,8 +98,8 @@ class StreamExecutor:
     @torch.no_grad()
     def _enqueue_all(self) -> None:
         if self._stream is not None:
-            torch.accelerator.set_device_index(self._stream.device_index)
-            torch.accelerator.set_stream(self._stream)
+            torch.cuda.set_device(self._stream.device)
+            torch.cuda.set_stream(self._stream)
         while work := self._launched.get():
             prepare, future = work
             try:
