@@ -1,7 +1,86 @@
-"""A hardware profile."""
+"""A hardware profile: the keys of its file, and the bundled ones. GB is 10^9 bytes."""
 
-from msgspec import Struct
+from functools import lru_cache
+from os.path import isfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from pdsim.scenario.convert import convert
+from pdsim.scenario.document import read_document
+from pdsim.scenario.keys import Count, Keys, NonNegative, Size
+from pdsim.scenario.problems import BadKey, suggestion
+
+Rate = Annotated[float, Meta(ge=1e-6, le=1e12)]
+Share = Annotated[float, Meta(ge=1e-6, le=2)]  # a fit may find a datasheet modest
+
+_PROFILES = Path(__file__).with_name("profiles")
 
 
-class Hardware(Struct, frozen=True, kw_only=True):
+class AllReduceFit(Keys):
+    """One call on one node takes the latency plus its bytes at this rate."""
+
+    ranks: Size
+    latency_us: NonNegative
+    gb_per_s: Rate
+
+
+class Efficiency(Keys):
+    """The share of each peak that kernels reach."""
+
+    matmul: Share = 0.6
+    attention: Share = 0.4
+    memory: Share = 0.88
+
+
+class Overhead(Keys):
+    layer_us: NonNegative = 17  # on the device: the small kernels of one layer
+    tick_us: NonNegative = 200  # on the host: one scheduler iteration
+    control_us: NonNegative = 100  # its broadcast and votes, for each doubling of the ranks
+
+
+class Hardware(Keys, kw_only=True):
+    version: Literal[1] = 1
     name: str
+    origin: Literal["datasheet", "measured"]
+    description: str = ""
+    memory_gb: Rate
+    memory_gb_per_s: Rate
+    bf16_tflops: Rate
+    fp8_tflops: Rate | None = None  # None: FP8 weights are widened, and run at the bf16 rate
+    compute_capability: tuple[Count, Count] = (9, 0)
+    multicast: bool = False
+    gpus_per_node: Size = 8
+    host_copy_gb_per_s: Rate = 50
+    efficiency: Efficiency = Efficiency()
+    overhead: Overhead = Overhead()
+    all_reduce: Annotated[tuple[AllReduceFit, ...], Meta(min_length=1)]
+
+
+@lru_cache
+def bundled_hardware() -> tuple[str, ...]:
+    return tuple(sorted(file.stem for file in _PROFILES.glob("*.yaml")))
+
+
+def load_hardware(name: str) -> Hardware:
+    if name in bundled_hardware():
+        return _bundled(name)
+    if not isfile(name):
+        raise BadKey(
+            ("hardware",),
+            f"{name} is no bundled profile or file; "
+            + suggestion(Path(name).name, bundled_hardware()),
+        )
+    return _read(Path(name))
+
+
+@lru_cache
+def _bundled(name: str) -> Hardware:
+    return _read(_PROFILES / f"{name}.yaml")
+
+
+def _read(file: Path) -> Hardware:
+    document = read_document(file)
+    with document.locating():
+        return convert(document.data, Hardware)

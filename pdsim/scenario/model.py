@@ -3,6 +3,14 @@
 from msgspec import Struct
 
 
+class Experts(Struct, frozen=True, kw_only=True):
+    layers: int  # the others have a dense MLP
+    routed: int
+    per_token: int
+    intermediate_size: int
+    shared_intermediate_size: int = 0
+
+
 class Model(Struct, frozen=True, kw_only=True):
     name: str
     layers: int
@@ -18,6 +26,12 @@ class Model(Struct, frozen=True, kw_only=True):
     weight_element_bytes: int = 2
     is_toy: bool = False
     path: str | None = None  # the folder of its config.json, if it came from one
+    activation_element_bytes: int = 2  # embeddings too, which are never quantised
+    mla_query_rank: int = 0  # q_lora_rank
+    mla_rope_dim: int = 0  # the part of `head_dim` and of the latent that carries position
+    mla_value_dim: int = 0
+    experts: Experts | None = None
+    tied_embeddings: bool = False
 
     @property
     def is_mla(self) -> bool:

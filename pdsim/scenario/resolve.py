@@ -1,0 +1,67 @@
+"""Turns a scenario into a deployment, or says why it cannot be one."""
+
+from pdsim.scenario.deployment import Capacity, Deployment
+from pdsim.scenario.footprint import footprint_of
+from pdsim.scenario.hardware import Hardware, load_hardware
+from pdsim.scenario.keys import ROLES, Role
+from pdsim.scenario.model import Model
+from pdsim.scenario.model_config import load_model
+from pdsim.scenario.problems import BadKey
+from pdsim.scenario.rules import check_faults, check_layouts, check_workload
+from pdsim.scenario.schema import Scenario
+from pdsim.scenario.topology import Layout, place_ranks
+
+TOY_POOL_TOKENS = 262_144  # small enough for a real process to allocate
+
+
+def resolve(scenario: Scenario) -> Deployment:
+    model, hardware = load_model(scenario), load_hardware(scenario.hardware)
+    layouts = {role: Layout.of(scenario.side(role)) for role in ROLES}
+    check_layouts(scenario, model, layouts)
+    check_workload(scenario.workload, model)
+    check_faults(scenario, layouts)
+    capacities = {role: _capacity(scenario, role, model, hardware, layouts[role]) for role in ROLES}
+    return Deployment(scenario, model, hardware, place_ranks(scenario, model), layouts, capacities)
+
+
+def _capacity(
+    scenario: Scenario, role: Role, model: Model, hardware: Hardware, layout: Layout
+) -> Capacity:
+    """The sizes that SGLang derives from the same flags."""
+    side, page_size = scenario.side(role), scenario.page_size
+    tokens = _pool_tokens(scenario, role, model, hardware, layout)
+    if tokens < page_size:
+        raise BadKey(
+            (role, "max_total_tokens"),
+            f"a pool of {tokens} tokens holds no page of {page_size}; raise it or lower page_size",
+        )
+    pages = tokens // page_size
+    if side.max_running_requests:
+        rows = max_running = max(1, side.max_running_requests // layout.dp_size)
+    else:
+        rows = min(max(pages * page_size * 512 // model.context_length, 2048), 4096)
+        max_running = max(1, min(pages * page_size // 2, rows))
+    if role == "prefill":
+        return Capacity(pages, max_running, rows, slots=2 * max_running)
+    # A small decode table gets spare rows, so that transfers can go on while the batch is full.
+    return Capacity(pages, max_running, 3 * rows if rows <= 32 else rows, slots=2 * rows)
+
+
+def _pool_tokens(
+    scenario: Scenario, role: Role, model: Model, hardware: Hardware, layout: Layout
+) -> int:
+    side, footprint = scenario.side(role), footprint_of(model, layout)
+    usable_bytes = int(hardware.memory_gb * 1e9 * side.mem_fraction_static)
+    if footprint.weight_bytes >= usable_bytes:
+        raise BadKey(
+            (role, "tp_size"),
+            f"the weights of {model.name} do not fit: {footprint.weight_bytes / 1e9:,.1f} GB a GPU "
+            f"at tp_size {layout.tp_size}, and {hardware.name} has {usable_bytes / 1e9:,.1f} GB at "
+            f"mem_fraction_static {side.mem_fraction_static}; raise tp_size"
+            + (" or set quantization: fp8" if model.weight_element_bytes > 1 else ""),
+        )
+    if side.max_total_tokens:
+        return side.max_total_tokens
+    if model.is_toy:
+        return TOY_POOL_TOKENS
+    return (usable_bytes - footprint.weight_bytes) // footprint.kv_bytes_per_token

@@ -1,0 +1,139 @@
+"""How long one rank's work takes, from the model's shape and a hardware profile.
+
+docs/cost-model.md gives the terms. Rates are held per nanosecond, in which 1 GB/s is 1 byte.
+"""
+
+from collections.abc import Sequence
+from math import hypot, log2
+
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.footprint import footprint_of
+from pdsim.scenario.keys import Role, ns_from_ms
+from pdsim.sim.interconnect import Interconnect
+
+_FIXED_TICK_NS = 1000
+_COPY_LATENCY_NS = 10_000
+
+
+class CostModel:
+    """Every answer is in whole nanoseconds, and every duration is positive."""
+
+    def __init__(self, deployment: Deployment, role: Role) -> None:
+        model, hardware = deployment.model, deployment.hardware
+        self._model, self._hardware = model, hardware
+        self._layout = layout = deployment.layouts[role]
+        self._timing = deployment.scenario.timing
+        self._share = share = footprint_of(model, layout)
+        self._interconnect = Interconnect(hardware, deployment.scenario.link)
+        self._decode_steps: dict[tuple[int, int], tuple[int, int]] = {}
+
+        peak_tflops = hardware.bf16_tflops
+        if model.weight_element_bytes == 1:
+            peak_tflops = hardware.fp8_tflops or peak_tflops
+        self._matmul_rate = peak_tflops * 1e3 * hardware.efficiency.matmul
+        self._memory_rate = hardware.memory_gb_per_s * hardware.efficiency.memory
+
+        # A pair is one query token attending to one key token, over this rank's heads and layers.
+        heads = share.layers * model.attention_heads / layout.attn_tp_size
+        ns_per_width = 2 * heads / (hardware.bf16_tflops * 1e3 * hardware.efficiency.attention)
+        width = model.head_dim + (model.mla_value_dim or model.head_dim)
+        # In decode, MLA attends over the latent itself rather than expanding it.
+        decode_width = 2 * model.mla_latent_size - model.mla_rope_dim or width
+        self._pair_ns = width * ns_per_width
+        self._kv_read_ns = share.kv_bytes_per_token / self._memory_rate
+        self._context_token_ns = max(self._kv_read_ns, decode_width * ns_per_width)
+
+        overhead = hardware.overhead
+        tick_us = overhead.tick_us + overhead.control_us * log2(layout.tp_size)
+        self.tick_ns = _FIXED_TICK_NS if self._timing else _whole(tick_us * 1e3)
+
+    def prefill_ns(self, chunks: Sequence[tuple[int, int]], group_tokens: int) -> int:
+        """One pipeline stage's pass over `(cached, new)` tokens of each request.
+
+        `group_tokens` counts the new tokens of every DP-attention group.
+        """
+        if self._timing:
+            return _whole(ns_from_ms(self._timing.prefill_ms) / self._layout.pp_size)
+        tokens = context = pairs = 0
+        for cached, new in chunks:
+            tokens += new
+            context += cached + new
+            pairs += new * cached + new * (new + 1) // 2
+        attention_ns = max(pairs * self._pair_ns, context * self._kv_read_ns)
+        return _whole(self._pass_ns(tokens, len(chunks), group_tokens) + attention_ns)
+
+    def decode_ns(self, batch_size: int, context_tokens: int, group_tokens: int) -> tuple[int, int]:
+        """One step over this much context in all, and how much longer each next step takes.
+
+        It is exactly linear, so that n steps taken at once end when n single steps would.
+        """
+        step = self._decode_steps.get((batch_size, group_tokens))
+        if step is None:
+            step = self._decode_steps[batch_size, group_tokens] = self._decode_step(
+                batch_size, group_tokens
+            )
+        base_ns, growth_ns = step
+        return base_ns + context_tokens * growth_ns // (batch_size or 1), growth_ns
+
+    def copy_ns(self, tokens: int) -> int:
+        """Moving KV between the device and the host, in either direction."""
+        kv_bytes = tokens * self._share.kv_bytes_per_token
+        return _COPY_LATENCY_NS + round(kv_bytes / self._hardware.host_copy_gb_per_s)
+
+    def _decode_step(self, batch_size: int, group_tokens: int) -> tuple[int, int]:
+        if self._timing:
+            return _whole(ns_from_ms(self._timing.decode_ms)), 0
+        base_ns = _whole(self._pass_ns(batch_size, batch_size, group_tokens))
+        return base_ns, round(self._context_token_ns * batch_size)
+
+    def _pass_ns(self, tokens: int, sampled: int, group_tokens: int) -> float:
+        """All of a forward pass but attention over the context."""
+        model, share = self._model, self._share
+        group_tokens = max(group_tokens, tokens)
+        total_ns = (
+            self._matmul_ns(share.attention_parameters, tokens)
+            + self._matmul_ns(share.mlp_parameters, group_tokens)
+            + self._head_ns(sampled)
+            + self._communication_ns(tokens, group_tokens)
+            + share.layers * self._hardware.overhead.layer_us * 1e3
+        )
+        if experts := model.experts:
+            # Tokens pick experts evenly at random, and only those picked are read.
+            chance = experts.per_token / experts.routed
+            picked = 1 - (1 - chance) ** group_tokens
+            if picked:
+                tokens_each = group_tokens * chance / picked
+                total_ns += self._matmul_ns(share.routed_parameters * picked, tokens_each)
+        return total_ns
+
+    def _matmul_ns(self, parameters: float, tokens: float) -> float:
+        """A roofline with a rounded corner: near it, kernels reach neither peak."""
+        if not tokens:
+            return 0
+        read_ns = parameters * self._model.weight_element_bytes / self._memory_rate
+        return hypot(read_ns, 2 * parameters * tokens / self._matmul_rate)
+
+    def _head_ns(self, sampled: int) -> float:
+        """The head is never quantised. Its time is spread over the pipeline stages."""
+        widening = self._model.activation_element_bytes / self._model.weight_element_bytes
+        parameters = self._share.head_parameters * widening / self._layout.pp_size
+        return self._matmul_ns(parameters, sampled)
+
+    def _communication_ns(self, tokens: int, group_tokens: int) -> float:
+        model, layout, share, wires = self._model, self._layout, self._share, self._interconnect
+        token_bytes = model.hidden_size * model.activation_element_bytes
+        after_attention_ns = wires.all_reduce_ns(layout.attn_tp_size, tokens * token_bytes)
+        # Under DP attention this is a gather and a scatter, which move as much as an all-reduce.
+        around_mlp_ns = wires.all_reduce_ns(layout.tp_size, group_tokens * token_bytes)
+        total_ns = share.layers * (after_attention_ns + around_mlp_ns)
+        if model.experts and layout.dp_size > 1:
+            routed_bytes = group_tokens / layout.tp_size * model.experts.per_token * token_bytes
+            dispatch_and_combine_ns = 2 * wires.all_to_all_ns(layout.tp_size, routed_bytes)
+            total_ns += share.expert_layers * (dispatch_and_combine_ns - around_mlp_ns)
+        if layout.pp_size > 1:
+            total_ns += wires.send_ns(layout.world_size, tokens * token_bytes / layout.tp_size)
+        return total_ns
+
+
+def _whole(nanoseconds: float) -> int:
+    return max(1, round(nanoseconds))
