@@ -1,4 +1,4 @@
-"""Checks plain data against a schema, and words msgspec's complaints for the person who typed it."""
+"""Checks plain data against a schema, and words msgspec's complaints for whoever typed it."""
 
 import re
 from collections.abc import Iterator

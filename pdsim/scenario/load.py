@@ -102,7 +102,8 @@ def _plain(value: Any) -> Any:
         config = value.__struct_config__
         data = {config.tag_field: config.tag} if config.tag_field else {}
         for field in msgspec.structs.fields(value):
-            if getattr(value, field.name) != field.default:
+            factory = field.default_factory
+            if getattr(value, field.name) != (factory() if callable(factory) else field.default):
                 data[field.encode_name] = _plain(getattr(value, field.name))
         return data
     if isinstance(value, list | tuple):
