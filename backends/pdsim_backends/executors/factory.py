@@ -1,15 +1,37 @@
 """Chooses and builds a rank's executor."""
 
+from importlib.util import find_spec
+
+from pdsim.errors import InputError
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
+from pdsim_backends.executors.llama.config import LlamaConfig
+from pdsim_backends.executors.llama.forward import LlamaForward
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.stream import AllReduce, Gate, StreamExecutor
+from pdsim_backends.executors.stream import AllReduce, Forward, Gate, StreamExecutor
 from pdsim_backends.executors.toy import ToyForward
 from pdsim_backends.executors.turns import Turns
 
 
 def check_runnable(deployment: Deployment, device_type: str) -> None:
     """Raise InputError, before any process starts, for a model that cannot really run."""
+    model, scenario = deployment.model, deployment.scenario
+    if model.is_toy:
+        return
+    if model.is_mla or model.experts:
+        raise InputError(
+            f"{model.name} has latent attention or experts, and the real executor runs dense "
+            "Llama-like models only; use `model: toy`, or `--backend sim`"
+        )
+    if min(model.weight_element_bytes, model.kv_element_bytes) == 1:
+        raise InputError("the real executor has no FP8 kernels; use bf16, or `--backend sim`")
+    if scenario.timing:
+        raise InputError(
+            f"a real {model.name} takes the time it takes; remove `timing`, or use `model: toy`"
+        )
+    LlamaConfig.of(model)
+    if device_type == "cuda" and not find_spec("triton"):
+        raise InputError("the GPU kernels need Triton: pip install triton")
 
 
 def open_executor(
@@ -27,4 +49,12 @@ def open_executor(
     `capturable` says that `all_reduce` may be recorded in a CUDA graph. Pass `turns` to ranks that
     share a card, unless some TP group has two members on it.
     """
-    return StreamExecutor(ToyForward(deployment, place, pool, all_reduce), pool, turns, gate)
+    forward: Forward
+    if deployment.model.is_toy:
+        forward = ToyForward(deployment, place, pool, all_reduce)
+    else:
+        forward = LlamaForward(deployment, place, pool, all_reduce, capturable)
+    executor = StreamExecutor(forward, pool, turns, gate)
+    if pool.device.type == "cuda":
+        executor.warm_up()
+    return executor

@@ -9,11 +9,13 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from pdsim.batch import Batch, Output
-from pdsim.pages import Pages
+from pdsim.pages import Pages, pages_for
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.turns import Turns
 
 T = TypeVar("T")
+
+_WARM_COPY_TOKENS = 64
 
 # The sum over the TP group, on the current stream. It may overwrite its argument.
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
@@ -28,6 +30,9 @@ Enqueue = Callable[[], Callable[[], T]]
 class Forward(Protocol):
     def prepare(self, batch: Batch) -> Enqueue[Output]:
         """The host's share of a pass, which needs no turn on the card."""
+
+    def warm_up(self) -> None:
+        """Collective over the TP group. It may write to any page."""
 
 
 class StreamExecutor:
@@ -82,6 +87,22 @@ class StreamExecutor:
             return lambda: None
 
         return self._submit(lambda: enqueue)
+
+    def warm_up(self) -> None:
+        """Launch every kernel once, from the thread and stream whose caches will serve it.
+
+        Otherwise a request pays for loading it, and loading beside a spinning collective can hang.
+        """
+
+        def prepare() -> Enqueue[None]:
+            self._forward.warm_up()
+            return lambda: lambda: None
+
+        self._submit(prepare).result()
+        shape = self._pool.shape
+        for tokens in (1, min(_WARM_COPY_TOKENS, shape.slots)):
+            pages = ((0, pages_for(tokens, shape.page_size)),)
+            self.restore(self.offload(pages, tokens).result(), pages).result()
 
     def close(self, timeout_s: float = 5) -> None:
         """Let launched work finish, unless it is stuck."""

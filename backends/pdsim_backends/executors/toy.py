@@ -9,11 +9,14 @@ import torch
 from pdsim import toy
 from pdsim.batch import LAST_SAMPLED, Batch, Output, Row
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.schema import Timing
 from pdsim.scenario.topology import Place
+from pdsim_backends.executors.filler import filler_batch
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import AllReduce, Enqueue
 
 _DIGITS = len(toy.to_digits(0))
+_WARM_TOKENS = 4096
 _ROW_ALIGNMENT = 32  # keeps the all-reduce in whole 16-byte packets for each of 16 ranks
 _LARGEST_READ = 1024  # well above any true value; bounds what stray bytes can decode to
 
@@ -32,15 +35,23 @@ class ToyForward:
 
     def prepare(self, batch: Batch) -> Enqueue[Output]:
         def enqueue() -> Callable[[], Output]:
+            if self._timing:
+                time.sleep(self._duration_s(batch, self._timing))
             output = self._run(batch)
             return lambda: output
 
         return enqueue
 
+    def warm_up(self) -> None:
+        for tokens in (1, min(_WARM_TOKENS, self._pool.shape.slots)):
+            self._run(filler_batch(self._place, self._pool.shape, tokens, hidden_bytes=8))
+
+    def _duration_s(self, batch: Batch, timing: Timing) -> float:
+        if batch.kind == "prefill":
+            return timing.prefill_ms / self._place.layout.pp_size / 1e3
+        return timing.decode_ms / 1e3
+
     def _run(self, batch: Batch) -> Output:
-        if self._timing:
-            prefill = batch.kind == "prefill"
-            time.sleep((self._timing.prefill_ms if prefill else self._timing.decode_ms) / 1e3)
         slots = [self._pool.index(row.pages, row.start + row.count) for row in batch.rows]
         for row, row_slots in zip(batch.rows, slots, strict=True):
             self._write(self._inputs(batch, row), row.start, row_slots[row.start :])

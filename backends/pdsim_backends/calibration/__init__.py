@@ -1,0 +1,1 @@
+"""Microbenchmarks of the real executor, host loop, transports and collectives."""

@@ -1,0 +1,1 @@
+"""A Llama-architecture forward pass over paged KV."""
