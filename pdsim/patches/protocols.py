@@ -1,0 +1,47 @@
+"""Builds a flag protocol's model, with the user's own protocol or patches."""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+from pdsim.errors import InputError
+from pdsim.protocols.catalog import bundled_protocol
+from pdsim.protocols.model import Model, Protocol
+from pdsim.scenario.protocol import CustomScenario, ProtocolScenario
+
+
+def load_protocol(scenario: ProtocolScenario) -> type[Protocol[Any]]:
+    """A patch is a subclass of the protocol. Several combine unless they replace one method."""
+    if isinstance(scenario, CustomScenario):
+        base = _load_class("protocol", scenario.protocol, Protocol)
+    else:
+        base = bundled_protocol(scenario)
+    patches = [_load_class("patches", name, base) for name in dict.fromkeys(scenario.patches)]
+    leaves = [p for p in patches if not any(o is not p and issubclass(o, p) for o in patches)]
+    replaced_by: dict[str, type] = {}
+    for patch in leaves:
+        for name in dir(patch):
+            owner = next((c for c in patch.__mro__ if name in vars(c)), base)
+            if name.startswith("__") or owner in base.__mro__:
+                continue
+            other = replaced_by.setdefault(name, owner)
+            if not issubclass(owner, other) and not issubclass(other, owner):
+                raise InputError(
+                    f"patches: {other.__name__} and {owner.__name__} both replace `{name}`; "
+                    "make one extend the other"
+                )
+    return type(base.__name__, tuple(leaves), {}) if leaves else base
+
+
+def load_model(scenario: ProtocolScenario) -> Model:
+    return Model(load_protocol(scenario)(scenario))
+
+
+def _load_class(key: str, reference: str, base: type[Protocol[Any]]) -> type[Protocol[Any]]:
+    file, _, name = reference.rpartition(":")
+    if not Path(file).is_file():
+        raise InputError(f"{key}: {reference!r} names no file; write it as file.py:ClassName")
+    found = runpy.run_path(file).get(name)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{key}: {file} has no subclass of {base.__name__} named {name!r}")
+    return found

@@ -1,0 +1,131 @@
+"""The calls of an all-reduce scenario as its host code would issue them, or a refusal.
+
+Every rank reads the same keys, so a refusal is the same on all of them and precedes any exchange.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pdsim.errors import InputError
+from pdsim.protocols.ops import PACKET_BYTES
+from pdsim.scenario.allreduce import Algorithm, AllReduceScenario, CallKeys
+
+
+@dataclass(frozen=True)
+class Call:
+    number: int
+    packets: int
+    algorithm: Algorithm
+    blocks: int
+    stream: int
+    graph: str | None
+    # Kernel arguments, which a graph freezes: how often host code has run, and what it last issued.
+    host_round: int
+    host_previous: tuple[int, bool] | None  # its packets, and whether it was two-shot
+    detached: bool = False  # the workspace's memory has been released
+
+    @property
+    def two_shot(self) -> bool:
+        return self.algorithm.endswith("two-shot")
+
+
+Entry = Call | Literal["checkpoint", "restore"]
+
+
+def family(algorithm: Algorithm) -> str:
+    return algorithm.rsplit("-", 2)[0]
+
+
+def plan_calls(keys: AllReduceScenario) -> list[Entry]:
+    entries: list[Entry] = []
+    graphs: dict[str, Call] = {}
+    number = host_round = 0
+    previous: tuple[int, bool] | None = None
+    detached = False
+    for index, given in enumerate(keys.calls):
+        if isinstance(given, str):
+            if detached != (given == "checkpoint"):  # a repeat returns at once
+                entries.append(given)
+                detached = not detached
+            continue
+        call = _resolve(keys, given, f"calls[{index}]", (number, host_round, previous))
+        if call.graph in graphs:
+            captured = graphs[call.graph]
+            if _shape(call) != _shape(captured):
+                raise InputError(
+                    f"calls[{index}]: graph {call.graph!r} was captured with another size, "
+                    "algorithm or grid; repeat those, or name a new graph"
+                )
+            call = replace(captured, number=number, stream=call.stream, detached=detached)
+        elif detached:
+            raise InputError(f"calls[{index}]: the workspace is detached; put `restore` before it")
+        else:
+            host_round, previous = host_round + 1, (call.packets, call.two_shot)
+            if call.graph is not None:
+                graphs[call.graph] = call
+        entries.append(call)
+        number += 1
+    if not number:
+        raise InputError("calls: there is no call; add a size in packets, such as 1")
+    return entries
+
+
+def uses_multicast(keys: AllReduceScenario) -> bool:
+    lacking = [rank for rank, has in enumerate(multicast_support(keys)) if not has]
+    if keys.multicast is True and lacking:
+        raise InputError(
+            f"multicast: the card of rank {lacking[0]} does not support it, so all {keys.ranks} "
+            "ranks refuse; use `multicast: auto` or `false`"
+        )
+    return bool(keys.multicast) and not lacking
+
+
+def multicast_support(keys: AllReduceScenario) -> tuple[bool, ...]:
+    if isinstance(keys.multicast_support, bool):
+        return (keys.multicast_support,) * keys.ranks
+    if len(keys.multicast_support) != keys.ranks:
+        raise InputError(
+            f"multicast_support: give one value, or one for each of {keys.ranks} ranks"
+        )
+    return keys.multicast_support
+
+
+def _shape(call: Call) -> tuple[int, Algorithm, int]:
+    return call.packets, call.algorithm, call.blocks
+
+
+def _resolve(
+    keys: AllReduceScenario,
+    given: int | CallKeys,
+    where: str,
+    position: tuple[int, int, tuple[int, bool] | None],
+) -> Call:
+    call = CallKeys(packets=given) if isinstance(given, int) else given
+    packets = _packets(call, where)
+    if keys.validate_size and packets > (keys.workspace_packets or packets):
+        raise InputError(
+            f"{where}: a message of {packets} packets is larger than the workspace of "
+            f"{keys.workspace_packets}, so all {keys.ranks} ranks refuse; raise `workspace_packets`"
+        )
+    algorithm = call.algorithm or keys.algorithm
+    if family(algorithm) != family(keys.algorithm):
+        raise InputError(
+            f"{where}: {algorithm} cannot share a workspace with {keys.algorithm}; "
+            f"use a {family(keys.algorithm)} algorithm"
+        )
+    number, host_round, previous = position
+    blocks = call.blocks or keys.blocks
+    return Call(number, packets, algorithm, blocks, call.stream, call.graph, host_round, previous)
+
+
+def _packets(call: CallKeys, where: str) -> int:
+    if call.bytes is None:
+        return call.packets or 1
+    if call.packets is not None:
+        raise InputError(f"{where}: give `packets` or `bytes`, not both")
+    if call.bytes % PACKET_BYTES:
+        raise InputError(
+            f"{where}: {call.bytes} bytes is misaligned, so all ranks refuse; "
+            f"pad the message to a multiple of {PACKET_BYTES}"
+        )
+    return call.bytes // PACKET_BYTES
