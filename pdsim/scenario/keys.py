@@ -1,6 +1,6 @@
 """Building blocks of the scenario schema."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, dataclass_transform
 
 from msgspec import Meta, Struct
 
@@ -13,6 +13,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e12)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e12)]
 
 
+@dataclass_transform(frozen_default=True)  # subclasses are frozen too, which mypy must be told
 class Keys(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """One block of a scenario file."""
 

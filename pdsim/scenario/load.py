@@ -1,7 +1,8 @@
 """Reads and writes scenario files."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -38,6 +39,17 @@ def load_scenario(
     `trace` takes the place of the workload. With `validate`, a serving scenario is also resolved,
     so that the file and line can be named if it cannot be deployed.
     """
+    with open_scenario(source, overrides, trace=trace) as scenario:
+        if validate and isinstance(scenario, Scenario):
+            resolve(scenario)
+        return scenario
+
+
+@contextmanager
+def open_scenario(
+    source: Source, overrides: Iterable[str] = (), *, trace: str | os.PathLike[str] | None = None
+) -> Iterator[AnyScenario]:
+    """Like `load_scenario`, and a BadKey raised in the body gets its file and line too."""
     document = _document_of(source)
     if trace is not None:
         _use_trace(document, os.fspath(trace))
@@ -45,10 +57,7 @@ def load_scenario(
         apply_override(document, override)
     _map_paths(document.data, _absolute)
     with document.locating():
-        scenario = scenario_from_dict(document.data)
-        if validate and isinstance(scenario, Scenario):
-            resolve(scenario)
-    return scenario
+        yield scenario_from_dict(document.data)
 
 
 def scenario_from_dict(data: Mapping[str, Any]) -> AnyScenario:

@@ -30,14 +30,20 @@ class PrefixIndex:
         rest = list(blocks[: -(-tokens // size)])
         spans, stream, depth = [], _ROOT, 0
         while rest:
+            # A last, partial block stays off the path: the next turn will differ there, and
+            # would otherwise branch, adding a span to every turn after it.
+            whole = max(1, tokens // size - depth)
             key = (stream, depth, rest[0])
             if key not in self._branches:
-                self._branches[key] = (self.fresh_stream(), rest)
+                self._branches[key] = (self.fresh_stream(), rest[:whole])
             stream, path = self._branches[key]
             shared = _common_length(path, rest)
-            if shared == len(path):  # nobody has gone further, so the stream can grow
-                path += rest[shared:]
-                shared = len(rest)
+            if (
+                shared == len(path) < whole
+                and (stream, depth + shared, rest[shared]) not in self._branches
+            ):
+                path += rest[shared:whole]
+                shared = whole
             rest, depth = rest[shared:], depth + shared
             spans.append((stream, min(depth * size, tokens)))
         if depth * size < tokens:
@@ -46,11 +52,10 @@ class PrefixIndex:
 
 
 def _common_length(left: list[Hashable], right: list[Hashable]) -> int:
-    if left is not right:
-        for index, (one, other) in enumerate(zip(left, right, strict=False)):
-            if one != other:
-                return index
-    return min(len(left), len(right))
+    length = min(len(left), len(right))
+    if left[:length] == right[:length]:
+        return length
+    return next(index for index in range(length) if left[index] != right[index])
 
 
 def prefixed(prefix_stream: int, prefix_tokens: int, own_stream: int, tokens: int) -> Spans:

@@ -1,0 +1,58 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+SCENARIO ?= quickstart
+SGLANG ?= 0.5.3.post1 0.5.23
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test test-real sglang test-interop lint
+
+run: $(VENV)/.core
+	@$(BIN)/pdsim run $(SCENARIO)
+
+# The quick tests need no torch and no system package.
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -m "not (real or gpu or interop or slow)"
+
+# Real processes on the CPU, and the slow tests. Mooncake needs libibverbs (Debian: libibverbs1).
+test-real: $(VENV)/.real
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "(real or slow) and not (gpu or interop)"
+
+# One environment for each SGLang release, of about 2 GB. Mooncake needs libibverbs here too.
+sglang: $(SGLANG:%=.venv-sglang-%/.done)
+
+# Against SGLang's schedulers, router and clients. SLICE=1 leaves out the slow tests.
+test-interop: $(VENV)/.dev sglang
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "interop $(if $(SLICE),and not slow)" tests/interop
+
+# The backends' types come from torch, so mypy covers them once test-real has installed it.
+lint: $(VENV)/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy $(if $(wildcard $(VENV)/.real),,pdsim scenarios)
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pdsim needs Python 3.11 or later: set PYTHON, as in make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e ".[dev,serve,cluster]"
+	@touch $@ $(VENV)/.core
+
+$(VENV)/.real: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[dev,serve,cluster,real,mooncake-cpu]"
+	@touch $@ $(VENV)/.dev $(VENV)/.core
+
+SGLANG_NEEDS := backends/pdsim_backends/sglang/requirements
+.venv-sglang-%/.done: $(SGLANG_NEEDS)/common.txt $(SGLANG_NEEDS)/%.txt $(SGLANG_NEEDS)/%.no-deps.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts -r $(SGLANG_NEEDS)/$*.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps -r $(SGLANG_NEEDS)/$*.no-deps.txt
+	@touch $@

@@ -1,0 +1,3 @@
+from pdsim.cli.main import main
+
+main()

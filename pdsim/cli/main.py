@@ -1,0 +1,71 @@
+"""The `pdsim` command. Each subcommand is one function in a file of its own."""
+
+import sys
+import traceback
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from pdsim.errors import InputError
+from pdsim.report.text import printable
+
+# In the order of --help. Only the command that is called gets imported.
+COMMANDS = {
+    "run": "pdsim.cli.run:run",
+    "list": "pdsim.cli.list:list_scenarios",
+}
+
+BAD_INPUT = 2
+INTERNAL_ERROR = 70  # Python's own 1 would read as a finding
+INTERRUPTED = 130
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Always ends with SystemExit."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        _app(arguments)(arguments, prog_name="pdsim")
+    except InputError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except Exception:
+        traceback.print_exc()
+        print("error: this is a bug in pdsim, or in a patch named above", file=sys.stderr)
+        sys.exit(INTERNAL_ERROR)
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        module, function = COMMANDS[name].split(":")
+        app.command(name)(getattr(import_module(module), function))
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"pdsim {version('pdsim-testbed')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A simulation-first testbed for prefill/decode disaggregated LLM serving.
+
+    Exit status: 0 verdict ok, 1 a finding, 2 bad input or a missing backend, 3 inconclusive.
+    """

@@ -1,0 +1,33 @@
+"""The arguments and flags that commands share. Give each flag the default None, or False."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ScenarioName = Annotated[
+    str, Argument(metavar="SCENARIO", help="A YAML or JSON file, or a name from `pdsim list`.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key, as in decode.tp_size=2. Repeatable."),
+]
+Seed = Annotated[int | None, Option("--seed", metavar="N", min=0, help="Replace the seed.")]
+Out = Annotated[Path | None, Option("--out", metavar="DIR", help="Store the result in a folder.")]
+Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")]
+Trace = Annotated[
+    str | None, Option("--trace", metavar="FILE", help="Replay a trace in place of the workload.")
+]
+Backend = Annotated[str, Option("--backend", metavar="NAME", help="sim, cpu, gpu or sglang.")]
+Transport = Annotated[
+    str | None,
+    Option("--transport", metavar="NAME", help="What moves KV: mooncake, nccl, symm-mem or gloo."),
+]
+Timeout = Annotated[
+    float | None,
+    Option("--timeout", metavar="SECONDS", min=0, help="Wall time allowed to real processes."),
+]
+SglangPython = Annotated[
+    str | None,
+    Option("--sglang-python", metavar="PATH", help="The Python that has SGLang installed."),
+]

@@ -1,0 +1,79 @@
+"""What commands print: the result on stdout, and progress on stderr."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn, Self
+
+import typer
+
+from pdsim.errors import InputError
+from pdsim.findings import Verdict, exit_status
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+def show(text: str) -> None:
+    """A reader that has gone away, such as `head`, is no error; a full disk is."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        # Otherwise Python tries the rest again as it exits, and complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write the standard output: {error.strerror}") from None
+
+
+def exit_with(verdict: Verdict) -> NoReturn:
+    raise typer.Exit(exit_status(verdict))
+
+
+class ProgressBar:
+    """Shown on a terminal only, and gone once closed."""
+
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._progress: Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def callback(self) -> Callable[[int, int | None], None] | None:
+        """Takes how many are done and the total. None where there is nobody to show it to."""
+        return self._update if sys.stderr.isatty() else None
+
+    def close(self) -> None:
+        if self._progress:
+            self._progress.stop()
+            self._progress = None
+
+    def _update(self, done: int, total: int | None) -> None:
+        if self._progress is None:
+            if done == total:
+                return
+            self._progress = self._start()
+        self._progress.update(self._progress.task_ids[0], completed=done, total=total)
+
+    def _start(self) -> "Progress":
+        from rich import progress
+        from rich.console import Console
+
+        bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            self._unit,
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        bar.add_task("")
+        bar.start()
+        return bar

@@ -1,0 +1,51 @@
+"""`pdsim run`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from pdsim import api
+from pdsim.cli import options
+from pdsim.cli.output import ProgressBar, exit_with, show
+from pdsim.report.store import to_json
+from pdsim.report.terminal import render_result
+from pdsim.result import Run
+
+
+def run(
+    scenario: options.ScenarioName,
+    backend: options.Backend = "sim",
+    transport: options.Transport = None,
+    trace: options.Trace = None,
+    overrides: options.Overrides = None,
+    seed: options.Seed = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    literal: Annotated[
+        bool, Option("--literal", help="Simulate every poll and decode step. Much slower.")
+    ] = False,
+    timeout: options.Timeout = None,
+    sglang_python: options.SglangPython = None,
+) -> None:
+    """Run a scenario once, and judge it."""
+
+    def report(outcome: Run) -> None:
+        bar.close()
+        show(to_json(outcome.result) if json else render_result(outcome.result))
+
+    with ProgressBar("requests") as bar:
+        outcome = api.run(
+            scenario,
+            overrides or (),
+            backend=backend,
+            transport=transport,
+            trace=trace,
+            seed=seed,
+            out=out,
+            literal=literal,
+            timeout_s=timeout,
+            sglang_python=sglang_python,
+            on_progress=bar.callback,
+            on_done=report,
+        )
+    exit_with(outcome.result.verdict)

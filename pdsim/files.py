@@ -1,0 +1,101 @@
+"""Writes output so that nothing is lost: a file is either as it was, or complete."""
+
+import errno
+import filecmp
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import TextIO
+
+from pdsim.errors import InputError
+
+
+def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[str] = ()) -> None:
+    """Makes the folder and proves that it takes these files, before a long run depends on it."""
+    with _reporting(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"\0")
+        precious = {os.path.realpath(path) for path in inputs}
+        for path in (folder / name for name in names):
+            if path.is_dir():
+                raise InputError(f"cannot write {path}: it is a folder; choose another --out")
+            if os.path.realpath(path) in precious:
+                raise InputError(f"cannot write {path}: it is an input; choose another --out")
+
+
+@contextmanager
+def atomic_writer(path: Path) -> Iterator[TextIO]:
+    """The file takes its name only once the body has ended and the text is on the disk."""
+    with _reporting(path), _draft_beside(Path(os.path.realpath(path))) as (draft, file):
+        yield file
+        _settle(file)
+        os.replace(draft, os.path.realpath(path))
+
+
+def write_atomic(path: Path, text: str) -> None:
+    with atomic_writer(path) as file:
+        file.write(text)
+
+
+def write_new(path: Path, text: str) -> Path:
+    """Never replaces a different file: tries name-2, name-3 and so on. Returns the path used."""
+    with _reporting(path), _draft_beside(path) as (draft, file):
+        file.write(text)
+        _settle(file)
+        for number in count(1):
+            target = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+            if _claim(target, draft) or (
+                target.is_file() and filecmp.cmp(draft, target, shallow=False)
+            ):
+                break
+    return target
+
+
+def _claim(target: Path, draft: Path) -> bool:
+    """Gives the draft this name if nobody has it, even with other processes trying."""
+    try:
+        try:
+            os.link(draft, target)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
+                raise
+            target.touch(exist_ok=False)  # a file system without hard links
+            os.replace(draft, target)
+    except FileExistsError:
+        return False
+    return True
+
+
+@contextmanager
+def _draft_beside(path: Path) -> Iterator[tuple[Path, TextIO]]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.parent / f".pdsim-{os.urandom(8).hex()}.tmp"
+    try:
+        with open(draft, "x", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield draft, file
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _settle(file: TextIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = "the disk is full; free some space or write elsewhere"
+        elif error.errno in (errno.EEXIST, errno.ENOTDIR):
+            cause = "a file stands where a folder is needed; write elsewhere"
+        else:
+            cause = f"{error.strerror or error}; write elsewhere"
+        raise InputError(f"cannot write {path}: {cause}") from None

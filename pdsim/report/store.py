@@ -1,0 +1,109 @@
+"""result.json and requests.csv."""
+
+import csv
+import os
+from pathlib import Path
+
+import msgspec
+
+from pdsim.errors import InputError
+from pdsim.files import atomic_writer, write_atomic
+from pdsim.report.text import csv_text
+from pdsim.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Result, Run
+from pdsim.scenario.convert import convert
+from pdsim.scenario.document import read_document
+from pdsim.scenario.problems import shown
+
+RESULT_FILE, REQUESTS_FILE = RUN_FILES = ("result.json", "requests.csv")
+
+# Scripts read these by name and by position: add new ones at the end.
+_COLUMNS = (
+    "id",
+    "sample",
+    "outcome",
+    "reason",
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "retractions",
+    "prefill_replica",
+    "decode_replica",
+    "arrived_s",
+    "ttft_ms",
+    "tpot_ms",
+    "e2e_latency_ms",
+    *(f"{stage}_ms" for stage in STAGES),
+)
+
+
+def to_json(result: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(result)).decode() + "\n"
+
+
+def write_result(folder: Path, result: object) -> None:
+    write_atomic(folder / RESULT_FILE, to_json(result))
+
+
+def write_run(folder: Path, run: Run) -> None:
+    """Both files are written out before either replaces an earlier run's."""
+    with atomic_writer(folder / RESULT_FILE) as summary:
+        summary.write(to_json(run.result))
+        summary.flush()
+        with atomic_writer(folder / REQUESTS_FILE) as rows:
+            writer = csv.writer(rows, lineterminator="\n")
+            writer.writerow(_COLUMNS)
+            writer.writerows(map(_row, run.requests))
+
+
+def read_result(path: str | os.PathLike[str]) -> Result:
+    """A serving run's stored result, from its result.json or the folder that holds it."""
+    file = Path(path, RESULT_FILE) if os.path.isdir(path) else Path(path)
+    document = read_document(file)
+    schema = document.data.get("schema")
+    if schema != 1:
+        raise InputError(
+            f"{file}: its schema is {shown(schema)}, and this pdsim reads results of schema 1"
+        )
+    with document.locating():
+        return convert(document.data, Result)
+
+
+def _row(record: RequestRecord) -> list[object]:
+    first_ns, last_ns = record.first_token_ns, record.last_token_ns
+    is_complete = record.outcome == "completed"
+    return [
+        record.id,
+        record.sample,
+        record.outcome,
+        csv_text(record.reason),
+        record.input_tokens,
+        record.output_tokens,
+        record.cached_tokens,
+        record.retractions,
+        "" if record.prefill_replica < 0 else record.prefill_replica,
+        "" if record.decode_replica < 0 else record.decode_replica,
+        f"{record.arrived_ns / 1e9:.9f}",
+        _ms(record.arrived_ns, first_ns),
+        _ms(first_ns, last_ns, record.output_tokens - 1) if is_complete else "",
+        _ms(record.arrived_ns, last_ns) if is_complete else "",
+        *_stage_cells(record),
+    ]
+
+
+def _stage_cells(record: RequestRecord) -> list[str]:
+    ends_ns = dict(zip(STAGES, record.stage_ends_ns, strict=False))
+    cells = []
+    for stages in (PREFILL_STAGES, DECODE_STAGES):
+        start_ns = record.arrived_ns
+        for stage in stages:
+            end_ns = ends_ns.get(stage, -1)
+            cells.append(_ms(start_ns, end_ns))
+            start_ns = end_ns
+    return cells
+
+
+def _ms(start_ns: int, end_ns: int, steps: int = 1) -> str:
+    """Empty if it never happened."""
+    if start_ns < 0 or end_ns < 0 or steps < 1:
+        return ""
+    return f"{(end_ns - start_ns) / steps / 1e6:.6f}"

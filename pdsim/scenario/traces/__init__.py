@@ -1,0 +1,1 @@
+"""Reads request traces, in whichever of the known formats their content shows."""
