@@ -13,7 +13,9 @@ from pdsim.report.text import printable
 # In the order of --help. Only the command that is called gets imported.
 COMMANDS = {
     "run": "pdsim.cli.run:run",
+    "init": "pdsim.cli.init:init",
     "list": "pdsim.cli.list:list_scenarios",
+    "schema": "pdsim.cli.schema:schema",
 }
 
 BAD_INPUT = 2

@@ -14,9 +14,9 @@ from typing import Any
 import yaml
 
 from pdsim.errors import InputError
-from pdsim.scenario.limits import MAX_DOCUMENT_BYTES, MAX_NESTING, MAX_VALUES
+from pdsim.scenario.limits import MAX_NESTING, MAX_VALUES
 from pdsim.scenario.problems import BadKey, KeyPath, dotted, shown
-from pdsim.scenario.text import open_text
+from pdsim.scenario.text import read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,40}")
@@ -54,11 +54,7 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    with open_text(path) as file:
-        text = file.read(MAX_DOCUMENT_BYTES + 1)
-    if len(text) > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB")
-    data, lines = parse(text, str(path))
+    data, lines = parse(read_text(path), str(path))
     if not isinstance(data, dict | None):
         raise InputError(f"{path}: expected `key: value` lines, but it holds {shown(data)}")
     return Document(str(path), data or {}, lines)

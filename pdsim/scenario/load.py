@@ -77,9 +77,11 @@ def scenario_from_dict(data: Mapping[str, Any]) -> AnyScenario:
         raise BadKey((), str(error)) from None
 
 
-def dump_scenario(scenario: AnyScenario, relative_to: Path | None = None) -> str:
+def dump_scenario(
+    scenario: AnyScenario, relative_to: Path | None = None, always: Iterable[str] = ()
+) -> str:
     """Short YAML without defaults. Paths are absolute unless given the folder it will lie in."""
-    data = {"version": 1} | _plain(scenario)
+    data = {"version": 1} | {key: getattr(scenario, key) for key in always} | _plain(scenario)
     if relative_to is not None:
         _map_paths(data, lambda path: _relative(path, relative_to))
     return "".join(

@@ -7,6 +7,7 @@ from pdsim.errors import InputError
 from pdsim.scenario.document import Document, parse
 from pdsim.scenario.limits import MAX_NESTING
 from pdsim.scenario.problems import KeyPath, dotted, shorten, shown
+from pdsim.scenario.schema import Scenario
 
 
 def apply_override(document: Document, override: str) -> None:
@@ -16,8 +17,6 @@ def apply_override(document: Document, override: str) -> None:
     if not equals or not all(steps) or len(steps) > MAX_NESTING:
         raise InputError(f"{flag}: expected dotted.key=value, such as decode.tp_size=2")
     if steps[0] == "model" and steps[1:] and not isinstance(document.data.get("model"), dict):
-        from pdsim.scenario.schema import Scenario
-
         document.data["model"] = {"base": document.data.get("model", Scenario().model)}
     key: KeyPath = ()
     block: Any = document.data

@@ -58,7 +58,8 @@ def _pool_tokens(
             f"the weights of {model.name} do not fit: {footprint.weight_bytes / 1e9:,.1f} GB a GPU "
             f"at tp_size {layout.tp_size}, and {hardware.name} has {usable_bytes / 1e9:,.1f} GB at "
             f"mem_fraction_static {side.mem_fraction_static}; raise tp_size"
-            + (" or set quantization: fp8" if model.weight_element_bytes > 1 else ""),
+            + (", set quantization: fp8" if model.weight_element_bytes > 1 else "")
+            + " or choose larger hardware",
         )
     if side.max_total_tokens:
         return side.max_total_tokens

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TextIO, cast
 
 from pdsim.errors import InputError
+from pdsim.scenario.limits import MAX_DOCUMENT_BYTES
+from pdsim.scenario.problems import closest
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -25,6 +27,14 @@ _NOT_TEXT = (
     (b"BZh9", "compressed with bzip2; unpack it, or use gzip"),
     (b"version https://git-lfs", "a Git LFS pointer; fetch the data with `git lfs pull`"),
 )
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        text = file.read(MAX_DOCUMENT_BYTES + 1)
+    if len(text) > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB")
+    return text
 
 
 @contextmanager
@@ -64,8 +74,6 @@ def _encoding(head: bytes) -> str:
 
 
 def _neighbour(path: Path) -> str:
-    from pdsim.scenario.problems import closest
-
     try:
         match = closest(path.name, (file.name for file in path.parent.iterdir()))
     except (OSError, ValueError):
