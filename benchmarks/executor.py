@@ -4,7 +4,13 @@ import statistics
 import sys
 
 import torch
-from pdsim_backends.calibration.batches import decode_batch, fill_with_noise, prefill_batch, time_ms
+from pdsim_backends.calibration.batches import (
+    decode_batch,
+    fill_with_noise,
+    period_ms,
+    prefill_batch,
+    time_ms,
+)
 from pdsim_backends.executors.factory import open_executor
 from pdsim_backends.executors.pool import KVPool, PoolShape
 
@@ -28,12 +34,14 @@ def main() -> int:
         fill_with_noise(pool)
         executor = open_executor(deployment, place, pool, all_reduce=lambda tensor: tensor)
         times = [time_ms(executor, batch) for _ in range(WARM_UPS + REPEATS)][WARM_UPS:]
+        overlapped_ms = period_ms(executor, batch, REPEATS)
         executor.close()
         median_ms = statistics.median(times)
         misses += median_ms > target_ms
         print(
             f"{name}: median {median_ms:.2f} ms ({min(times):.2f} to {max(times):.2f}), "
-            f"target {target_ms} ms: {'missed' if median_ms > target_ms else 'met'}"
+            f"target {target_ms} ms: {'missed' if median_ms > target_ms else 'met'}; "
+            f"back to back, as under overlap, {overlapped_ms:.2f} ms"
         )
     return 1 if misses else 0
 

@@ -32,6 +32,15 @@ def time_ms(executor: StreamExecutor, batch: Batch) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
+def period_ms(executor: StreamExecutor, batch: Batch, repeats: int) -> float:
+    """From one result to the next with a batch always queued, which hides the host's share."""
+    ends = []
+    for future in [executor.launch(batch) for _ in range(repeats + 1)]:
+        future.result()
+        ends.append(time.perf_counter())
+    return (ends[-1] - ends[0]) / repeats * 1e3
+
+
 def _rows(chunks: Sequence[tuple[int, int]], page_size: int) -> list[Row]:
     rows, first_page = [], 0
     for rid, (cached, new) in enumerate(chunks):

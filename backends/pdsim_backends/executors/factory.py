@@ -56,5 +56,5 @@ def open_executor(
         forward = LlamaForward(deployment, place, pool, all_reduce, capturable)
     executor = StreamExecutor(forward, pool, turns, gate)
     if pool.device.type == "cuda":
-        executor.warm_up()
+        executor.warm_up(offloads=place.role == "decode")
     return executor

@@ -13,6 +13,8 @@ from pdsim.scenario.topology import Place
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
+_HOST_BLOCK_BYTES = 2**25
+
 Slots = NDArray[np.int32]
 
 
@@ -57,6 +59,10 @@ class PoolShape:
     def nbytes(self) -> int:
         return math.prod(self.dims) * self.dtype.itemsize
 
+    @property
+    def token_bytes(self) -> int:
+        return self.nbytes // self.slots
+
     def view(self, memory: torch.Tensor) -> torch.Tensor:
         """Flat bytes, at least `nbytes` of them, as `[layers, buffers, slots, heads, head_dim]`."""
         return memory[: self.nbytes].view(self.dtype).view(self.dims)
@@ -84,6 +90,23 @@ class KVPool:
         if len(slots) < tokens:
             raise IndexError(f"{tokens} tokens do not fit in pages that hold {len(slots)}")
         return torch.from_numpy(slots).to(self.device, torch.int64)
+
+    def copy_out(self, pages: Pages, tokens: int) -> list[torch.Tensor]:
+        """To the host, in equal blocks: pinning memory is slow, and torch reuses it by size."""
+        block_tokens = max(1, _HOST_BLOCK_BYTES // self.shape.token_bytes)
+        blocks = []
+        for slots in torch.split(self.index(pages, tokens), block_tokens):
+            kv = self.kv[:, :, slots]
+            size = block_tokens * self.shape.token_bytes // kv.itemsize
+            block = torch.empty(size, dtype=kv.dtype, pin_memory=kv.is_cuda)
+            blocks.append(block[: kv.numel()].view(kv.shape).copy_(kv, non_blocking=True))
+        return blocks
+
+    def copy_in(self, blocks: list[torch.Tensor], pages: Pages) -> None:
+        counts = [block.shape[2] for block in blocks]
+        all_slots = self.index(pages, sum(counts))
+        for block, slots in zip(blocks, torch.split(all_slots, counts), strict=True):
+            self.kv[:, :, slots] = block.to(self.device, non_blocking=True)
 
 
 def slots_of(pages: Pages, page_size: int) -> Slots:

@@ -15,7 +15,7 @@ from pdsim_backends.executors.turns import Turns
 
 T = TypeVar("T")
 
-_WARM_COPY_TOKENS = 64
+_WARM_HOST_BYTES = 2**30
 
 # The sum over the TP group, on the current stream. It may overwrite its argument.
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
@@ -74,21 +74,20 @@ class StreamExecutor:
 
     def offload(self, pages: Pages, tokens: int) -> Future[object]:
         def enqueue() -> Callable[[], object]:
-            copy = self._pool.kv[:, :, self._pool.index(pages, tokens)].to("cpu", non_blocking=True)
-            return lambda: copy
+            blocks = self._pool.copy_out(pages, tokens)
+            return lambda: blocks
 
         return self._submit(lambda: enqueue)
 
     def restore(self, copy: object, pages: Pages) -> Future[None]:
         def enqueue() -> Callable[[], None]:
-            assert isinstance(copy, torch.Tensor)
-            slots = self._pool.index(pages, copy.shape[2])
-            self._pool.kv[:, :, slots] = copy.to(self._pool.device, non_blocking=True)
+            assert isinstance(copy, list)
+            self._pool.copy_in(copy, pages)
             return lambda: None
 
         return self._submit(lambda: enqueue)
 
-    def warm_up(self) -> None:
+    def warm_up(self, offloads: bool) -> None:
         """Launch every kernel once, from the thread and stream whose caches will serve it.
 
         Otherwise a request pays for loading it, and loading beside a spinning collective can hang.
@@ -100,7 +99,8 @@ class StreamExecutor:
 
         self._submit(prepare).result()
         shape = self._pool.shape
-        for tokens in (1, min(_WARM_COPY_TOKENS, shape.slots)):
+        most = min(shape.slots, max(1, _WARM_HOST_BYTES // shape.token_bytes))
+        for tokens in (1, most) if offloads else ():
             pages = ((0, pages_for(tokens, shape.page_size)),)
             self.restore(self.offload(pages, tokens).result(), pages).result()
 

@@ -55,10 +55,9 @@ def test_attention_over_scattered_pages(kind, heads, kv_heads, head_dim, dtype):
         pages = tuple((free.pop(), 1) for _ in range(pages_for(start + count, shape.page_size)))
         rows.append(Row(rid, Request(rid, ((rid, 9999),), 9999, 1, 1), pages, start, count, 0))
     tokens = sum(row.count for row in rows) + 3
-    packed, sizes = Planner(shape, 100, decode_splits=40, pins=False).pack(
-        Batch(kind, rows), tokens
-    )
-    plan = Plan.over(packed.to(DEVICE), sizes)
+    planner = Planner(shape, 100, decode_splits=40, pins=False)
+    sizes = planner.decode_sizes(tokens) if kind == "decode" else planner.prefill_sizes(tokens, 8)
+    plan = Plan.over(planner.pack(Batch(kind, rows), sizes).to(DEVICE), sizes)
     cache = torch.full(shape.dims[1:], torch.nan, dtype=dtype, device=DEVICE)
     cache[:, plan.context] = draw(2, len(plan.context), kv_heads, head_dim, dtype=dtype)
     q = 2 * draw(tokens, heads, head_dim, dtype=dtype)

@@ -53,7 +53,8 @@ def test_one_wrong_element_changes_the_token(garbage):
         assert output.tokens != expected(replica, request, 1)
 
 
-def test_restore_brings_kv_back_to_other_pages():
+def test_restore_brings_kv_back_to_other_pages(monkeypatch):
+    monkeypatch.setattr("pdsim_backends.executors.pool._HOST_BLOCK_BYTES", 10_000)
     request = REQUESTS[0]
     with Replica(TOY | {"page_size": 4}) as replica:
         (executor,) = replica.executors

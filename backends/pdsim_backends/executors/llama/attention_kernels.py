@@ -1,10 +1,11 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
+# mypy: disable-error-code="import-not-found, import-untyped, no-untyped-def, untyped-decorator, no-untyped-call"
 """Paged attention in Triton. Keys are found slot by slot, so the page size does not matter.
 
 Both kernels keep a running softmax (Dao et al., FlashAttention, 2022). Decode has one query a row,
 so it takes its parallelism from stretches of the context, and merges them afterwards.
 """
 
+import functools
 import math
 
 import torch
@@ -14,9 +15,11 @@ from torch import Tensor
 
 from pdsim_backends.executors.llama.plan import KEY_TILE, QUERY_TILE, Plan
 
-PREFILL_TUNING = {"KEY_TILE": KEY_TILE, "num_warps": 8, "num_stages": 3}
-DECODE_TUNING = {"KEY_TILE": KEY_TILE, "num_warps": 4, "num_stages": 3}
-_FLOAT32_TUNING = {"KEY_TILE": 16, "num_warps": 8, "num_stages": 1}  # no tensor cores
+# The fastest of a small sweep on an H100, for heads of 128.
+_PREFILL_TUNING = {"KEY_TILE": KEY_TILE, "num_warps": 8, "num_stages": 5}
+_DECODE_TUNING = {"KEY_TILE": KEY_TILE, "num_warps": 2, "num_stages": 3}
+_FRUGAL_TUNING = {"KEY_TILE": 16, "num_warps": 8, "num_stages": 1}  # fits any shared memory
+_TUNED_SHARED_BYTES = 160 * 1024
 _SMALLEST_DOT = 16
 _MERGE_BLOCK = 16
 
@@ -27,9 +30,9 @@ def attend(q: Tensor, cache: Tensor, plan: Plan) -> Tensor:
     dim_block = max(_SMALLEST_DOT, triton.next_power_of_2(head_dim))
     inputs = (q, cache[0], cache[1], plan.context, plan.work)
     constants = (math.log2(math.e) / math.sqrt(head_dim), heads, kv_heads, head_dim, dim_block)
-    tuning = DECODE_TUNING if plan.sizes.is_decode else PREFILL_TUNING
-    if q.dtype == torch.float32:
-        tuning = _FLOAT32_TUNING
+    tuning = _DECODE_TUNING if plan.sizes.is_decode else _PREFILL_TUNING
+    if q.dtype == torch.float32 or head_dim > 128 or not _has_room(q.device):
+        tuning = _FRUGAL_TUNING
     if not plan.sizes.is_decode:
         out = q.new_zeros(tokens, heads * head_dim)  # no tile covers the padding
         _prefill[(heads, work)](*inputs, out, *constants, QUERY_TILE, **tuning)
@@ -43,6 +46,15 @@ def attend(q: Tensor, cache: Tensor, plan: Plan) -> Tensor:
         partials, log_sums, plan.work_starts, out, heads, head_dim, dim_block, _MERGE_BLOCK
     )
     return out
+
+
+@functools.cache
+def _has_room(device: torch.device) -> bool:
+    """Triton's interpreter runs on the CPU, and has no such limit."""
+    if device.type != "cuda":
+        return True
+    properties = torch.cuda.get_device_properties(device)
+    return bool(properties.shared_memory_per_multiprocessor >= _TUNED_SHARED_BYTES)
 
 
 @triton.jit

@@ -9,17 +9,18 @@ from pdsim.batch import Batch, Output, TokenDetails
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim_backends.executors.filler import filler_batch
-from pdsim_backends.executors.llama.graphs import DecodeGraphs, graph_batch_sizes
+from pdsim_backends.executors.llama.graphs import Graphs, decode_graph_rows
 from pdsim_backends.executors.llama.network import Network
-from pdsim_backends.executors.llama.ops import TORCH_OPS, Ops
-from pdsim_backends.executors.llama.plan import Plan, Planner, round_up
+from pdsim_backends.executors.llama.ops import TORCH_OPS
+from pdsim_backends.executors.llama.plan import Plan, Planner, Sizes, round_up
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import AllReduce, Enqueue
 
-# cuBLAS works in tiles at least this tall, and padding to them leaves few enough shapes to warm.
-GPU_TOKEN_MULTIPLE = 64
+# cuBLAS works in tiles about this tall, and padding to them leaves few enough shapes to warm.
+GPU_TOKEN_MULTIPLE = 128
+_GRAPH_TOKENS_AT_MOST = 1024  # beyond this, launching keeps ahead of the device
+_GRAPH_PREFILL_ROWS = 8
 _DECODE_PROGRAMS_PER_SM = 8
-_CPU_DECODE_SPLITS = 4
 _WARM_TOKENS_AT_MOST = 16384
 
 
@@ -31,34 +32,36 @@ class LlamaForward:
         pool: KVPool,
         all_reduce: AllReduce,
         capturable: bool = False,
-        ops: Ops | None = None,
     ) -> None:
         self._deployment, self._place, self._pool = deployment, place, pool
         self._is_on_gpu = pool.device.type == "cuda"
         self._capturable = capturable
-        decode_splits = _CPU_DECODE_SPLITS
+        ops, decode_splits = TORCH_OPS, 1
         if self._is_on_gpu:
             from pdsim_backends.executors.llama.fused_kernels import TRITON_OPS
 
-            ops = ops or TRITON_OPS
+            ops = TRITON_OPS
             processors = torch.cuda.get_device_properties(pool.device).multi_processor_count
             decode_splits = -(-processors * _DECODE_PROGRAMS_PER_SM // pool.shape.kv_heads)
         model, capacity = deployment.model, deployment.capacities[place.role]
-        self._graph_rows = graph_batch_sizes(capacity.max_running)
+        self._graph_rows = decode_graph_rows(capacity.max_running)
         rows = max(capacity.rows, capacity.max_running, self._graph_rows[-1])
         self._planner = Planner(pool.shape, model.vocab_size, decode_splits, self._is_on_gpu)
-        self._network = Network(model, place, pool, ops or TORCH_OPS, all_reduce, rows)
-        self._graphs: DecodeGraphs | None = None
+        self._network = Network(model, place, pool, ops, all_reduce, rows)
+        self._graphs: Graphs | None = None
 
     def warm_up(self) -> None:
-        layout, shape = self._place.layout, self._pool.shape
+        layout, planner = self._place.layout, self._planner
         if self._place.role == "prefill":
             self._warm_prefill()
-        # Under DP attention the other groups' token counts shape a step, so it has no graph.
-        elif layout.dp_size == 1 and (layout.tp_size == 1 or self._capturable):
-            sizes = [self._planner.decode_sizes(rows) for rows in self._graph_rows]
-            self._graphs = DecodeGraphs(self._network, sizes, shape.slots)
+            token_counts = range(GPU_TOKEN_MULTIPLE, _GRAPH_TOKENS_AT_MOST + 1, GPU_TOKEN_MULTIPLE)
+            sizes = [planner.prefill_sizes(tokens, _GRAPH_PREFILL_ROWS) for tokens in token_counts]
         else:
+            sizes = [planner.decode_sizes(rows) for rows in self._graph_rows]
+        # Under DP attention the other groups' token counts shape a pass, so it has no graph.
+        if layout.dp_size == layout.pp_size == 1 and (layout.tp_size == 1 or self._capturable):
+            self._graphs = Graphs(self._network, sizes, self._pool.shape.slots)
+        elif self._place.role == "decode":
             for rows in self._graph_rows:
                 self._run_filler(1, rows)
 
@@ -80,7 +83,8 @@ class LlamaForward:
 
     def prepare(self, batch: Batch) -> Enqueue[Output]:
         tokens = sum([row.count for row in batch.rows])
-        packed, sizes = self._planner.pack(batch, self._padded(batch, tokens))
+        sizes = self._sizes(batch, tokens)
+        packed = self._planner.pack(batch, sizes)
         hidden = self._received(batch, sizes.tokens) if self._place.pp_rank > 0 else None
 
         def enqueue() -> Callable[[], Output]:
@@ -97,10 +101,14 @@ class LlamaForward:
 
         return enqueue
 
-    def _padded(self, batch: Batch, tokens: int) -> int:
-        if batch.kind == "decode":
-            return self._graphs.padded_rows(tokens) if self._graphs else tokens
-        return round_up(max(tokens, 1), GPU_TOKEN_MULTIPLE if self._is_on_gpu else 1)
+    def _sizes(self, batch: Batch, tokens: int) -> Sizes:
+        is_decode, rows = batch.kind == "decode", len(batch.rows)
+        if self._graphs and (sizes := self._graphs.sizes_for(is_decode, tokens, rows)):
+            return sizes
+        if is_decode:
+            return self._planner.decode_sizes(rows)
+        multiple = GPU_TOKEN_MULTIPLE if self._is_on_gpu else 1
+        return self._planner.prefill_sizes(round_up(max(tokens, 1), multiple), rows)
 
     def _received(self, batch: Batch, padded_tokens: int) -> Tensor:
         width, dtype = self._deployment.model.hidden_size, self._pool.shape.dtype

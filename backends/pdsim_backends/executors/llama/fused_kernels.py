@@ -1,4 +1,4 @@
-# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+# mypy: disable-error-code="import-not-found, import-untyped, no-untyped-def, untyped-decorator"
 """Triton versions of the elementwise steps in ops.py, each one pass over memory.
 
 Every size is a compile-time constant of the model, so no batch triggers a compilation.

@@ -1,7 +1,6 @@
-"""CUDA graphs for decode, whose few hundred small kernels take longer to launch than to run."""
+"""CUDA graphs for small batches, whose few hundred kernels take longer to launch than to run."""
 
 import bisect
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,26 +8,21 @@ from torch import Tensor
 from pdsim_backends.executors.llama.network import Network
 from pdsim_backends.executors.llama.plan import NO_SLOT, Plan, Sizes, header_length
 
-_BATCH_SIZES = (1, 2, 4, *range(8, 128, 8), *range(128, 257, 16), *range(288, 513, 32))
+_DECODE_ROWS = (1, 2, 4, *range(8, 128, 8), *range(128, 257, 16), *range(288, 513, 32))
 
 
-def graph_batch_sizes(max_rows: int) -> tuple[int, ...]:
-    return _BATCH_SIZES[: bisect.bisect_left(_BATCH_SIZES, max_rows) + 1]
+def decode_graph_rows(max_rows: int) -> tuple[int, ...]:
+    return _DECODE_ROWS[: bisect.bisect_left(_DECODE_ROWS, max_rows) + 1]
 
 
-@dataclass(frozen=True)
-class _Graph:
-    graph: torch.cuda.CUDAGraph
-    output: Tensor
-
-
-class DecodeGraphs:
-    """All read the same input buffers and share one memory pool, since one runs at a time."""
+class Graphs:
+    """One for each of `sizes`, which rise. They share an input buffer and a memory pool."""
 
     def __init__(self, network: Network, sizes: list[Sizes], slots: int) -> None:
-        self._rows = [each.rows for each in sizes]
+        self._sizes = sizes
+        self._tokens = [each.tokens for each in sizes]
         self._packed = torch.zeros(header_length(sizes[-1]) + slots, dtype=torch.int32).cuda()
-        self._graphs: dict[Sizes, _Graph] = {}
+        self._graphs: dict[Sizes, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         memory = torch.cuda.graph_pool_handle()
         stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
@@ -44,18 +38,24 @@ class DecodeGraphs:
                 output = network.run(plan)
                 graph.capture_end()
                 graph.replay()  # the first replay uploads it
-                self._graphs[each] = _Graph(graph, output)
+                self._graphs[each] = graph, output
         torch.cuda.synchronize()
 
-    def padded_rows(self, rows: int) -> int:
-        index = bisect.bisect_left(self._rows, rows)
-        return self._rows[index] if index < len(self._rows) else rows
+    def sizes_for(self, is_decode: bool, tokens: int, rows: int) -> Sizes | None:
+        """What to pad a batch to, if some graph can run it."""
+        index = bisect.bisect_left(self._tokens, tokens)
+        if index == len(self._sizes):
+            return None
+        sizes = self._sizes[index]
+        return sizes if sizes.is_decode == is_decode and rows <= sizes.rows else None
 
     def fits(self, packed: Tensor, sizes: Sizes) -> bool:
+        """Rows that share a prefix can have more context between them than the pool has slots."""
         return sizes in self._graphs and len(packed) <= len(self._packed)
 
     def replay(self, packed: Tensor, sizes: Sizes) -> Tensor:
         """The next replay overwrites the result."""
+        graph, output = self._graphs[sizes]
         self._packed[: len(packed)].copy_(packed, non_blocking=True)
-        self._graphs[sizes].graph.replay()
-        return self._graphs[sizes].output
+        graph.replay()
+        return output

@@ -100,7 +100,7 @@ class Network:
         """
         is_decode = plan.sizes.is_decode
         if not is_decode:
-            hidden = hidden.index_select(0, plan.token_starts[1:] - 1)
+            hidden = hidden.index_select(0, (plan.token_starts[1:] - 1).clamp(min=0))
         logits = linear(self._ops.add_and_norm(hidden, None, head.norm, self._epsilon), head.vocab)
         if is_decode:
             scores, tokens = logits.max(dim=1, keepdim=True)

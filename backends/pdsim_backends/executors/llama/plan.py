@@ -1,10 +1,10 @@
 """Turns a batch into the integers that the kernels read, packed for one copy to the device."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from pdsim.batch import LAST_SAMPLED, Batch, Row
 from pdsim.pages import Pages
@@ -85,47 +85,52 @@ class Planner:
     def decode_sizes(self, rows: int) -> Sizes:
         return Sizes(True, rows, rows, rows + self._decode_splits)
 
-    def pack(self, batch: Batch, padded_tokens: int) -> tuple[torch.Tensor, Sizes]:
-        rows, is_decode = batch.rows, batch.kind == "decode"
+    def prefill_sizes(self, tokens: int, rows: int) -> Sizes:
+        return Sizes(False, tokens, rows, tokens // QUERY_TILE + rows)
+
+    def pack(self, batch: Batch, sizes: Sizes) -> torch.Tensor:
+        """Plain lists, since numpy's cost for each call outweighs a decode batch's few rows."""
+        rows = batch.rows
         slots = [self._slots(row) for row in rows]
-        contexts = [each[: row.start + row.count] for row, each in zip(rows, slots, strict=True)]
-        token_starts = _starts([row.count for row in rows])
-        context_starts = _starts([len(context) for context in contexts])
-        if is_decode:
+        lengths = [row.start + row.count for row in rows]
+        token_starts = [0, *accumulate([row.count for row in rows])]
+        context_starts = [0, *accumulate(lengths)]
+        *header, context = _sections(sizes)
+        length = context.start + context_starts[-1]
+        packed = torch.empty(length, dtype=torch.int32, pin_memory=self._pins)
+        out = packed.numpy()
+        if rows:
+            np.concatenate([s[:n] for s, n in zip(slots, lengths, strict=True)], out=out[context])
+
+        token_ids: list[int] = []
+        positions: list[int] = []
+        write_slots: list[int] = []
+        if sizes.is_decode:
             token_ids = [self._decode_input(row) for row in rows]
+            positions = [row.start for row in rows]
+            write_slots = [each.item(at) for each, at in zip(slots, positions, strict=True)]
+            work, work_starts = _stretches(context_starts, self._decode_splits)
             self._last_rows = {row.rid: index for index, row in enumerate(rows)}
             self._last_slots = {r.rid: (r.pages, s) for r, s in zip(rows, slots, strict=True)}
-            work, work_starts = _stretches(context_starts, self._decode_splits)
-            sizes = self.decode_sizes(padded_tokens)
         else:
-            token_ids = []
-            for row in rows:
-                token_ids += row.request.token_ids(
-                    row.start, row.start + row.count, self._vocab_size
-                )
-            work, work_starts = _query_tiles(token_starts, context_starts)
-            sizes = Sizes(False, padded_tokens, len(rows), len(work))
+            for row, row_slots, end in zip(rows, slots, lengths, strict=True):
+                token_ids += row.request.token_ids(row.start, end, self._vocab_size)
+                positions += range(row.start, end)
+                write_slots += row_slots[row.start : end].tolist()
+            work, work_starts = _query_tiles(rows, token_starts, context_starts), [0]
 
-        length = header_length(sizes) + int(context_starts[-1])
-        packed = torch.empty(length, dtype=torch.int32, pin_memory=self._pins)
-        *header, context = (packed.numpy()[section] for section in _sections(sizes))
-        if rows:
-            np.concatenate(contexts, out=context)
-        row_of, offsets = _expand(token_starts)
-        in_context = context_starts[row_of + 1] - np.diff(token_starts)[row_of] + offsets
         values_and_padding = (
             (token_ids, 0),
-            (in_context - context_starts[row_of], 0),
-            (context[in_context], NO_SLOT),
+            (positions, 0),
+            (write_slots, NO_SLOT),
             (token_starts, token_starts[-1]),
             (context_starts, context_starts[-1]),
             (work_starts, work_starts[-1]),
-            (work.ravel(), 0),
+            (work, 0),
         )
         for section, (values, padding) in zip(header, values_and_padding, strict=True):
-            section[: len(values)] = values
-            section[len(values) :] = padding
-        return packed, sizes
+            out[section] = values + [padding] * (section.stop - section.start - len(values))
+        return packed
 
     def _decode_input(self, row: Row) -> int:
         return -1 - self._last_rows[row.rid] if row.token == LAST_SAMPLED else row.token
@@ -137,48 +142,37 @@ class Planner:
         if known := self._last_slots.get(row.rid):
             known_pages, known_slots = known
             kept = len(known_pages) - 1  # the last run may have grown
-            if pages[:kept] == known_pages[:kept]:
+            if kept and pages[:kept] == known_pages[:kept]:
                 pieces.append(known_slots[: len(known_slots) - known_pages[-1][1] * size])
                 pages = pages[kept:]
         for first, count in pages:
             if first < 0 or (first + count) * size > len(self._all_slots):
                 raise IndexError(f"pages {first} to {first + count - 1} are outside the pool")
             pieces.append(self._all_slots[first * size : (first + count) * size])
-        slots: Slots = np.concatenate(pieces)
+        slots: Slots = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         if len(slots) < row.start + row.count:
             raise IndexError(f"{row.start + row.count} tokens do not fit in {len(slots)} slots")
         return slots
 
 
-_Ints = NDArray[np.int64]
+def _stretches(context_starts: list[int], splits: int) -> tuple[list[int], list[int]]:
+    length = round_up(-(-context_starts[-1] // splits), KEY_TILE)
+    work: list[int] = []
+    work_starts = [0]
+    for row, (start, end) in enumerate(pairwise(context_starts)):
+        while end - start > length:
+            work += (row, start, start + length, 0)
+            start += length
+        work += (row, start, end, 0)
+        work_starts.append(len(work) // _WORK_FIELDS)
+    return work, work_starts
 
 
-def _starts(lengths: list[int] | _Ints) -> _Ints:
-    starts = np.zeros(len(lengths) + 1, dtype=np.int64)
-    starts[1:] = np.cumsum(lengths)
-    return starts
-
-
-def _expand(starts: _Ints) -> tuple[_Ints, _Ints]:
-    """For every item of every row: its row, and its place within the row."""
-    row_of = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    return row_of, np.arange(len(row_of)) - starts[row_of]
-
-
-def _stretches(context_starts: _Ints, splits: int) -> tuple[_Ints, _Ints]:
-    length = round_up(-(-int(context_starts[-1]) // splits), KEY_TILE)
-    work_starts = _starts(-(-np.diff(context_starts) // length))
-    row_of, places = _expand(work_starts)
-    starts = context_starts[row_of] + places * length
-    ends = np.minimum(starts + length, context_starts[row_of + 1])
-    return np.stack([row_of, starts, ends, 0 * ends], axis=1), work_starts
-
-
-def _query_tiles(token_starts: _Ints, context_starts: _Ints) -> tuple[_Ints, _Ints]:
-    work_starts = _starts(-(-np.diff(token_starts) // QUERY_TILE))
-    row_of, places = _expand(work_starts)
-    firsts = token_starts[row_of] + places * QUERY_TILE
-    left = token_starts[row_of + 1] - firsts
-    positions = np.diff(context_starts)[row_of] - left
-    work = np.stack([firsts, np.minimum(left, QUERY_TILE), context_starts[row_of], positions], 1)
-    return work[np.argsort(-positions, kind="stable")], work_starts  # the longest start first
+def _query_tiles(rows: list[Row], token_starts: list[int], context_starts: list[int]) -> list[int]:
+    tiles = [
+        (first_token + done, min(row.count - done, QUERY_TILE), context_start, row.start + done)
+        for row, first_token, context_start in zip(rows, token_starts, context_starts, strict=False)
+        for done in range(0, row.count, QUERY_TILE)
+    ]
+    tiles.sort(key=lambda tile: -tile[3])  # the longest start first
+    return [field for tile in tiles for field in tile]

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -122,10 +123,10 @@ def _random(device: torch.device) -> _Source:
 
 
 def _checkpoint(paths: tuple[Path, ...]) -> _Source:
-    files = {}
+    files: dict[str, Any] = {}
     for path in paths:
         try:
-            file = safe_open(path, "pt")
+            file: Any = safe_open(path, "pt")
         except (SafetensorError, OSError) as error:
             raise InputError(f"{path}: cannot read it ({error}); download it again") from error
         files |= dict.fromkeys(file.keys(), file)
