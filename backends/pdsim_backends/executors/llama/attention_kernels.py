@@ -1,4 +1,5 @@
-# mypy: disable-error-code="import-not-found, import-untyped, no-untyped-def, untyped-decorator, no-untyped-call"
+# mypy: disable-error-code="import-not-found, import-untyped"
+# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
 """Paged attention in Triton. Keys are found slot by slot, so the page size does not matter.
 
 Both kernels keep a running softmax (Dao et al., FlashAttention, 2022). Decode has one query a row,
