@@ -24,6 +24,7 @@ class AllReduceFit(Keys):
     ranks: Size
     latency_us: NonNegative
     gb_per_s: Rate
+    algorithm: Literal["nccl", "nccl-window", "multimem", "two-shot", "lamport"] = "nccl"
 
 
 class Efficiency(Keys):
@@ -69,7 +70,7 @@ def load_hardware(name: str) -> Hardware:
     if not isfile(name):
         raise BadKey(
             ("hardware",),
-            f"{name} is no bundled profile or file; "
+            f"{name!r} is no bundled profile or file; "
             + suggestion(Path(name).name, bundled_hardware()),
         )
     return _read(Path(name))

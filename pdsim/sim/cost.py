@@ -24,7 +24,9 @@ class CostModel:
         self._layout = layout = deployment.layouts[role]
         self._timing = deployment.scenario.timing
         self._share = share = footprint_of(model, layout)
-        self._interconnect = Interconnect(hardware, deployment.scenario.link)
+        scenario = deployment.scenario
+        forced = scenario.side(role).all_reduce
+        self._interconnect = Interconnect(hardware, scenario.link, scenario.dtype, forced)
         self._decode_steps: dict[tuple[int, int], tuple[int, int]] = {}
 
         peak_tflops = hardware.bf16_tflops
