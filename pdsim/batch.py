@@ -88,6 +88,9 @@ class Cadence(Data):
     gap_ns: int
     growth_ns: int
 
+    def token_ns(self, step: int) -> int:
+        return self.first_ns + step * self.gap_ns + self.growth_ns * (step * (step - 1) // 2)
+
 
 class Coast(Data):
     """The world took up a horizon: `steps` more were launched, and as many results came in."""

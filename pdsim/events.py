@@ -20,6 +20,7 @@ DECODE_PREALLOC = "decode.prealloc"
 DECODE_TRANSFER = "decode.transfer"
 DECODE_WAITING = "decode.waiting"
 DECODE_RUNNING = "decode.running"
+DECODE_FINISHING = "decode.finishing"  # ended, but an overlapped step still writes to it
 DECODE_RETRACTED = "decode.retracted"
 DECODE_QUARANTINE = "decode.quarantine"
 DECODE_DONE = "decode.done"
@@ -122,7 +123,8 @@ class AbortSeen(BaseEvent):
 class TimedOut(BaseEvent):
     rid: int
     timer: str
-    waited_ns: int
+    waited_ns: int  # the timer's length
+    late_ns: int = 0  # how long after the deadline it was noticed
 
 
 class Reached(BaseEvent):

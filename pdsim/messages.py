@@ -1,7 +1,7 @@
 """What nodes say to each other. All of it is plain data that msgspec can put on a socket."""
 
 from enum import IntEnum
-from typing import Literal
+from typing import Literal, dataclass_transform
 
 from msgspec import Struct
 
@@ -22,6 +22,7 @@ class KVPoll(IntEnum):
     SUCCESS = 4
 
 
+@dataclass_transform(frozen_default=True)
 class Data(Struct, frozen=True, array_like=True, gc=False):
     pass
 

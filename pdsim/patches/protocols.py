@@ -4,9 +4,9 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from pdsim.errors import InputError
 from pdsim.protocols.catalog import bundled_protocol
 from pdsim.protocols.model import Model, Protocol
+from pdsim.scenario.problems import BadKey
 from pdsim.scenario.protocol import CustomScenario, ProtocolScenario
 
 
@@ -26,9 +26,10 @@ def load_protocol(scenario: ProtocolScenario) -> type[Protocol[Any]]:
                 continue
             other = replaced_by.setdefault(name, owner)
             if not issubclass(owner, other) and not issubclass(other, owner):
-                raise InputError(
-                    f"patches: {other.__name__} and {owner.__name__} both replace `{name}`; "
-                    "make one extend the other"
+                raise BadKey(
+                    ("patches",),
+                    f"{other.__name__} and {owner.__name__} both replace `{name}`; "
+                    "make one extend the other",
                 )
     return type(base.__name__, tuple(leaves), {}) if leaves else base
 
@@ -40,8 +41,8 @@ def load_model(scenario: ProtocolScenario) -> Model:
 def _load_class(key: str, reference: str, base: type[Protocol[Any]]) -> type[Protocol[Any]]:
     file, _, name = reference.rpartition(":")
     if not Path(file).is_file():
-        raise InputError(f"{key}: {reference!r} names no file; write it as file.py:ClassName")
+        raise BadKey((key,), f"{reference!r} names no file; write it as file.py:ClassName")
     found = runpy.run_path(file).get(name)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{key}: {file} has no subclass of {base.__name__} named {name!r}")
+        raise BadKey((key,), f"{file} has no subclass of {base.__name__} named {name!r}")
     return found

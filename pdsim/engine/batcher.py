@@ -1,0 +1,109 @@
+"""Forming a prefill batch, within the pool and the token budgets."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pdsim.batch import Row
+from pdsim.engine.parts import Part
+from pdsim.engine.radix import RadixCache
+from pdsim.engine.req import PrefillReq
+from pdsim.engine.scheduler import Scheduler
+from pdsim.events import PREFILL_FORWARD, PREFILL_WAITING
+from pdsim.pages import cut, join, page_count, pages_for
+
+
+class PrefillBatcher(Part):
+    def __init__(self, scheduler: Scheduler[Any]) -> None:
+        self.scheduler = scheduler
+        self.keys = scheduler.deployment.scenario.prefill
+        self.page_size = scheduler.page_size
+        self.pool = scheduler.pages
+        self.cache = RadixCache(self.pool, self.page_size, scheduler.emit)
+        self.chunked: PrefillReq | None = None
+        self.rows_in_use = 0
+        chunk = self.keys.chunked_prefill_size
+        self.chunk_tokens = scheduler.pool_tokens if chunk < 0 else chunk
+
+    def form(self) -> tuple[list[Row], list[PrefillReq]]:
+        rows: list[Row] = []
+        reqs: list[PrefillReq] = []
+        spent = 0
+        if self.chunked:
+            reqs.append(self.chunked)
+            rows.append(self.extend(self.chunked, self.chunk_tokens))
+            spent = self.round_up(rows[0].count)
+        resumed = len(reqs)
+        for req in self.order_waiting():
+            if spent >= self.chunk_tokens or not self.has_row(len(reqs)):
+                break
+            if not self.admit(req, spent):
+                break
+            reqs.append(req)
+            rows.append(self.extend(req, self.chunk_tokens - spent))
+            spent += self.round_up(rows[-1].count)
+        for req in reqs[resumed:]:
+            self.scheduler.move(req, PREFILL_FORWARD)
+        return rows, reqs
+
+    def order_waiting(self) -> Iterable[PrefillReq]:
+        return self.scheduler.queues[PREFILL_WAITING].values()
+
+    def has_row(self, batch_size: int) -> bool:
+        capacity = self.scheduler.capacity
+        return self.rows_in_use < capacity.rows and batch_size < capacity.max_running
+
+    def admit(self, req: PrefillReq, spent_tokens: int) -> bool:
+        """Lock its cached prefix if the rest fits. The last token is always computed."""
+        node, pages = self.cache.lock_prefix(req.rid, req.request.spans, req.input_tokens - 1)
+        cached_tokens = node.end * self.page_size
+        uncached = req.input_tokens - cached_tokens
+        if not self.fits(req, uncached) or (
+            spent_tokens and spent_tokens + self.round_up(uncached) >= self.keys.max_prefill_tokens
+        ):
+            self.cache.unlock(req.rid, node)
+            return False
+        req.node, req.pages = node, pages
+        req.kv_tokens = req.cached_tokens = cached_tokens
+        self.rows_in_use += 1
+        return True
+
+    def fits(self, req: PrefillReq, uncached_tokens: int) -> bool:
+        """The whole prompt must fit, even if one chunk runs now: nothing is retracted here."""
+        if self.tokens_needed(uncached_tokens) <= self.available_tokens():
+            return True
+        self.scheduler.reach("prefill_pool_full", req.rid)
+        return False
+
+    def tokens_needed(self, uncached_tokens: int) -> int:
+        # SGLang wants room to spare beyond the one token that prefill generates.
+        return max(self.round_up(uncached_tokens), uncached_tokens + 2)
+
+    def available_tokens(self) -> int:
+        return (self.pool.free + self.cache.evictable_pages) * self.page_size
+
+    def extend(self, req: PrefillReq, budget_tokens: int) -> Row:
+        start = req.kv_tokens
+        count = min(req.input_tokens - start, budget_tokens)
+        wanted = pages_for(count, self.page_size)
+        if wanted > self.pool.free:
+            self.scheduler.reach("cache_evicted")
+            self.cache.evict(wanted - self.pool.free)
+        req.pages = join(req.pages, self.pool.take(req.rid, wanted))
+        req.kv_tokens += count
+        self.chunked = req if req.kv_tokens < req.input_tokens else None
+        return Row(req.rid, req.request, req.pages, start, count)
+
+    def cache_computed(self, req: PrefillReq, tokens: int) -> None:
+        if req.node and not self.keys.disable_radix_cache:
+            spans = req.request.spans
+            req.node, req.pages = self.cache.insert(req.rid, spans, tokens, req.node, req.pages)
+
+    def release(self, req: PrefillReq) -> None:
+        if req.node:
+            self.pool.give(req.rid, cut(req.pages, req.node.end, page_count(req.pages)))
+            self.cache.unlock(req.rid, req.node)
+            self.rows_in_use -= 1
+            req.node, req.pages = None, ()
+
+    def round_up(self, tokens: int) -> int:
+        return -(-tokens // self.page_size) * self.page_size

@@ -1,0 +1,318 @@
+"""A decode rank. A request goes prealloc, transfer, waiting, running, and is done."""
+
+from itertools import islice
+
+from pdsim.batch import LAST_SAMPLED, Batch, Coast, Horizon, Output, Row
+from pdsim.engine.memory import DecodeMemory
+from pdsim.engine.parts import Parts
+from pdsim.engine.receiver import KVReceiver
+from pdsim.engine.req import DecodeReq
+from pdsim.engine.scheduler import Flight, Scheduler
+from pdsim.events import (
+    DECODE_FINISHING,
+    DECODE_PREALLOC,
+    DECODE_RETRACTED,
+    DECODE_RUNNING,
+    DECODE_TRANSFER,
+    DECODE_WAITING,
+    Acquired,
+    FirstToken,
+    Released,
+    Streamed,
+)
+from pdsim.messages import Generate, KVPoll, Message, Status
+from pdsim.metadata import Metadata
+from pdsim.ports import RankPorts
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+
+_ENDLESS = 1 << 40
+
+
+class DecodeScheduler(Scheduler[DecodeReq]):
+    def __init__(
+        self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
+    ) -> None:
+        super().__init__(deployment, place, ports, parts)
+        self.prealloc = self.add_queue(DECODE_PREALLOC, is_long=True)
+        self.transfer = self.add_queue(DECODE_TRANSFER)
+        self.waiting = self.add_queue(DECODE_WAITING)
+        self.running = self.add_queue(DECODE_RUNNING)
+        self.finishing = self.add_queue(DECODE_FINISHING)
+        self.retracted = self.add_queue(DECODE_RETRACTED)
+        self.handshaking: dict[int, DecodeReq] = {}  # those in prealloc without agreed routes
+        self.first_tokens: dict[int, Metadata] = {}  # of those that have yet to run
+        self.receiver = parts.make(KVReceiver, self)
+        self.memory = parts.make(DecodeMemory, self)
+
+    async def poll_queues(self) -> None:
+        if self.quarantine:
+            await self.poll_quarantine()
+        if self.retracted:
+            await self.resume()
+        if self.handshaking:
+            await self.poll_handshakes()
+        if self.prealloc and not self.retracted:
+            await self.preallocate()
+        # Even while requests are retracted: finished transfers must run to make room for them.
+        if self.transfer:
+            await self.poll_transfer()
+
+    # Intake
+
+    def make_req(self, leg: Generate) -> DecodeReq:
+        return DecodeReq(leg)
+
+    def screen(self, req: DecodeReq) -> str | None:
+        need = max(self.memory.admission_charge(req), req.input_tokens + req.max_new_tokens)
+        if need > self.pool_tokens:
+            return (
+                f"with its output and num_reserved_decode_tokens it needs {need} tokens, "
+                f"and decode's pool has {self.pool_tokens}"
+            )
+        return super().screen(req)
+
+    def enqueue(self, req: DecodeReq) -> None:
+        self.move(req, DECODE_PREALLOC)
+        self.handshaking[req.rid] = req
+        self.receiver.open(req)
+
+    def on_peer_message(self, message: Message) -> None:
+        if isinstance(message, Status):
+            self.receiver.on_status(message)
+
+    def abort(self, req: DecodeReq) -> None:
+        if req.queue != DECODE_FINISHING:
+            super().abort(req)
+
+    # Prealloc
+
+    async def poll_handshakes(self) -> None:
+        reqs = list(self.handshaking.values())
+        polls = await self.vote("prealloc", reqs, self.receiver.poll)
+        for req, poll in zip(reqs, polls, strict=True):
+            if poll == KVPoll.FAILED:
+                self.fail_transfer(req)
+            elif poll == KVPoll.WAITING_FOR_INPUT:
+                del self.handshaking[req.rid]
+
+    async def preallocate(self) -> None:
+        """First come, first served: the first that does not fit holds up the rest."""
+        memory = self.memory
+        retractable = memory.retractable_tokens()
+        budget = memory.admission_budget(retractable)
+        while req := self.next_to_admit():
+            if not memory.has_row() or not self.slots.free:
+                self.reach("decode_rows_full", req.rid)
+                return
+            if memory.admission_need(req, retractable) > budget:
+                self.reach("decode_pool_full", req.rid)
+                # As running requests grow they become more retractable, which alone may admit it.
+                if self.running and memory.admission_charge(req) <= memory.resume_budget():
+                    self.changed = True
+                return
+            budget -= memory.admission_charge(req)
+            await self.admit(req)
+
+    def next_to_admit(self) -> DecodeReq | None:
+        for req in self.prealloc.values():
+            if req.rid not in self.handshaking:
+                return req
+        return None
+
+    async def admit(self, req: DecodeReq) -> None:
+        self.memory.allocate(req, req.input_tokens)
+        req.kv_tokens = req.input_tokens
+        req.slot = self.slots.take(req.rid)
+        self.move(req, DECODE_TRANSFER)
+        await self.send_destinations(req)
+
+    async def send_destinations(self, req: DecodeReq) -> None:
+        for to, destinations in self.receiver.destinations_for(req):
+            self.courier.post(to, destinations)
+
+    # Transfer
+
+    async def poll_transfer(self) -> None:
+        reqs = list(self.transfer.values())
+        polls = await self.vote("transfer", reqs, self.receiver.poll)
+        for req, poll in zip(reqs, polls, strict=True):
+            if poll == KVPoll.SUCCESS:
+                self.commit(req)
+            elif poll == KVPoll.FAILED:
+                self.fail_transfer(req)
+
+    def commit(self, req: DecodeReq) -> None:
+        metadata = self.receiver.metadata(req)
+        assert metadata is not None
+        self.release_slot(req)
+        self.close_transfer(req)
+        self.first_tokens[req.rid] = metadata
+        req.last_token = metadata.token
+        req.final_kv_tokens = req.input_tokens + req.max_new_tokens - 1
+        self.move(req, DECODE_WAITING)
+        if req.request.reject_first_token:
+            self.fail(req, "failed", "the grammar rejected the first token")
+
+    def fail_transfer(self, req: DecodeReq) -> None:
+        failure = self.receiver.transfers[req.room].failure
+        self.fail(req, "failed", failure or "failed on another rank")
+
+    # Running
+
+    async def next_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
+        if self.waiting:
+            room = self.capacity.max_running - len(self.running)
+            for req in list(islice(self.waiting.values(), room)):
+                self.join(req)
+        if self.memory.full_requests():
+            await self.make_room()
+        reqs = list(self.running.values())
+        if not reqs:
+            return None, reqs
+        rows = [Row(r.rid, r.request, r.pages, r.kv_tokens, 1, r.next_input) for r in reqs]
+        for req in reqs:
+            req.kv_tokens += 1
+            req.next_input = LAST_SAMPLED
+        return Batch("decode", rows), reqs
+
+    def join(self, req: DecodeReq) -> None:
+        """The prompt needs no forward pass here: stream the token that came with it."""
+        self.move(req, DECODE_RUNNING)
+        req.next_input = req.last_token
+        if first := self.first_tokens.pop(req.rid, None):
+            if self.is_leader:
+                self.emit(FirstToken(req.rid, first.token, first.cached_tokens, first.details))
+            if first.ended or req.max_new_tokens == 1:
+                self.complete(req)
+
+    def finish(self, flight: Flight[DecodeReq], output: Output) -> None:
+        reqs, tokens = flight.reqs, output.tokens
+        rids = [req.rid for req in reqs if req.queue == DECODE_RUNNING]
+        if len(rids) < len(reqs):
+            reqs, tokens = self.discard_ended(reqs, tokens)
+        if self.is_leader and rids:
+            self.emit(Streamed(rids, tokens))
+        for req, token in zip(reqs, tokens, strict=False):
+            req.last_token = token
+        ahead, ended = len(self.in_flight), output.ended
+        for req in reqs:
+            if req.kv_tokens - ahead >= req.final_kv_tokens or req.rid in ended:
+                self.complete(req)
+
+    def discard_ended(
+        self, reqs: list[DecodeReq], tokens: list[int]
+    ) -> tuple[list[DecodeReq], list[int]]:
+        """Under overlap a request runs one step past its end. That was its last write."""
+        kept = [index for index, req in enumerate(reqs) if req.queue == DECODE_RUNNING]
+        for req in reqs:
+            if req.queue == DECODE_FINISHING:
+                self.release(req)
+        return [reqs[index] for index in kept], tokens and [tokens[index] for index in kept]
+
+    def complete(self, req: DecodeReq) -> None:
+        self.answer(req, "completed")
+        self.retire(req)
+
+    def horizon(self) -> Horizon | None:
+        steps = _ENDLESS
+        for req in self.running.values():
+            # Up to its last page, and short of the result that ends it.
+            end = req.final_kv_tokens - 1 + self.overlap
+            left = (end if end < req.capacity_tokens else req.capacity_tokens) - req.kv_tokens
+            if left < steps:
+                steps = left
+        return Horizon(steps, self.overlap) if steps > 0 else None
+
+    def catch_up(self, coast: Coast) -> None:
+        reqs = self.running.values()
+        for req in reqs:
+            req.kv_tokens += coast.steps
+        for req, token in zip(reqs, coast.tokens[-len(reqs) :], strict=False):
+            req.last_token = token
+        if self.is_leader and reqs:
+            self.emit(Streamed(list(self.running), coast.tokens, coast.steps, coast.cadence))
+
+    # Retraction
+
+    async def make_room(self) -> None:
+        while not self.memory.step_fits():
+            if self.in_flight:
+                # It may end a request, and a victim's KV must be whole before it is copied.
+                await self.finish_oldest()
+                self.changed = True
+            else:
+                await self.retract(self.memory.pick_victim())
+        if self.running:
+            self.memory.grow()
+
+    async def retract(self, req: DecodeReq) -> None:
+        self.move(req, DECODE_RETRACTED)
+        req.host_copy = await self.ports.executor.offload(req.pages, req.kv_tokens)
+        self.emit(Acquired("host_copies", req.rid))
+        self.memory.release(req)
+
+    async def resume(self) -> None:
+        memory = self.memory
+        budget = memory.resume_budget()
+        for req in list(self.retracted.values()):
+            need = memory.resume_need(req)
+            if need > budget or not memory.has_row():
+                return
+            budget -= need
+            self.reach("resumed", req.rid)
+            memory.allocate(req, req.kv_tokens)
+            await self.ports.executor.restore(req.host_copy, req.pages)
+            self.drop_host_copy(req)
+            self.move(req, DECODE_WAITING)
+
+    def drop_host_copy(self, req: DecodeReq) -> None:
+        if req.host_copy is not None:
+            req.host_copy = None
+            self.emit(Released("host_copies", req.rid))
+
+    # The end
+
+    def cancel_transfer(self, req: DecodeReq) -> None:
+        self.handshaking.pop(req.rid, None)
+        self.receiver.cancel(req)
+
+    def retire(self, req: DecodeReq) -> None:
+        if req.queue == DECODE_TRANSFER:
+            self.hold(req)
+        elif self.is_in_flight(req):
+            # A network write does not wait for the stream, so these pages cannot be reused yet.
+            self.move(req, DECODE_FINISHING)
+        else:
+            self.release(req)
+
+    def is_settled(self, req: DecodeReq) -> bool:
+        return self.receiver.is_settled(req)
+
+    def release_pages(self, req: DecodeReq) -> None:
+        self.memory.release(req)
+        self.drop_host_copy(req)
+        self.first_tokens.pop(req.rid, None)
+
+    def close_transfer(self, req: DecodeReq) -> None:
+        self.receiver.close(req)
+
+    def holds(self, req: DecodeReq) -> str:
+        return super().holds(req) if req.host_copy is None else "a host copy of its KV"
+
+    def needs(self, req: DecodeReq) -> str:
+        memory = self.memory
+        if req.rid in self.handshaking:
+            return "routes to prefill"
+        if req.queue == DECODE_PREALLOC:
+            retractable = memory.retractable_tokens()
+            need = memory.admission_need(req, retractable)
+            behind = ", and no retracted request" if self.retracted else ""
+            return f"{need} tokens{behind}; the budget is {memory.admission_budget(retractable)}"
+        if req.queue == DECODE_RETRACTED:
+            return f"{memory.resume_need(req)} tokens; the budget is {memory.resume_budget()}"
+        if transfer := self.receiver.transfers.get(req.room):
+            if transfer.unanswered:
+                return f"a status from {', '.join(map(self.deployment.name, transfer.unanswered))}"
+            return "to be polled: it has every status" if self.is_settled(req) else "its metadata"
+        return "a place in the running batch" if req.queue == DECODE_WAITING else "a decode step"

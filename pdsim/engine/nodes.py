@@ -1,0 +1,55 @@
+"""Assembles a node from its parts and starts its tasks. This is all that a world calls."""
+
+from typing import Any
+
+from pdsim.engine.client import Client
+from pdsim.engine.decode import DecodeScheduler
+from pdsim.engine.parts import Part, Parts
+from pdsim.engine.pipeline import PipelineScheduler
+from pdsim.engine.prefill import PrefillScheduler
+from pdsim.engine.router import Router
+from pdsim.engine.scheduler import Scheduler
+from pdsim.ports import NodePorts, RankPorts
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.request import Workload
+from pdsim.scenario.topology import Place
+
+
+def start_rank(
+    deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
+) -> Scheduler[Any]:
+    kind: type[Scheduler[Any]] = DecodeScheduler
+    if place.role == "prefill":
+        kind = PipelineScheduler if place.layout.pp_size > 1 else PrefillScheduler
+    scheduler = parts.make(kind, deployment, place, ports, parts)
+
+    async def run() -> None:
+        _set_up(scheduler, *vars(scheduler).values())
+        await scheduler.run()
+
+    ports.host.spawn("scheduler", run())
+    return scheduler
+
+
+def start_router(
+    deployment: Deployment, ports: NodePorts, parts: Parts, workload: Workload | None
+) -> Router:
+    """Without a workload, the caller submits requests itself."""
+    router = parts.make(Router, deployment, ports, parts)
+
+    async def run() -> None:
+        _set_up(router, router.courier, *router.policies.values())
+        router.read_inbox()
+        if workload is not None:
+            ports.host.spawn("client", Client(router, workload).run())
+        await router.run()
+
+    ports.host.spawn("router", run())
+    return router
+
+
+def _set_up(*candidates: object) -> None:
+    # Inside the node's first task, so that a patch that raises here is a finding like any other.
+    for candidate in candidates:
+        if isinstance(candidate, Part):
+            candidate.setup()

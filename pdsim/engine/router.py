@@ -1,0 +1,180 @@
+"""The router: it posts each request to one prefill and one decode replica, and answers for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Literal
+
+from pdsim.engine.courier import Courier
+from pdsim.engine.parts import Part, Parts
+from pdsim.engine.policy import Policy
+from pdsim.events import ControlAnswered, ControlSent, ReplicaRestarted, Resolved, Submitted
+from pdsim.messages import (
+    Abort,
+    Address,
+    Control,
+    ControlDone,
+    Generate,
+    LegEnded,
+    Message,
+    Note,
+    Outcome,
+    ReplicaDown,
+    ReplicaUp,
+)
+from pdsim.ports import NodePorts
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.keys import ROLES, Role
+from pdsim.scenario.request import Request, request_of, sample_rid
+
+
+@dataclass(slots=True)
+class Leg:
+    replica: int
+    leader: Address
+
+
+class Router(Part):
+    def __init__(self, deployment: Deployment, ports: NodePorts, parts: Parts) -> None:
+        self.deployment = deployment
+        self.ports = ports
+        self.courier = parts.make(Courier, ports)
+        self.policies = {role: parts.make(Policy, deployment.scenario, role) for role in ROLES}
+        self.ranks: dict[Role, dict[int, tuple[Address, ...]]] = {role: {} for role in ROLES}
+        self.loads: dict[Role, dict[int, int]] = {role: {} for role in ROLES}
+        self.legs: dict[int, dict[Role, Leg]] = {}  # the open legs of each unresolved sample
+        self.samples: dict[int, list[int]] = {}  # the unresolved rids of each request
+        self.on_request_end: Callable[[int], None] | None = None
+        self._dp_turns: dict[tuple[Role, int], int] = {}
+        self._rooms = count(1)
+        self._controls = count()
+
+    async def run(self) -> None:
+        while True:
+            await self.ports.mailbox.wait()
+            self.read_inbox()
+
+    def read_inbox(self) -> None:
+        for message in self.ports.mailbox.drain():
+            self.handle(message)
+
+    def handle(self, message: Message) -> None:
+        if isinstance(message, LegEnded):
+            if self.close_leg(message.rid, message.role):
+                self.on_leg_ended(message)
+        elif isinstance(message, ReplicaUp):
+            self.on_replica_up(message)
+        elif isinstance(message, ReplicaDown):
+            self.on_replica_down(message)
+        elif isinstance(message, ControlDone):
+            self.ports.emit(ControlAnswered(message.id, message.ok))
+        elif isinstance(message, Note):
+            self.on_note(message)
+
+    # What a client may do
+
+    def submit(self, request: Request) -> None:
+        self.ports.emit(Submitted(request))
+        rids = [sample_rid(request.id, sample) for sample in range(request.samples)]
+        self.samples[request.id] = list(rids)
+        for rid in rids:
+            self.legs[rid] = {}
+            if self.loads["prefill"] and self.loads["decode"]:
+                self.dispatch(rid, request)
+            else:
+                self.resolve(rid, "failed", "no replica is up")
+
+    def abort(self, request_id: int) -> None:
+        for rid in list(self.samples.get(request_id, ())):
+            self.resolve(rid, "aborted", "the client gave up")
+
+    def control(
+        self, action: Literal["flush_cache", "health_check"], role: Role, replica: int
+    ) -> None:
+        if ranks := self.ranks[role].get(replica):
+            control = Control(next(self._controls), action)
+            self.ports.emit(ControlSent(control.id, action, role, replica))
+            self.courier.post(ranks[0], control)
+
+    # Legs
+
+    def dispatch(self, rid: int, request: Request) -> None:
+        prefill, decode = self.route(request, "prefill"), self.route(request, "decode")
+        room = self.new_room(rid, prefill)
+        prefill_dp_rank = room % self.deployment.layouts["prefill"].dp_size
+        generate = Generate(rid, room, request, prefill, self.ranks["prefill"][prefill][0].epoch)
+        self.open_leg(generate, "prefill", prefill, prefill_dp_rank)
+        self.open_leg(generate, "decode", decode, self.next_dp_rank("decode", decode))
+
+    def route(self, request: Request, role: Role) -> int:
+        return self.policies[role].choose(request, self.loads[role])
+
+    def new_room(self, rid: int, prefill: int) -> int:
+        """One for each sample. Its remainder tells decode which attention group has the prompt."""
+        dp_size = self.deployment.layouts["prefill"].dp_size
+        return next(self._rooms) * dp_size + self.next_dp_rank("prefill", prefill)
+
+    def next_dp_rank(self, role: Role, replica: int) -> int:
+        turn = self._dp_turns[role, replica] = self._dp_turns.get((role, replica), -1) + 1
+        return turn % self.deployment.layouts[role].dp_size
+
+    def open_leg(self, generate: Generate, role: Role, replica: int, dp_rank: int) -> None:
+        leader = self.ranks[role][replica][self.deployment.layouts[role].rank_at(0, dp_rank, 0)]
+        self.legs[generate.rid][role] = Leg(replica, leader)
+        self.loads[role][replica] += 1
+        self.courier.post(leader, generate)
+
+    def close_leg(self, rid: int, role: Role) -> Leg | None:
+        legs = self.legs.get(rid)
+        leg = legs.pop(role, None) if legs else None
+        if leg:
+            self.loads[role][leg.replica] -= 1
+        return leg
+
+    def on_leg_ended(self, ended: LegEnded) -> None:
+        """The client gets decode's stream, or the first failure of either leg."""
+        if ended.outcome != "completed":
+            self.resolve(ended.rid, ended.outcome, f"{ended.role}: {ended.reason}")
+        elif ended.role == "decode":
+            self.resolve(ended.rid, "completed")
+
+    def resolve(self, rid: int, outcome: Outcome, reason: str = "") -> None:
+        for role in ROLES:
+            leg = self.close_leg(rid, role)
+            if leg and outcome != "completed":
+                self.abort_leg(rid, role, leg)
+        del self.legs[rid]
+        self.ports.emit(Resolved(rid, outcome, reason))
+        request_id = request_of(rid)
+        self.samples[request_id].remove(rid)
+        if not self.samples[request_id]:
+            del self.samples[request_id]
+            if self.on_request_end:
+                self.on_request_end(request_id)
+
+    def abort_leg(self, rid: int, role: Role, leg: Leg) -> None:
+        self.courier.post(leg.leader, Abort(rid))
+
+    # Replicas
+
+    def on_replica_up(self, up: ReplicaUp) -> None:
+        self.ranks[up.role][up.replica] = up.ranks
+        self.loads[up.role] = dict(sorted({**self.loads[up.role], up.replica: 0}.items()))
+        if up.ranks[0].epoch:
+            self.ports.emit(ReplicaRestarted(up.role, up.replica))
+
+    def on_replica_down(self, down: ReplicaDown) -> None:
+        role = down.role
+        lost = [
+            rid
+            for rid, legs in self.legs.items()
+            if role in legs and legs[role].replica == down.replica
+        ]
+        for rid in lost:
+            self.close_leg(rid, role)
+        del self.ranks[role][down.replica], self.loads[role][down.replica]
+        for rid in lost:
+            self.on_leg_ended(LegEnded(rid, role, "failed", "the replica went down"))
+
+    def on_note(self, note: Note) -> None:
+        """A patch's own message has arrived."""

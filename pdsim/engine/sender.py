@@ -1,0 +1,221 @@
+"""Prefill's half of a transfer: the room table, and the workers that write KV.
+
+Every `Destinations` gets a last word. `Status(ok=True)` says that the KV has landed; the metadata
+may still be on its way. `Status(ok=False)` says that no write is outstanding and none will start.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any
+
+from pdsim.engine.parts import Part
+from pdsim.engine.req import PrefillReq
+from pdsim.engine.scheduler import Scheduler
+from pdsim.events import Acquired, Released, WriteEnded, WriteStarted
+from pdsim.messages import Cancel, Destinations, KVPoll, Status
+from pdsim.pages import Pages, cut
+from pdsim.ports import KVWrite
+from pdsim.scenario.keys import ns_from_s
+
+LANES = 4
+
+Write = tuple[Destinations, Awaitable[bool]]
+
+
+class Room:
+    def __init__(self, number: int, rid: int, lane: int, opened_ns: int) -> None:
+        self.number = number
+        self.rid = rid
+        self.lane = lane
+        self.opened_ns = opened_ns
+        self.req: PrefillReq | None = None  # destinations may come first
+        self.destinations: dict[int, Destinations] = {}  # by node
+        self.is_ready = False
+        self.chunks_out = 0  # queued or being written
+        self.is_delivered = False
+        self.failure: str | None = None
+
+
+@dataclass(slots=True)
+class Chunk:
+    room: Room
+    first_page: int  # of the prompt
+    end_page: int
+    pages: Pages
+    slot: int | None  # set on the last chunk
+
+
+class KVSender(Part):
+    def __init__(self, scheduler: Scheduler[Any]) -> None:
+        self.scheduler = scheduler
+        self.ports = scheduler.ports
+        timeouts = scheduler.deployment.scenario.timeouts
+        self.bootstrap_timeout_ns = ns_from_s(timeouts.bootstrap_s)
+        self.orphan_timeout_ns = ns_from_s(timeouts.waiting_s)
+        self.rooms: dict[int, Room] = {}
+        self.orphans: OrderedDict[int, Room] = OrderedDict()  # rooms without a request
+        self.stirred: dict[int, PrefillReq] = {}  # bootstrapping requests whose room has news
+        self.lanes: dict[int, deque[Chunk]] = {}  # those with a worker
+        self._rooms_opened = 0
+
+    # The room table
+
+    def room_for(self, number: int, rid: int) -> Room:
+        room = self.rooms.get(number)
+        if room is None:
+            self._rooms_opened += 1
+            room = Room(number, rid, self._rooms_opened % LANES, self.ports.host.now_ns())
+            self.rooms[number] = self.orphans[number] = room
+            self.ports.emit(Acquired("rooms", rid))
+        return room
+
+    def open(self, req: PrefillReq) -> None:
+        room = self.room_for(req.room, req.rid)
+        self.orphans.pop(req.room, None)
+        room.req, room.opened_ns = req, self.ports.host.now_ns()
+        if room.is_ready:
+            self.scheduler.reach("destinations_before_request", req.rid)
+            self.stirred[req.rid] = req
+
+    def close(self, number: int) -> None:
+        room = self.rooms.pop(number)
+        self.orphans.pop(number, None)
+        self.stirred.pop(room.rid, None)
+        self.ports.emit(Released("rooms", room.rid))
+
+    def on_destinations(self, destinations: Destinations) -> None:
+        room = self.room_for(destinations.room, destinations.rid)
+        room.destinations[destinations.sender.node] = destinations
+        if room.failure:
+            self.conclude(room)
+        elif len(room.destinations) == destinations.expected:
+            room.is_ready = True
+            self.stir(room)
+
+    def on_cancel(self, cancel: Cancel) -> None:
+        # It follows its Destinations, so an unknown room has been answered already.
+        if room := self.rooms.get(cancel.room):
+            self.fail(room, "decode gave up")
+
+    def expire_orphans(self) -> None:
+        """A decode rank that died, or whose prefill leg was lost, leaves a room behind."""
+        while self.orphans:
+            room = next(iter(self.orphans.values()))
+            if not self.scheduler.is_due(room.opened_ns + self.orphan_timeout_ns):
+                return
+            self.scheduler.reach("orphan_room_expired", room.rid)
+            self.fail(room, "the request never reached prefill")
+
+    def stir(self, room: Room) -> None:
+        if room.req and room.req.slot is None:
+            self.stirred[room.req.rid] = room.req
+
+    def fail(self, room: Room, reason: str) -> None:
+        if room.failure is None:
+            room.failure = reason
+            if room.chunks_out:
+                self.scheduler.reach("cancel_during_write", room.rid)
+            self.stir(room)
+            self.conclude(room)
+
+    def conclude(self, room: Room) -> None:
+        """Give a failed room's last word, once nothing is being written."""
+        if room.chunks_out:
+            return
+        if not room.is_delivered:
+            self.send_status(room, ok=False)
+        room.destinations = {}
+        if room.req is None:
+            self.close(room.number)
+
+    def send_status(self, room: Room, ok: bool) -> None:
+        status = Status(room.rid, room.number, self.ports.mailbox.address, ok)
+        for destinations in room.destinations.values():
+            self.scheduler.courier.post(destinations.sender, status)
+
+    def poll(self, req: PrefillReq) -> int:
+        room = self.rooms[req.room]
+        if room.failure:
+            return KVPoll.FAILED
+        if room.is_ready:
+            return KVPoll.SUCCESS if room.is_delivered else KVPoll.WAITING_FOR_INPUT
+        if self.scheduler.times_out(
+            req.rid, "bootstrap", room.opened_ns, self.bootstrap_timeout_ns
+        ):
+            self.fail(room, "timed out waiting for decode to allocate")
+            return KVPoll.FAILED
+        return KVPoll.BOOTSTRAPPING
+
+    # Writing
+
+    def send(self, req: PrefillReq, end_page: int, is_last: bool) -> None:
+        """Queue the pages up to `end_page`. One room's chunks go out in order."""
+        room, first_page = self.rooms[req.room], req.sent_pages
+        if room.failure or (end_page == first_page and not is_last):
+            return
+        req.sent_pages = end_page
+        pages = cut(req.pages, first_page, end_page)
+        room.chunks_out += 1
+        if room.lane not in self.lanes:
+            self.lanes[room.lane] = deque()
+            self.ports.host.spawn("transfer worker", self.work(room.lane))
+        self.lanes[room.lane].append(
+            Chunk(room, first_page, end_page, pages, req.slot if is_last else None)
+        )
+
+    async def work(self, lane: int) -> None:
+        chunks = self.lanes[lane]
+        while chunks:
+            chunk = chunks.popleft()
+            room = chunk.room
+            if not room.failure:
+                await self.write_chunk(chunk)
+            room.chunks_out -= 1
+            if room.failure:
+                self.conclude(room)
+            if room.failure or room.is_delivered:
+                self.scheduler.wake()
+        del self.lanes[lane]
+
+    async def write_chunk(self, chunk: Chunk) -> None:
+        room, is_last = chunk.room, chunk.slot is not None
+        metadata = self.start_metadata(room, chunk.slot) if chunk.slot is not None else []
+        landed = await self.await_writes(room, "kv", self.start_kv(chunk))
+        if is_last and landed:
+            self.send_status(room, ok=True)
+        landed &= await self.await_writes(room, "metadata", metadata)
+        room.is_delivered = is_last and landed
+
+    def start_kv(self, chunk: Chunk) -> list[Write]:
+        writes = []
+        for to in chunk.room.destinations.values():
+            if to.heads and chunk.pages:
+                target = cut(to.pages, chunk.first_page, chunk.end_page)
+                self.ports.emit(WriteStarted(to.rid, to.sender.node, "kv", target))
+                write = KVWrite(to.rid, chunk.pages, target, to.heads)
+                writes.append((to, self.ports.transport.write_kv(to.sender, write)))
+        return writes
+
+    def start_metadata(self, room: Room, slot: int) -> list[Write]:
+        writes = []
+        for to in room.destinations.values():
+            if to.slot is not None:
+                self.ports.emit(WriteStarted(to.rid, to.sender.node, "metadata", ((to.slot, 1),)))
+                write = self.ports.transport.write_metadata(to.sender, to.rid, slot, to.slot)
+                writes.append((to, write))
+        return writes
+
+    async def await_writes(self, room: Room, part: str, writes: list[Write]) -> bool:
+        landed = True
+        for to, write in writes:
+            ok = await write
+            self.ports.emit(WriteEnded(to.rid, to.sender.node, part, ok))
+            if not ok:
+                landed = False
+                self.on_write_failed(room, to)
+        return landed
+
+    def on_write_failed(self, room: Room, to: Destinations) -> None:
+        self.scheduler.reach("write_failed", room.rid)
+        self.fail(room, "a write to decode failed")

@@ -1,0 +1,176 @@
+"""The digest of all events, and the latest of them, from which findings are explained."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import msgspec
+
+from pdsim import events
+from pdsim.events import CACHE, Event
+from pdsim.findings import Moment
+from pdsim.pages import describe
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.request import request_of, rid_label
+
+Stamped = tuple[int, int, Event]
+
+PAGE_EVENTS = 4096  # the digest is taken a page at a time, and the last two pages are kept
+_TIMELINE_LINES = 24
+
+
+class History:
+    def __init__(self, deployment: Deployment) -> None:
+        self.page: list[Stamped] = []
+        self._deployment = deployment
+        self._previous: list[Stamped] = []
+        self._turned = 0
+        self._hash = blake2b(digest_size=16)
+
+    def turn_page(self) -> None:
+        self._hash.update(msgspec.msgpack.encode(self.page))
+        self._turned += len(self.page)
+        self._previous, self.page = self.page, []
+
+    @property
+    def count(self) -> int:
+        return self._turned + len(self.page)
+
+    @property
+    def recent(self) -> list[Stamped]:
+        return self._previous + self.page
+
+    def digest(self) -> str:
+        whole = self._hash.copy()
+        whole.update(msgspec.msgpack.encode(self.page))
+        return whole.hexdigest()
+
+    def owners(self, node: int, page: int) -> list[str]:
+        owners = []
+        for at_ns, where, event in self.recent:
+            if where != node or not isinstance(event, events.Acquired | events.Cached):
+                continue
+            is_cached = isinstance(event, events.Cached)
+            owner = CACHE if isinstance(event, events.Cached) else event.owner
+            if (is_cached or getattr(event, "pool", "") == "pages") and any(
+                first <= page < first + count for first, count in event.runs
+            ):
+                who = "the prefix cache" if owner == CACHE else rid_label(owner)
+                owners.append(f"{who} from {at_ns / 1e6:.3f} ms")
+        return owners[-4:]
+
+    def first_difference(self) -> str | None:
+        """The first decision on which two ranks that should act as one did not."""
+        groups: dict[tuple[str, int, int], dict[int, list[Stamped]]] = {}
+        for place in self._deployment.places:
+            groups.setdefault((place.role, place.replica, place.dp_rank), {})[place.node] = []
+        by_node = {node: each for group in groups.values() for node, each in group.items()}
+        recent = self.recent
+        for stamped in recent:
+            if stamped[1] and isinstance(stamped[2], events.Moved | events.Launched):
+                by_node[stamped[1]].append(stamped)
+        differences = [
+            difference
+            for group in groups.values()
+            for leader, *others in [list(group.values())]
+            for other in others
+            if (difference := self._compare(leader, other, is_whole=len(recent) == self.count))
+        ]
+        return min(differences)[1] if differences else None
+
+    def _compare(
+        self, ours: list[Stamped], theirs: list[Stamped], is_whole: bool
+    ) -> tuple[int, str] | None:
+        if not is_whole:
+            # Old events are gone, so start from a move that both ranks are known to have made.
+            places = {each[2]: i for i, each in enumerate(theirs) if type(each[2]) is events.Moved}
+            for index, (_, _, event) in enumerate(ours):
+                if type(event) is events.Moved and event in places:
+                    ours, theirs = ours[index:], theirs[places[event] :]
+                    break
+            else:
+                return None
+        name = self._deployment.name
+        for one, other in zip(ours, theirs, strict=False):
+            if one[2] != other[2]:
+                return one[0], (
+                    f"ranks first differed at {min(one[0], other[0]) / 1e6:.3f} ms: "
+                    f"{name(one[1])}: {self.tell(one[2])}; {name(other[1])}: {self.tell(other[2])}"
+                )
+        shared = min(len(ours), len(theirs))
+        for at_ns, node, event in ours[shared:] or theirs[shared:]:
+            return at_ns, (
+                f"ranks first differed at {at_ns / 1e6:.3f} ms: "
+                f"{name(node)}: {self.tell(event)}; another rank did not follow"
+            )
+        return None
+
+    def timeline(self, rids: Iterable[int]) -> list[Moment]:
+        """The faults and what happened to these requests, with ranks that did alike on one line."""
+        requests = {request_of(rid) for rid in rids}
+        lines: dict[tuple[int, str], list[str]] = {}
+        for at_ns, node, event in sorted(self.recent, key=lambda stamped: stamped[0]):
+            if isinstance(event, events.Submitted):
+                rid = event.request.id
+            else:
+                rid = getattr(event, "rid", getattr(event, "owner", -1))
+            is_relevant = rid >= 0 and (not requests or request_of(rid) in requests)
+            if (is_relevant or isinstance(event, _ALWAYS_TOLD)) and (what := self.tell(event)):
+                actors = lines.setdefault((at_ns, what), [])
+                actors += [self._deployment.name(node)] * (
+                    self._deployment.name(node) not in actors
+                )
+        moments = [
+            Moment(at / 1e6, _together(actors), what) for (at, what), actors in lines.items()
+        ]
+        surplus = len(moments) - _TIMELINE_LINES
+        return [
+            moment
+            for index, moment in enumerate(moments)
+            if index >= surplus or moment.what.startswith("fault")
+        ][-2 * _TIMELINE_LINES :]
+
+    def tell(self, event: Event) -> str:
+        """In words, or nothing for an event that would only be noise."""
+        name = self._deployment.name
+        match event:
+            case events.Submitted(request):
+                return f"request {request.id} arrives with {request.input_tokens} tokens"
+            case events.Resolved(rid, outcome, reason):
+                return f"{rid_label(rid)} is {outcome}" + (f" ({reason})" if reason else "")
+            case events.Moved(rid, queue):
+                return f"{rid_label(rid)} moves to {queue}"
+            case events.Launched(kind, rids, _):
+                return f"launches a {kind} batch of requests {rids}"
+            case events.Acquired("pages", owner, runs) if owner != CACHE:
+                return f"{rid_label(owner)} takes pages {describe(runs)}"
+            case events.Released("pages", owner, runs) if owner != CACHE:
+                return f"{rid_label(owner)} frees pages {describe(runs)}"
+            case events.WriteStarted(rid, to, "kv", runs):
+                return f"starts writing {rid_label(rid)} to pages {describe(runs)} of {name(to)}"
+            case events.WriteEnded(rid, to, part, ok) if part == "kv" or not ok:
+                return f"the {part} of {rid_label(rid)} {'lands on' if ok else 'fails to reach'} {name(to)}"
+            case events.AbortSeen(rid):
+                return f"sees the abort of {rid_label(rid)}"
+            case events.TimedOut(rid, timer):
+                return f"the {timer} timer of {rid_label(rid)} runs out"
+            case events.PoolReset(pool):
+                return f"resets its {pool}"
+            case events.FaultStarted(index):
+                fault = self._deployment.scenario.faults[index]
+                return f"fault {index}: {fault.__struct_config__.tag}"
+            case events.ReplicaRestarted(role, replica):
+                return f"{role}{replica} is back"
+            case events.Crashed(error):
+                return f"raises {error}"
+        return ""
+
+
+_ALWAYS_TOLD = (events.FaultStarted, events.ReplicaRestarted, events.Crashed, events.PoolReset)
+
+
+def _together(names: list[str]) -> str:
+    replica = names[0].partition("/")[0]
+    if len(names) > 1 and all(name.startswith(f"{replica}/") for name in names):
+        ranks = sorted(int(name.rpartition("rank")[2]) for name in names)
+        return f"{replica}/rank{','.join(map(str, ranks))}"
+    return ", ".join(names)

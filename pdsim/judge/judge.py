@@ -1,0 +1,296 @@
+"""The judge: it sees events and the world's record of memory, and keeps the first finding."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from pdsim import events
+from pdsim.events import Event, Observer
+from pdsim.findings import Finding, Stuck, Verdict, Wait
+from pdsim.judge import hangs
+from pdsim.judge.history import PAGE_EVENTS, History
+from pdsim.judge.ledger import Ledger
+from pdsim.judge.ownership import Ownership
+from pdsim.judge.progress import Progress
+from pdsim.judge.summary import summarise
+from pdsim.judge.tokens import Misread, Tokens
+from pdsim.result import Result, Run
+from pdsim.scenario.deployment import Deployment
+
+
+class Judge:
+    """Each node's events must come in its own order; across nodes, roughly in order of time."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        backend: str,
+        skipped_checks: Sequence[str] = (),
+        has_tokens: bool = True,
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        self.deployment = deployment
+        self.finding: Finding | None = None
+        self.resolved = 0
+        self.clock: Callable[[], int] = lambda: 0  # the simulator's, for what is not an event
+        self.on_workload_end: Callable[[], None] = lambda: None
+        self.history = History(deployment)
+        self.ledger = Ledger()
+        self._backend = backend
+        self._skipped_checks = list(skipped_checks)
+        self._has_tokens = has_tokens
+        self._observers = tuple(observers)
+        self._ownership = Ownership(deployment, self.report)
+        self._progress = Progress(deployment, self.ledger, self.report)
+        self._tokens = Tokens(deployment, has_tokens, self.history, self.report)
+        self.busy = self._progress.busy
+        self._leaders = {place.node: place for place in deployment.places if place.is_leader}
+        self._dead: set[int] = set()
+        self._controls: dict[int, int] = {}  # the unanswered, and a node of each one's replica
+        self._has_workload_ended = self._is_closed = False
+        self._handlers: dict[type, Callable[[int, int, Any], None]] = {
+            events.Submitted: self._on_submitted,
+            events.Resolved: self._on_resolved,
+            events.WorkloadEnded: self._on_workload_ended,
+            events.Moved: self._on_moved,
+            events.FirstToken: self._on_first_token,
+            events.Streamed: self._on_streamed,
+            events.Launched: self._progress.on_launched,
+            events.Acquired: self._ownership.on_acquired,
+            events.Released: self._ownership.on_released,
+            events.Cached: self._ownership.on_cached,
+            events.PoolReset: self._ownership.on_pool_reset,
+            events.AbortSeen: self._ownership.on_abort_seen,
+            events.TimedOut: self._progress.on_timed_out,
+            events.Reached: self._on_reached,
+            events.ControlSent: self._on_control_sent,
+            events.ControlAnswered: self._on_control_answered,
+            events.FaultStarted: self._progress.on_fault,
+            events.ReplicaKilled: self._on_killed,
+            events.ReplicaRestarted: self._on_restarted,
+            events.Violated: self._on_violated,
+            events.Crashed: self._on_crashed,
+        }
+
+    # What a world tells it
+
+    def observe(self, at_ns: int, node: int, event: Event) -> None:
+        if node in self._dead or self._is_closed:
+            return
+        page = self.history.page
+        page.append((at_ns, node, event))
+        if len(page) >= PAGE_EVENTS:
+            self.history.turn_page()
+        if handler := self._handlers.get(type(event)):
+            handler(at_ns, node, event)
+        for observer in self._observers:
+            observer(at_ns, node, event)
+
+    def report(self, finding: Finding) -> None:
+        if self.finding:
+            return
+        self.finding = finding
+        finding.timeline = finding.timeline or self.history.timeline(finding.requests)
+        if finding.verdict == "divergence" or finding.waits:
+            difference = self.history.first_difference()
+            finding.details += [difference] if difference else []
+
+    def misread(self, misread: Misread) -> None:
+        self._tokens.on_misread(misread, self.clock())
+
+    def mismatch(self, mechanism: str, calls: dict[int, str], rids: Sequence[int]) -> None:
+        """Ranks met in one collective with different calls, which are given by node."""
+        told = [f"{self.deployment.name(node)} is in {calls[node]}" for node in sorted(calls)]
+        self.report(
+            Finding(
+                verdict="divergence",
+                summary=", but ".join(told),
+                mechanism=f"{self.deployment.place(min(calls)).role}: {mechanism}",
+                requests=list(dict.fromkeys(rids))[:8],
+            )
+        )
+
+    def hang(
+        self, now_ns: int, waits: list[Wait], stuck: list[Stuck], is_spinning: bool = False
+    ) -> None:
+        if waits:
+            self.report(hangs.blocked(waits, stuck))
+        elif leak := self._ownership.leak(self._progress.live):
+            leak.stuck = stuck[:8]
+            self.report(leak)
+        else:
+            controls = len(self._controls)
+            self.report(hangs.starved(stuck, self.ledger.unresolved, is_spinning, controls))
+
+    def give_up(self, why: str) -> None:
+        self.report(Finding(verdict="inconclusive", summary=why, mechanism="a budget ran out"))
+
+    # What a world asks
+
+    def last_progress_ns(self) -> int:
+        return self._progress.last_ns
+
+    @property
+    def faults_end_ns(self) -> int:
+        return self._progress.faults_end_ns
+
+    @property
+    def patience_ns(self) -> int:
+        return self._progress.patience_ns
+
+    def is_idle(self) -> bool:
+        return not (
+            self.ledger.unresolved
+            or self._progress.live
+            or self._ownership.holdings
+            or self._controls
+        )
+
+    def settled(self) -> bool:
+        return self._has_workload_ended and self.is_idle()
+
+    def overdue(self, now_ns: int) -> bool:
+        return self._progress.is_overdue(now_ns) and not self.is_idle()
+
+    def close(self) -> None:
+        """The last checks: those that needed every node's events."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        for rid, request in list(self.ledger.requests.items()):
+            if self.finding:
+                return
+            if rid in self.ledger.resolved_ns:
+                self._progress.check_failure(rid, request)
+            self._check_output(rid)
+        if not self.settled():
+            self.give_up("the run was stopped before every request had ended")
+
+    def conclude(self, now_ns: int = 0) -> Run:
+        self.close()
+        records = [record for record in self.ledger.records.values() if record.arrived_ns >= 0]
+        records.sort(key=lambda record: (record.id, record.sample))
+        faults = self.deployment.scenario.faults
+        result = Result(
+            verdict=self.finding.verdict if self.finding else "ok",
+            finding=self.finding,
+            backend=self._backend,
+            digest=self.history.digest(),
+            events=self.history.count,
+            skipped_checks=self._skipped_checks,
+            notes=[
+                f"fault {index} ({fault.__struct_config__.tag}) never took effect"
+                for index, fault in enumerate(faults)
+                if index not in self._progress.started_faults
+            ],
+            **summarise(records, self.ledger.gaps, self._has_tokens),
+        )
+        return Run(result, records)
+
+    # Events that concern several checks
+
+    def _on_submitted(self, at_ns: int, node: int, event: events.Submitted) -> None:
+        self.ledger.on_submitted(at_ns, event)
+        self._progress.on_submitted(at_ns, event.request)
+
+    def _on_resolved(self, at_ns: int, node: int, event: events.Resolved) -> None:
+        self.ledger.on_resolved(at_ns, event)
+        self._progress.last_ns = at_ns
+        record = self.ledger.records[event.rid]
+        self.resolved += not record.sample
+        request = self.ledger.requests.get(event.rid)
+        # On real processes its last tokens may not have been seen yet; `close` checks those.
+        if request and record.output_tokens >= min(request.output_tokens, request.max_new_tokens):
+            self._check_output(event.rid)
+
+    def _check_output(self, rid: int) -> None:
+        record, request = self.ledger.records[rid], self.ledger.requests[rid]
+        self._tokens.check_values(rid, request, record.tokens or [])
+        if record.outcome == "completed":
+            del self.ledger.requests[rid]
+            expected = min(request.output_tokens, request.max_new_tokens)
+            # A scheduler may cut short an output that would not fit.
+            if record.output_tokens > expected or (
+                record.output_tokens < expected and self._progress.fits_easily(request)
+            ):
+                self._tokens.wrong_length(rid, record.output_tokens, expected)
+
+    def _on_workload_ended(self, at_ns: int, node: int, event: Event) -> None:
+        self._has_workload_ended = True
+        self.on_workload_end()
+
+    def _on_moved(self, at_ns: int, node: int, event: events.Moved) -> None:
+        progress, rid, queue = self._progress, event.rid, event.queue
+        if queue in (events.PREFILL_DONE, events.DECODE_DONE):
+            visited = progress.live.pop((node, rid), None)
+            progress.last_ns = at_ns
+            if self._ownership.aborted:
+                self._ownership.aborted.discard((node, rid))
+            if not visited or visited[-1] != events.PREFILL_INFLIGHT:
+                return
+        else:
+            # Going round the same queues again is no progress.
+            visited = progress.live.setdefault((node, rid), [])
+            if queue not in visited:
+                visited.append(queue)
+                progress.last_ns = at_ns
+        if leader := self._leaders.get(node):
+            self.ledger.on_leader_moved(at_ns, leader, rid, queue)
+
+    def _on_first_token(self, at_ns: int, node: int, event: events.FirstToken) -> None:
+        self._progress.last_ns = at_ns
+        self.ledger.on_first_token(at_ns, event, self._has_tokens)
+        self._tokens.check_spoiled(self.ledger.records)
+        self._tokens.check_first(event)
+
+    def _on_streamed(self, at_ns: int, node: int, event: events.Streamed) -> None:
+        self._progress.last_ns = at_ns
+        self.ledger.on_streamed(at_ns, event)
+        if self._tokens.spoiled:
+            self._tokens.check_spoiled(self.ledger.records)
+
+    def _on_reached(self, at_ns: int, node: int, event: events.Reached) -> None:
+        if event.point == "socket_full":
+            self._progress.on_network_upset(at_ns)
+
+    def _on_control_sent(self, at_ns: int, node: int, event: events.ControlSent) -> None:
+        target = self.deployment.replica(event.role, event.replica)[0].node
+        if target not in self._dead:
+            self._controls[event.id] = target
+            self._progress.last_ns = at_ns
+
+    def _on_control_answered(self, at_ns: int, node: int, event: events.ControlAnswered) -> None:
+        self._controls.pop(event.id, None)
+
+    def _on_killed(self, at_ns: int, node: int, event: events.ReplicaKilled) -> None:
+        nodes = {place.node for place in self.deployment.replica(event.role, event.replica)}
+        self._dead |= nodes
+        self._ownership.forget(nodes)
+        self._progress.on_killed(at_ns, (event.role, event.replica), nodes)
+        self._controls = {key: each for key, each in self._controls.items() if each not in nodes}
+
+    def _on_restarted(self, at_ns: int, node: int, event: events.ReplicaRestarted) -> None:
+        self._dead -= {place.node for place in self.deployment.replica(event.role, event.replica)}
+        self._progress.on_restarted(at_ns, (event.role, event.replica))
+
+    def _on_violated(self, at_ns: int, node: int, event: events.Violated) -> None:
+        detail = f": {event.detail}" if event.detail else ""
+        self.report(
+            Finding(
+                verdict=cast(Verdict, event.verdict),
+                summary=f"{self.deployment.name(node)} broke {event.invariant!r}{detail}",
+                mechanism=f"invariant: {event.invariant}",
+            )
+        )
+
+    def _on_crashed(self, at_ns: int, node: int, event: events.Crashed) -> None:
+        kind = event.error.partition(":")[0]
+        where = event.traceback[-1] if event.traceback else "an unknown place"
+        self.report(
+            Finding(
+                verdict="livelock" if kind == "Stopped" else "crash",
+                summary=f"{self.deployment.name(node)} raised {event.error}".rstrip(": ")
+                + f" at {where}",
+                mechanism=f"{kind} in {where.rpartition(' ')[2]}",
+                details=list(event.traceback),
+            )
+        )

@@ -1,0 +1,117 @@
+"""Counts and latencies, from the requests' records."""
+
+from collections import Counter
+from hashlib import blake2b
+from itertools import groupby, pairwise
+from typing import Any
+
+import msgspec
+
+from pdsim.judge.histogram import Histogram
+from pdsim.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Summary
+
+# A request with several samples counts under the first of these that any sample has.
+_OUTCOMES = ("unfinished", "rejected", "failed", "aborted", "completed")
+# The path to the first token, and the stage whose end closes each step of it.
+_TTFT_PATH = {
+    "decode_prepare": "decode_prepare",
+    "decode_bootstrap": "decode_bootstrap",
+    "prefill_bootstrap": "prefill_bootstrap",
+    "prefill_waiting": "prefill_waiting",
+    "prefill_forward": "prefill_forward",
+    "prefill_transfer_kv_cache": "decode_transferred",
+}
+
+
+def summarise(records: list[RequestRecord], gaps: Histogram, has_tokens: bool) -> dict[str, Any]:
+    """The measured fields of a `Result`. The records are in order of id and sample."""
+    counts: Counter[str] = Counter()
+    done: list[RequestRecord] = []
+    for _, group in groupby(records, key=lambda record: record.id):
+        samples = list(group)
+        outcome = min((record.outcome for record in samples), key=_OUTCOMES.index)
+        counts[outcome] += 1
+        if outcome == "completed":
+            done += samples
+    first_arrival_ns = min((record.arrived_ns for record in records), default=0)
+    duration = (
+        max((r.last_token_ns for r in done), default=first_arrival_ns) - first_arrival_ns
+    ) / 1e9
+    output_tokens = sum(record.output_tokens for record in done)
+    fields: dict[str, Any] = {
+        **{outcome: counts[outcome] for outcome in _OUTCOMES},
+        "submitted": counts.total(),
+        "tokens_digest": _tokens_digest(done) if has_tokens else None,
+        "total_input_tokens": sum(record.input_tokens for record in done if not record.sample),
+        "total_output_tokens": output_tokens,
+        "total_cached_tokens": sum(record.cached_tokens for record in done if not record.sample),
+        "retractions": sum(record.retractions for record in records),
+        "duration": duration,
+        "request_throughput": counts["completed"] / duration if duration else 0.0,
+        "output_throughput": output_tokens / duration if duration else 0.0,
+        "stages": _stages(done),
+        "ttft_breakdown_ms": _ttft_breakdown(done),
+    }
+    tpots = [
+        (r.last_token_ns - r.first_token_ns) / (r.output_tokens - 1)
+        for r in done
+        if r.output_tokens > 1
+    ]
+    mean_gap, median_gap, p99_gap = gaps.mean(), gaps.quantile(0.5), gaps.quantile(0.99)
+    for name, summary in {
+        "ttft": summary_of([r.first_token_ns - r.arrived_ns for r in done]),
+        "tpot": summary_of(tpots),
+        "itl": None
+        if mean_gap is None or median_gap is None or p99_gap is None
+        else Summary(mean_gap / 1e6, median_gap / 1e6, p99_gap / 1e6),
+        "e2e_latency": summary_of([r.last_token_ns - r.arrived_ns for r in done]),
+    }.items():
+        for statistic in ("mean", "median", "p99"):
+            fields[f"{statistic}_{name}_ms"] = summary and getattr(summary, f"{statistic}_ms")
+    return fields
+
+
+def summary_of(values_ns: list[float]) -> Summary | None:
+    if not values_ns:
+        return None
+    values_ns = sorted(values_ns)
+
+    def quantile_ms(share: float) -> float:
+        index, part = divmod(share * (len(values_ns) - 1), 1)
+        low, high = values_ns[int(index)], values_ns[min(int(index) + 1, len(values_ns) - 1)]
+        return (low + (high - low) * part) / 1e6
+
+    return Summary(sum(values_ns) / len(values_ns) / 1e6, quantile_ms(0.5), quantile_ms(0.99))
+
+
+def _stages(done: list[RequestRecord]) -> dict[str, Summary]:
+    stages = {}
+    for names in (PREFILL_STAGES, DECODE_STAGES):
+        starts = [record.arrived_ns for record in done]
+        for name in names:
+            index = STAGES.index(name)
+            ends = [record.stage_ends_ns[index] for record in done]
+            spans: list[float] = [b - a for a, b in zip(starts, ends, strict=True) if 0 <= a <= b]
+            if summary := summary_of(spans):
+                stages[name] = summary
+            starts = ends
+    return stages
+
+
+def _ttft_breakdown(done: list[RequestRecord]) -> dict[str, float]:
+    if not done:
+        return {}
+    marks = [record.arrived_ns for record in done]
+    firsts = [record.first_token_ns for record in done]
+    totals = [sum(marks)]
+    for closing_stage in _TTFT_PATH.values():
+        index = STAGES.index(closing_stage)
+        marks = list(map(min, map(max, marks, [r.stage_ends_ns[index] for r in done]), firsts))
+        totals.append(sum(marks))
+    steps = zip([*_TTFT_PATH, "decode_waiting"], pairwise([*totals, sum(firsts)]), strict=True)
+    return {name: (end - start) / len(done) / 1e6 for name, (start, end) in steps}
+
+
+def _tokens_digest(done: list[RequestRecord]) -> str:
+    tokens = [(record.id, record.sample, record.tokens) for record in done]
+    return blake2b(msgspec.msgpack.encode(tokens), digest_size=16).hexdigest()

@@ -1,0 +1,1 @@
+"""Bundled patches: known hazards and public incidents, one to a module."""

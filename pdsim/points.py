@@ -1,0 +1,69 @@
+"""The engine's named points. A fault can anchor on any of them, and on a patch's own."""
+
+from pdsim import events
+from pdsim.events import Event
+
+QUEUES = (
+    events.PREFILL_BOOTSTRAP,
+    events.PREFILL_WAITING,
+    events.PREFILL_FORWARD,
+    events.PREFILL_INFLIGHT,
+    events.PREFILL_QUARANTINE,
+    events.PREFILL_DONE,
+    events.DECODE_PREALLOC,
+    events.DECODE_TRANSFER,
+    events.DECODE_WAITING,
+    events.DECODE_RUNNING,
+    events.DECODE_FINISHING,
+    events.DECODE_RETRACTED,
+    events.DECODE_QUARANTINE,
+    events.DECODE_DONE,
+)
+STEPS = ("router.submitted", "prefill.chunk", "prefill.write", "prefill.written", "decode.token")
+
+# A search that never reached one of these has not tested what follows from it.
+RARE_STATES = (
+    "cache_evicted",
+    "cache_flushed",
+    "cancel_during_write",
+    "decode_pool_full",
+    "decode_rows_full",
+    events.DECODE_QUARANTINE,
+    events.DECODE_RETRACTED,
+    "destinations_before_request",
+    "first_token_rejected",
+    "heartbeat_lost",
+    "lookup_failed",
+    "orphan_room_expired",
+    "prefill_found_dead",
+    "prefill_pool_full",
+    "prefill_slots_full",
+    events.PREFILL_QUARANTINE,
+    "resumed",
+    "socket_full",
+    "status_before_metadata",
+    "timeout.bootstrap",
+    "timeout.waiting",
+    "write_failed",
+)
+FAULT_POINT = "fault_point."  # begins the name of a patch's own fault point
+POINTS = frozenset(QUEUES + STEPS + RARE_STATES)
+
+
+def point_of(event: Event) -> tuple[str, list[int]] | None:
+    """The point that an event marks, and the rids that reached it."""
+    if type(event) is events.Moved:
+        return event.queue, [event.rid]
+    if type(event) is events.Reached:
+        return event.point, [event.rid]
+    if type(event) is events.Streamed:
+        return "decode.token", event.rids
+    if type(event) is events.WriteStarted and event.part == "kv":
+        return "prefill.write", [event.rid]
+    if type(event) is events.WriteEnded and event.part == "kv":
+        return "prefill.written", [event.rid]
+    if type(event) is events.Submitted:
+        return "router.submitted", [event.request.id]
+    if type(event) is events.TimedOut:
+        return f"timeout.{event.timer}", [event.rid]
+    return None

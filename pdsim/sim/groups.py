@@ -1,0 +1,126 @@
+"""Host-side collectives and the sends between pipeline stages. Their time is part of the tick."""
+
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from pdsim.batch import Turn
+from pdsim.judge.judge import Judge
+from pdsim.messages import Message
+from pdsim.scenario.topology import Place
+from pdsim.sim.kernel import Kernel, Task, ready, suspend
+
+Signature = tuple[str, str, int, Sequence[int]]  # kind, tag, length, rids
+
+
+class Meeting:
+    """The state that a group's members share."""
+
+    def __init__(self, kernel: Kernel, judge: Judge, members: Sequence[Place]) -> None:
+        self.kernel = kernel
+        self.judge = judge
+        self.members = members
+        self.arrived: dict[int, tuple[Task, Signature]] = {}
+        self.values: list[Any] = [None] * len(members)
+        self.unreceived: defaultdict[tuple[int, int], deque[tuple[Turn, Task | None]]] = (
+            defaultdict(deque)
+        )
+        self.receivers: dict[tuple[int, int], Task] = {}
+
+    def join(
+        self, rank: int, signature: Signature, value: Any, combine: Callable[[list[Any]], Any]
+    ) -> Awaitable[Any]:
+        task, arrived = self.kernel.current, self.arrived
+        self.values[rank] = value
+        for other_task, other in arrived.values():
+            if other != signature:
+                calls = {other_task: _describe(other), task: _describe(signature)}
+                self.judge.mismatch(
+                    f"{' against '.join(sorted({other[1], signature[1]}))} in a collective",
+                    {each.node: call for each, call in calls.items()},
+                    [*other[3], *signature[3]],
+                )
+                break
+            if len(arrived) == len(self.members) - 1:
+                result = combine(self.values)
+                for waiter, _ in arrived.values():
+                    waiter.wake(list(result))
+                self.arrived = {}
+                return ready(list(result))
+            break
+        arrived[rank], task.blocker = (task, signature), self
+        return suspend()
+
+    def describe_wait(self, task: Task) -> tuple[str, tuple[str, ...]]:
+        signature = next(call for waiter, call in self.arrived.values() if waiter is task)
+        absent = [place for rank, place in enumerate(self.members) if rank not in self.arrived]
+        return f"{signature[0]} {signature[1]!r}", tuple(place.name for place in absent)
+
+
+class _Peer:
+    def __init__(self, operation: str, peer: Place) -> None:
+        self._wait = operation, (peer.name,)
+
+    def describe_wait(self, task: Task) -> tuple[str, tuple[str, ...]]:
+        return self._wait
+
+
+class SimGroup:
+    def __init__(self, meeting: Meeting, rank: int) -> None:
+        self.rank = rank
+        self.size = len(meeting.members)
+        self._meeting = meeting
+
+    def broadcast(self, tag: str, messages: list[Message]) -> Awaitable[list[Message]]:
+        if self.size == 1:
+            return ready(messages)
+        return self._meeting.join(self.rank, ("broadcast", tag, 0, ()), messages, _first)
+
+    def all_reduce_min(
+        self, tag: str, votes: list[int], rids: Sequence[int]
+    ) -> Awaitable[list[int]]:
+        if self.size == 1:
+            return ready(votes)
+        signature = ("all_reduce", tag, len(votes), tuple(rids))
+        return self._meeting.join(self.rank, signature, votes, _lowest)
+
+    def all_gather(self, tag: str, values: list[int]) -> Awaitable[list[list[int]]]:
+        if self.size == 1:
+            return ready([values])
+        return self._meeting.join(self.rank, ("all_gather", tag, len(values), ()), values, list)
+
+    def send(self, to: int, turn: Turn, blocking: bool = False) -> Awaitable[None]:
+        meeting, task = self._meeting, self._meeting.kernel.current
+        if receiver := meeting.receivers.pop((self.rank, to), None):
+            receiver.wake(turn)
+            return ready(None)
+        meeting.unreceived[self.rank, to].append((turn, task if blocking else None))
+        if not blocking:
+            return ready(None)
+        task.blocker = _Peer("send", meeting.members[to])
+        return suspend()
+
+    def recv(self, source: int) -> Awaitable[Turn]:
+        meeting, task = self._meeting, self._meeting.kernel.current
+        if unreceived := meeting.unreceived[source, self.rank]:
+            turn, sender = unreceived.popleft()
+            if sender:
+                sender.wake()
+            return ready(turn)
+        meeting.receivers[source, self.rank] = task
+        task.blocker = _Peer("recv", meeting.members[source])
+        return suspend()
+
+
+def _first(values: list[Any]) -> Any:
+    return values[0]
+
+
+def _lowest(values: list[list[int]]) -> list[int]:
+    return list(map(min, *values))
+
+
+def _describe(signature: Signature) -> str:
+    kind, tag, length, rids = signature
+    about = f" about requests {list(rids)}" if rids else f" of {length} values" * bool(length)
+    return f"{kind} {tag!r}{about}"

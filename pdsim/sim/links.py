@@ -1,0 +1,70 @@
+"""Each GPU has one link. A transfer gets an equal share of the busier of its two ends."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from math import ceil
+from typing import Any
+
+from pdsim.scenario.schema import Link
+from pdsim.sim.kernel import LANDING, Kernel
+
+
+class Flow:
+    __slots__ = ("argument", "end_ns", "land", "left_ns", "share", "since_ns", "source", "target")
+
+    def __init__(
+        self, source: int, target: int, left_ns: float, land: Callable[[Any], None], argument: Any
+    ) -> None:
+        self.source = source
+        self.target = target
+        self.left_ns = left_ns  # at the full rate
+        self.land = land
+        self.argument = argument
+        self.share = self.since_ns = 0
+        self.end_ns = -1
+
+
+class Links:
+    def __init__(self, kernel: Kernel, link: Link, on_busy: Callable[[int, int], None]) -> None:
+        self.latency_ns = max(1, round(link.latency_us * 1000))
+        self._kernel = kernel
+        self._link = link
+        self._on_busy = on_busy
+        self._flows: defaultdict[int, list[Flow]] = defaultdict(list)
+
+    def carry(
+        self,
+        source: int,
+        target: int,
+        size_bytes: int,
+        pieces: int,
+        land: Callable[[Any], None],
+        argument: Any,
+    ) -> None:
+        wire_ns = size_bytes / self._link.bandwidth_gb_per_s + pieces * self._link.piece_us * 1000
+        flow = Flow(source, target, wire_ns, land, argument)
+        self._flows[source].append(flow)
+        self._flows[target].append(flow)
+        self._reshare(flow)
+
+    def _reshare(self, changed: Flow) -> None:
+        now_ns, flows = self._kernel.now_ns, self._flows
+        for flow in flows[changed.source] + flows[changed.target]:
+            share = max(len(flows[flow.source]), len(flows[flow.target]))
+            if share == flow.share:
+                continue
+            if flow.share:
+                flow.left_ns -= (now_ns - flow.since_ns) / flow.share
+            delay_ns = max(0, ceil(flow.left_ns * share))
+            flow.share, flow.since_ns, flow.end_ns = share, now_ns, now_ns + delay_ns
+            self._on_busy(now_ns, flow.end_ns + self.latency_ns)
+            self._kernel.call(delay_ns, LANDING + flow.source, self._finish, flow)
+
+    def _finish(self, flow: Flow) -> None:
+        if flow.end_ns != self._kernel.now_ns:
+            return
+        flow.end_ns = -1
+        self._flows[flow.source].remove(flow)
+        self._flows[flow.target].remove(flow)
+        self._reshare(flow)
+        self._kernel.call(self.latency_ns, LANDING + flow.source, flow.land, flow.argument)

@@ -1,0 +1,203 @@
+"""What each token slot of a rank's pool really holds: whose token, which layers, which heads."""
+
+from collections.abc import Callable, Iterator
+
+from pdsim.batch import Row
+from pdsim.judge.tokens import Misread, Writer
+from pdsim.messages import HeadSlice
+from pdsim.pages import Pages, page_count
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+from pdsim.sim.ranges import Ranges
+
+Band = tuple[int, int]  # a pipeline stage's layers, and the first of the heads that move together
+Cell = tuple[int, int, Band, Writer]  # stream, position less slot, band, and who put it there
+Snapshot = list[tuple[int, int, list[tuple[int, int, Cell | None]]]]  # stage, head, cells
+
+_GENERATED = 1 << 62
+
+
+class Sequence:
+    """A decoding request whose KV was found right, and that nothing has touched since.
+
+    Its steps only advance `length`; the cells are filled in when somebody else comes to look.
+    """
+
+    __slots__ = ("capacity", "length", "row", "written")
+
+    def __init__(self, row: Row, length: int, capacity: int) -> None:
+        self.row = row
+        self.capacity = capacity
+        self.length = self.written = length
+
+
+class Provenance:
+    def __init__(
+        self,
+        deployment: Deployment,
+        place: Place,
+        now_ns: Callable[[], int],
+        on_misread: Callable[[Misread], None],
+    ) -> None:
+        self._node = place.node
+        self._now_ns = now_ns
+        self._on_misread = on_misread
+        self._page_size = deployment.scenario.page_size
+        ends = deployment.places[0], deployment.places[-1]
+        self._band_heads = min(len(end.shard.kv_heads) for end in ends)
+        self._first_head = place.shard.kv_heads.start
+        is_decode = place.role == "decode"
+        stages = range(ends[0].layout.pp_size) if is_decode else (place.pp_rank,)
+        self._planes: dict[Band, Ranges[Cell]] = {
+            (stage, head): Ranges()
+            for stage in stages
+            for head in place.shard.kv_heads[:: self._band_heads]
+        }
+        self._sequences: dict[int, Sequence] = {}
+        self._watchers: Ranges[Sequence] = Ranges()
+
+    # Forward passes
+
+    def prefill(self, rows: list[Row]) -> None:
+        for row in rows:
+            self._check(row, row.start, 0)
+            self._check_room(row, row.start + row.count, 0)
+            self._write(row, row.start, row.start + row.count)
+
+    def decode(self, rows: list[Row], offset: int, steps: int) -> None:
+        """Run `steps` steps, the first of them `offset` steps after the one in `rows`."""
+        sequences = self._sequences
+        for row in rows:
+            sequence = sequences.get(row.rid)
+            if not (
+                sequence
+                and sequence.row.pages is row.pages
+                and sequence.length == row.start + offset
+            ):
+                sequence = self._follow(row, row.start + offset)
+            sequence.length += steps
+            if sequence.length > sequence.capacity:
+                self._check_room(row, sequence.length, sequence.length - row.request.input_tokens)
+
+    def _follow(self, row: Row, length: int) -> Sequence:
+        if previous := self._sequences.get(row.rid):
+            self._settle(previous)
+        sequence = Sequence(row, length, page_count(row.pages) * self._page_size)
+        self._claim(row.pages, sequence)
+        self._check(row, length, length - row.request.input_tokens + 1)
+        self._sequences[row.rid] = sequence
+        return sequence
+
+    def _claim(self, pages: Pages, sequence: Sequence | None) -> None:
+        size = self._page_size
+        for first, count in pages:
+            for watcher in self._watchers.put(first * size, (first + count) * size, sequence):
+                if watcher:
+                    self._settle(watcher)
+
+    def _settle(self, sequence: Sequence) -> None:
+        if self._sequences.get(sequence.row.rid) is sequence:
+            del self._sequences[sequence.row.rid]
+            self._write(sequence.row, sequence.written, sequence.length)
+
+    def _write(self, row: Row, start: int, end: int) -> None:
+        writer = Writer("forward pass", row.rid, self._node, self._now_ns())
+        for slot, slot_end, stream, shift in self._stretches(row, start, end):
+            for band, plane in self._planes.items():
+                plane.put(slot, slot_end, (stream, shift, band, writer))
+
+    def _check(self, row: Row, end: int, token_index: int) -> None:
+        for slot, slot_end, stream, shift in self._stretches(row, 0, end):
+            for band, plane in self._planes.items():
+                for first, _, cell in plane.items(slot, slot_end):
+                    if not cell or cell[0] != stream or cell[1] != shift or cell[2] != band:
+                        self._report(row, token_index, first, first + shift, band, stream, cell)
+                        return
+
+    def _check_room(self, row: Row, end: int, token_index: int) -> None:
+        capacity = page_count(row.pages) * self._page_size
+        if end > capacity:
+            found = "memory past its last page"
+            self._on_misread(Misread(row.rid, token_index, self._node, capacity, -1, found, None))
+
+    def _report(
+        self,
+        row: Row,
+        token_index: int,
+        slot: int,
+        position: int,
+        band: Band,
+        stream: int,
+        cell: Cell | None,
+    ) -> None:
+        if cell is None:
+            found = "memory that was never written"
+        elif cell[0] != stream:
+            found = "KV of other tokens"
+        elif cell[2] != band:
+            found = "KV of other heads or layers"
+        else:
+            found = "KV of another position"
+        page, writer = slot // self._page_size, cell[3] if cell else None
+        self._on_misread(Misread(row.rid, token_index, self._node, position, page, found, writer))
+
+    def _stretches(self, row: Row, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+        """`(slot, slot end, stream, shift)` for the positions that share a run and a stream."""
+        spans = iter(row.request.spans)
+        stream = span_end = run_end = 0
+        for first, count in row.pages:
+            shift = run_end - first * self._page_size
+            run_end += count * self._page_size
+            while start < end and start < run_end:
+                while span_end <= start:
+                    stream, span_end = next(spans, (-1 - row.rid, _GENERATED))
+                stop = min(end, run_end, span_end)
+                yield start - shift, stop - shift, stream, shift
+                start = stop
+            if start >= end:
+                return
+
+    # Copies
+
+    def read(self, pages: Pages, heads: HeadSlice | None = None) -> Snapshot:
+        """Cells by their offset among `pages`, for the given local heads or all of them."""
+        if self._sequences:
+            self._claim(pages, None)
+        size, snapshot = self._page_size, []
+        for (stage, head), plane in self._planes.items():
+            local = head - self._first_head
+            if heads:
+                if not heads.source <= local <= heads.source + heads.count - self._band_heads:
+                    continue
+                local += heads.target - heads.source
+            cells: list[tuple[int, int, Cell | None]] = []
+            offset = 0
+            for first, count in pages:
+                moved = first * size - offset
+                for start, end, cell in plane.items(first * size, (first + count) * size):
+                    cell = cell and (cell[0], cell[1] + moved, cell[2], cell[3])
+                    cells.append((start - moved, end - moved, cell))
+                offset += count * size
+            snapshot.append((stage, local, cells))
+        return snapshot
+
+    def write(self, snapshot: Snapshot, pages: Pages, writer: Writer) -> None:
+        self._claim(pages, None)
+        size = self._page_size
+        for stage, local, cells in snapshot:
+            plane = self._planes.get((stage, self._first_head + local))
+            if plane is None:
+                continue
+            runs = iter(pages)
+            run_end = moved = 0
+            for start, end, cell in cells:
+                while start < end:
+                    if start >= run_end:
+                        first, count = next(runs, (0, 0))
+                        if not count:
+                            break
+                        moved, run_end = first * size - run_end, run_end + count * size
+                    stop = end if end < run_end else run_end
+                    value = cell and (cell[0], cell[1] - moved, cell[2], writer)
+                    plane.put(start + moved, stop + moved, value)
+                    start = stop

@@ -1,0 +1,115 @@
+"""One simulated run, from the first arrival to a verdict."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import count
+
+from pdsim.errors import InputError
+from pdsim.judge.judge import Judge
+from pdsim.patches.load import load_parts
+from pdsim.result import Run, RunOptions
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.request import Workload
+from pdsim.sim.kernel import LAST
+from pdsim.sim.runaway import stop_runaways
+from pdsim.sim.world import World
+
+_STEPS_BETWEEN_LOOKS = 20_000
+# Only literal polling, or a patch's task that spins on tiny sleeps, can take this many.
+_STEPS_WITHOUT_PROGRESS = 3_000_000
+
+
+def run(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
+    if options.transport:
+        raise InputError("--transport is for real processes; add --backend cpu or --backend gpu")
+    with _collector_paused():
+        return simulate(deployment, workload, options).conclude()
+
+
+def simulate(
+    deployment: Deployment,
+    workload: Workload,
+    options: RunOptions,
+    computes_tokens: bool = True,
+    steps_without_progress: int = _STEPS_WITHOUT_PROGRESS,
+) -> Judge:
+    computes_tokens = computes_tokens and deployment.model.is_toy
+    parts = load_parts(deployment.scenario)
+    judge = Judge(deployment, "sim", has_tokens=computes_tokens, observers=options.observers)
+    skips = not options.literal
+    world = World(deployment, judge, parks=skips, glides=skips, computes_tokens=computes_tokens)
+    try:
+        with stop_runaways(world.kernel) if parts.mixins else nullcontext():
+            world.start(parts, workload)
+            _Driver(world, workload, options, steps_without_progress).run()
+        judge.close()
+    finally:
+        world.close()
+    return judge
+
+
+class _Driver:
+    def __init__(self, world: World, workload: Workload, options: RunOptions, budget: int) -> None:
+        self._world = world
+        self._judge = world.judge
+        self._kernel = world.kernel
+        self._workload = workload
+        self._on_progress = options.on_progress
+        self._budget = budget
+        self._is_over = False
+        ticks_ns = [cost.tick_ns for cost in world.costs.values()]
+        self._grace_ns = 4 * (max(ticks_ns) + world.network.latency_ns)
+
+    def run(self) -> None:
+        judge, step = self._judge, self._kernel.env.step
+        self._watch(None)
+        judge.on_workload_end = lambda: self._try_to_end(False)
+        progress_ns, progress_look = -1, 0
+        for look in count():
+            for _ in range(_STEPS_BETWEEN_LOOKS):
+                if judge.finding or self._is_over:
+                    self._show_progress()
+                    return
+                step()
+            self._show_progress()
+            if judge.last_progress_ns() != progress_ns:
+                progress_ns, progress_look = judge.last_progress_ns(), look
+            elif (look - progress_look) * _STEPS_BETWEEN_LOOKS >= self._budget:
+                judge.give_up(f"{self._budget:,} simulation steps brought no progress")
+
+    def _show_progress(self) -> None:
+        if self._on_progress:
+            self._on_progress(self._judge.resolved, self._workload.total)
+
+    def _watch(self, _: None) -> None:
+        judge, world, now_ns = self._judge, self._world, self._kernel.now_ns
+        if judge.overdue(now_ns):
+            waits = world.waits(since_ns=now_ns - judge.patience_ns // 2)
+            is_spinning = any(pace.is_spinning for pace in world.paces.values())
+            judge.hang(now_ns, waits, world.stuck(), is_spinning)
+        # Across a long silence between arrivals, look seldom.
+        next_ns = max(now_ns + judge.patience_ns // 4, min(self._kernel.env.peek(), 1 << 62))
+        self._kernel.call(next_ns - now_ns, LAST, self._watch, None)
+
+    def _try_to_end(self, was_settled: bool) -> None:
+        """End once the ranks are empty, and still are after what was on its way has arrived."""
+        judge, now_ns = self._judge, self._kernel.now_ns
+        is_settled = judge.settled()
+        if is_settled and was_settled:
+            self._is_over = True
+            return
+        quiet_ns = now_ns - judge.last_progress_ns()
+        wait_ns = judge.faults_end_ns - now_ns if is_settled else quiet_ns // 2
+        self._kernel.call(max(0, wait_ns) + self._grace_ns, LAST, self._try_to_end, is_settled)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    # A run makes few cycles, and collecting would walk every request record again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000, 50, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -1,0 +1,54 @@
+"""A rank's pool with the toy model's real numbers in it."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from pdsim.batch import Row
+from pdsim.messages import HeadSlice
+from pdsim.pages import Pages
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+from pdsim.toy import Ints, ToyShard
+
+_shard_of = lru_cache(maxsize=256)(ToyShard)
+
+
+class ToyMemory:
+    def __init__(self, deployment: Deployment, place: Place) -> None:
+        self._page_size = deployment.scenario.page_size
+        self._vocab_size = deployment.model.vocab_size
+        self._shard = _shard_of(deployment.model, place.shard)
+        self.layers = place.shard.layers
+        slots = deployment.capacities[place.role].pages * self._page_size
+        self._kv = np.zeros((slots, len(self.layers), len(place.shard.kv_heads)), np.uint8)
+
+    def prefill(self, row: Row) -> int:
+        tokens = row.request.token_ids(row.start, row.start + row.count, self._vocab_size)
+        return self.forward(row.pages, row.start, tokens)
+
+    def forward(self, pages: Pages, start: int, tokens: list[int]) -> int:
+        """Write the tokens' KV, and give this rank's share of the checksum of all that is there."""
+        slots = self._slots(pages)[: start + len(tokens)]
+        if len(slots) > start:
+            self._kv[slots[start:]] = self._shard.kv(tokens, start)[: len(slots) - start]
+        return self._shard.checksum(self._kv[slots].astype(np.int64)) if len(slots) else 0
+
+    def read(self, pages: Pages, heads: HeadSlice | None = None) -> Ints:
+        values: Ints = self._kv[self._slots(pages)].astype(np.int64)
+        return values[:, :, heads.source : heads.source + heads.count] if heads else values
+
+    def write(self, values: Ints, pages: Pages, first_layer: int, first_head: int) -> None:
+        slots = self._slots(pages)[: len(values)]
+        layer = first_layer - self.layers.start
+        target = self._kv[:, layer : layer + values.shape[1], first_head:][:, :, : values.shape[2]]
+        target[slots] = values[: len(slots), :, : target.shape[2]]
+
+    def _slots(self, pages: Pages) -> Ints:
+        return _slots(pages, self._page_size)
+
+
+@lru_cache(maxsize=512)
+def _slots(pages: Pages, size: int) -> Ints:
+    runs = [np.arange(first * size, (first + count) * size) for first, count in pages]
+    return np.concatenate(runs or [np.arange(0)])

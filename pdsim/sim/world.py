@@ -1,0 +1,192 @@
+"""Puts a deployment together in simulation, and takes replicas down and up."""
+
+from functools import partial
+from typing import Any
+
+from pdsim.engine.nodes import start_rank, start_router
+from pdsim.engine.parts import Parts
+from pdsim.engine.router import Router
+from pdsim.engine.scheduler import Scheduler
+from pdsim.events import Crashed, Event
+from pdsim.faults.injector import Injector
+from pdsim.findings import Stuck, Wait
+from pdsim.judge.judge import Judge
+from pdsim.messages import Address, ReplicaDown, ReplicaUp
+from pdsim.ports import NodePorts, RankPorts
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.keys import ROLES, Role
+from pdsim.scenario.request import Workload
+from pdsim.scenario.topology import ROUTER, Place
+from pdsim.sim.cost import CostModel
+from pdsim.sim.device import Device, SimExecutor
+from pdsim.sim.groups import Meeting, SimGroup
+from pdsim.sim.host import SimHost
+from pdsim.sim.kernel import Kernel, Task
+from pdsim.sim.kv import Fabric, RankMemory, SimTransport
+from pdsim.sim.links import Links
+from pdsim.sim.network import Network, RouteTable, SimMailbox, SimRoutes
+from pdsim.sim.pace import Pace
+from pdsim.sim.provenance import Provenance
+from pdsim.stacks import coroutine_stack, error_stack
+
+
+class World:
+    """`parks` skips idle polls and `glides` skips plain decode steps; neither changes a result."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        judge: Judge,
+        parks: bool = True,
+        glides: bool = True,
+        computes_tokens: bool = True,
+    ) -> None:
+        self.deployment = deployment
+        self.judge = judge
+        self.kernel = Kernel(self._on_error)
+        judge.clock = lambda: self.kernel.now_ns
+        self.network = Network(self.kernel, deployment)
+        links = Links(self.kernel, deployment.scenario.link, judge.busy)
+        self.fabric = Fabric(self.kernel, deployment, links)
+        self.costs = {role: CostModel(deployment, role) for role in ROLES}
+        self.schedulers: dict[int, Scheduler[Any]] = {}
+        self.paces: dict[tuple[Role, int], Pace] = {}
+        self._parks = parks
+        # A fault may fall between any two steps.
+        self._glides = glides and not deployment.scenario.faults
+        self._is_toy = computes_tokens and deployment.model.is_toy
+        self._epochs: dict[tuple[Role, int], int] = {}
+        self._injector = Injector(deployment)
+        self._parts = Parts()
+        self._router_mailbox = SimMailbox(self.network, Address(ROUTER), lambda: None)
+
+    def start(self, parts: Parts, workload: Workload | None) -> Router:
+        self._parts = parts
+        for role in ROLES:
+            for replica in range(self.deployment.layouts[role].replicas):
+                self._start_replica(role, replica, 0)
+        ports = self._injector.wrap_router(self.router_ports())
+        router = start_router(self.deployment, ports, parts, workload)
+        self._injector.direct(router, self.kill, self.restart)
+        return router
+
+    def router_ports(self) -> NodePorts:
+        host = SimHost(self.kernel, ROUTER, self.task_name, None)
+        return NodePorts(host=host, mailbox=self._router_mailbox, emit=self._emitter(ROUTER))
+
+    def replica_ports(self, role: Role, replica: int) -> list[RankPorts]:
+        """A new life of the replica, with nothing running on it yet."""
+        deployment, kernel = self.deployment, self.kernel
+        places, cost = deployment.replica(role, replica), self.costs[role]
+        epoch = self._epochs[role, replica] = self._epochs.get((role, replica), -1) + 1
+        memories = [self._memory(place) for place in places]
+        tp_size = places[0].layout.tp_size
+        devices = [
+            Device(kernel, self.judge, cost, memories[first : first + tp_size])
+            for first in range(0, len(places), tp_size)
+        ]
+        nodes = range(places[0].node, places[-1].node + 1)
+        device = devices[0] if self._glides else None
+        pace = Pace(kernel, nodes, cost.tick_ns, self.judge.last_progress_ns, self._parks, device)
+        self.paces[role, replica] = pace
+        if role == "prefill":
+            self.network.route_tables[replica] = RouteTable(epoch)
+        meetings: dict[range, Meeting] = {}
+        all_ports = []
+        for place, memory in zip(places, memories, strict=True):
+            address = Address(place.node, epoch)
+            self.fabric.memories[address] = memory
+            groups: dict[range, SimGroup] = {}
+            for ranks in (place.group_ranks(name) for name in ("attn_tp", "tp", "pp")):
+                if ranks not in meetings:
+                    meetings[ranks] = Meeting(kernel, self.judge, [places[rank] for rank in ranks])
+                groups[ranks] = SimGroup(meetings[ranks], ranks.index(place.rank))
+            ports = RankPorts(
+                host=SimHost(kernel, place.node, self.task_name, pace),
+                mailbox=SimMailbox(self.network, address, partial(pace.poke, place.node)),
+                emit=self._emitter(place.node),
+                router=self._router_mailbox.address,
+                attn_tp=groups[place.group_ranks("attn_tp")],
+                tp=groups[place.group_ranks("tp")],
+                pp=groups[place.group_ranks("pp")],
+                executor=SimExecutor(devices[place.pp_rank], memory, deployment.scenario.page_size),
+                transport=SimTransport(self.fabric, address, memory),
+                routes=SimRoutes(self.network, place, address),
+            )
+            all_ports.append(ports)
+        return all_ports
+
+    def kill(self, role: Role, replica: int) -> None:
+        nodes = [place.node for place in self.deployment.replica(role, replica)]
+        self.kernel.kill(nodes.__contains__)
+        for node in nodes:
+            del self.fabric.memories[Address(node, self._epochs[role, replica])]
+            self.schedulers.pop(node, None)
+        del self.paces[role, replica]
+        if role == "prefill":
+            del self.network.route_tables[replica]
+        self._router_mailbox.accept(ReplicaDown(role, replica), nodes[0], self.network.latency_ns)
+
+    def restart(self, role: Role, replica: int) -> None:
+        self._start_replica(role, replica, self.network.latency_ns)
+
+    def close(self) -> None:
+        self.kernel.kill(lambda node: True)
+
+    # For findings
+
+    def task_name(self, task: Task) -> str:
+        node = self.deployment.name(task.node)
+        return node if task.name in ("scheduler", "router") else f"{node} {task.name}"
+
+    def waits(self, since_ns: int) -> list[Wait]:
+        """The tasks that have been blocked since then, if a scheduler is among them."""
+        blocked = [
+            task for task in self.kernel.tasks if task.blocker and task.resumed_ns < since_ns
+        ]
+        if not any(task.name in ("scheduler", "router") for task in blocked):
+            return []
+        waits = []
+        for task in blocked:
+            if task.blocker and task.name != "fault":
+                operation, others = task.blocker.describe_wait(task)
+                stack = coroutine_stack(task.body)
+                waits.append(Wait(self.task_name(task), others, operation, stack))
+        return waits
+
+    def stuck(self) -> list[Stuck]:
+        return [each for scheduler in self.schedulers.values() for each in scheduler.stuck()]
+
+    def _start_replica(self, role: Role, replica: int, notice_ns: int) -> None:
+        places, all_ports = (
+            self.deployment.replica(role, replica),
+            self.replica_ports(role, replica),
+        )
+        for place, ports in zip(places, all_ports, strict=True):
+            wrapped = self._injector.wrap_rank(place, ports)
+            self.schedulers[place.node] = start_rank(self.deployment, place, wrapped, self._parts)
+        up = ReplicaUp(role, replica, tuple(ports.mailbox.address for ports in all_ports))
+        self._router_mailbox.accept(up, places[0].node, notice_ns)
+
+    def _memory(self, place: Place) -> RankMemory:
+        toy = None
+        if self._is_toy:
+            from pdsim.sim.toy_memory import ToyMemory
+
+            toy = ToyMemory(self.deployment, place)
+        provenance = Provenance(self.deployment, place, self.judge.clock, self.judge.misread)
+        return RankMemory(
+            place, provenance, toy, lambda: self.paces[place.role, place.replica].poke(place.node)
+        )
+
+    def _emitter(self, node: int) -> Any:
+        env, observe = self.kernel.env, self.judge.observe
+
+        def emit(event: Event) -> None:
+            observe(env._now, node, event)
+
+        return emit
+
+    def _on_error(self, task: Task, error: BaseException) -> None:
+        crashed = Crashed(f"{type(error).__name__}: {error}", error_stack(error))
+        self.judge.observe(self.kernel.now_ns, task.node, crashed)
