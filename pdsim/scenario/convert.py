@@ -11,6 +11,7 @@ from pdsim.scenario.problems import BadKey, KeyPath, closest, shown, suggestion
 
 T = TypeVar("T")
 
+_LARGE = 10**6  # a limit above this is told only to whoever has come near it
 _COMPLAINT = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$(?P<path>[^`]*)`)?", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 _FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`", re.DOTALL)
@@ -46,10 +47,14 @@ def _explain(error: Exception, data: Any, root: inspect.Type) -> tuple[KeyPath, 
         ), f"unknown key; {_fix_for_key(name, _struct_for(expected, value), root)}"
     if key == ("version",) and type(value) is int and value > 1:
         return key, f"format version {value} is newer than this pdsim reads; upgrade pdsim"
-    choices = [str(choice) for choice in _choices(expected)]
+    choices = [choice for choice in _choices(expected) if isinstance(choice, str)]
     if isinstance(value, str) and (match := closest(value, choices)):
         return key, f"{shown(value)} is not known; did you mean {match}?"
-    return key, f"expected {_wanted(expected)}, not {shown(value)}{_hint(value, expected)}"
+    is_large = isinstance(value, int | float) and value > _LARGE
+    return (
+        key,
+        f"expected {_wanted(expected, is_large)}, not {shown(value)}{_hint(value, expected)}",
+    )
 
 
 def _options(expected: inspect.Type) -> list[inspect.Type]:
@@ -114,15 +119,18 @@ def _choices(expected: inspect.Type) -> list[Any]:
     return [value for literal in literals for value in literal.values]
 
 
-def _wanted(expected: inspect.Type) -> str:
-    return " or ".join(dict.fromkeys(_describe(option) for option in _options(expected)))
+def _wanted(expected: inspect.Type, with_limit: bool = False) -> str:
+    return " or ".join(
+        dict.fromkeys(_describe(option, with_limit) for option in _options(expected))
+    )
 
 
-def _describe(option: inspect.Type) -> str:
+def _describe(option: inspect.Type, with_limit: bool) -> str:
     match option:
         case inspect.IntType() | inspect.FloatType():
             noun = "a whole number" if isinstance(option, inspect.IntType) else "a number"
-            bounds = (("above", option.gt), ("from", option.ge), ("up to", option.le))
+            most = option.le if with_limit or (option.le or 0) <= _LARGE else None
+            bounds = (("above", option.gt), ("from", option.ge), ("up to", most))
             return " ".join(
                 [noun, *(f"{word} {_figure(n)}" for word, n in bounds if n is not None)]
             )
@@ -149,7 +157,8 @@ def _figure(bound: float) -> str:
 
 def _hint(value: Any, expected: inspect.Type) -> str:
     kinds = {type(option) for option in _options(expected)}
-    if isinstance(value, str) and kinds & {inspect.IntType, inspect.FloatType}:
+    takes_number = kinds & {inspect.IntType, inspect.FloatType} or 1 in _choices(expected)
+    if isinstance(value, str) and takes_number:
         return "; write it without quotes, units or commas"
     if isinstance(value, int | float) and inspect.StrType in kinds:
         return "; put it in quotes"

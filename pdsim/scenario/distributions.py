@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pdsim.scenario.keys import Keys, NonNegative, Positive
+from pdsim.scenario.keys import Keys, NonNegative, Positive, Rate
 
 
 class Bounded(Keys, tag_field="distribution", kw_only=True):
@@ -41,7 +41,7 @@ class Normal(Bounded, tag="normal", kw_only=True):
 class LogNormal(Bounded, tag="lognormal", kw_only=True):
     """`mean` and `std` are those of the values, not of their logarithms."""
 
-    mean: Annotated[float, Meta(ge=1e-9, le=1e12)]
+    mean: Rate
     std: NonNegative
 
     def draw(self, random: Random) -> float:

@@ -26,6 +26,13 @@ _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
 }
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+_SLIPS = {
+    "\t": "indent with spaces, not tabs",
+    "\u00a0": "replace the no-break spaces with plain ones",
+    "```": "remove the Markdown fence",
+    " // ": "a comment starts with #",
+}
 
 
 class Document:
@@ -55,9 +62,11 @@ class Document:
 
 def read_document(path: Path) -> Document:
     data, lines = parse(read_text(path), str(path))
-    if not isinstance(data, dict | None):
+    if data is None:
+        raise InputError(f"{path}: the file sets no key; was it saved?")
+    if not isinstance(data, dict):
         raise InputError(f"{path}: expected `key: value` lines, but it holds {shown(data)}")
-    return Document(str(path), data or {}, lines)
+    return Document(str(path), data, lines)
 
 
 def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
@@ -81,11 +90,13 @@ def _syntax_problem(error: Exception, text: str, name: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{name}: not YAML or JSON text: {getattr(error, 'reason', error)}"
     line = error.problem_mark.line
-    has_tab = "\t" in "".join(text.split("\n", line + 1)[line : line + 1])
-    opened = (
-        f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    )
-    fix = "indent with spaces, not tabs" if has_tab else "check indentation, colons and brackets"
+    if "nesting depth" in str(error.problem):  # the scanner looks ahead, and has its own limit
+        return f"{name}:{line + 1}: {_TOO_DEEP}"
+    nearby = "".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    fixes = (fix for slip, fix in _SLIPS.items() if slip in nearby)
+    fix = next(fixes, "check indentation, colons and brackets")
+    start = error.context_mark.line if error.context_mark else line
+    opened = f" {error.context} from line {start + 1}" if start != line else ""
     return f"{name}:{line + 1}: not valid YAML: {error.problem}{opened}; {fix}"
 
 
@@ -185,7 +196,7 @@ class _Builder:
                 event, f"past the limit of {MAX_VALUES:,} values, with aliases expanded"
             )
         if depth > MAX_NESTING:
-            raise self._refusal(event, f"nested deeper than the limit of {MAX_NESTING} levels")
+            raise self._refusal(event, _TOO_DEEP)
 
 
 def _line_of(event: Any) -> int:

@@ -10,6 +10,7 @@ ROLES: tuple[Role, Role] = ("prefill", "decode")
 Size = Annotated[int, Meta(ge=1, le=2**40)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
+Rate = Annotated[float, Meta(ge=1e-6, le=1e12)]  # safe to divide by
 NonNegative = Annotated[float, Meta(ge=0, le=1e12)]
 
 

@@ -171,7 +171,7 @@ def _map_paths(data: dict[str, Any], change: Callable[[str], str]) -> None:
 
     def file(block: Any, key: str, bundled: Iterable[str] = ()) -> None:
         name = block.get(key) if isinstance(block, dict) else None
-        if isinstance(name, str) and name not in bundled:
+        if isinstance(name, str) and name and name not in bundled:
             block[key] = change(name)
 
     def code(reference: Any) -> Any:

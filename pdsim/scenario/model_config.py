@@ -105,7 +105,7 @@ def _config_file(name: str) -> Path:
         raise BadKey(("model",), f"the folder {name} has no config.json")
     raise BadKey(
         ("model",),
-        f"{name} is no bundled model, config.json or model folder; "
+        f"{name!r} is no bundled model, config.json or model folder; "
         + suggestion(file.name, BUNDLED_MODELS),
     )
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from pdsim.scenario.faults import Fault
-from pdsim.scenario.keys import Count, Keys, NonNegative, Positive, Role, Size
+from pdsim.scenario.keys import Count, Keys, NonNegative, Positive, Rate, Role, Size
 from pdsim.scenario.workload_schema import WorkloadKeys
 
 AllReduceChoice = Literal["auto", "nccl", "nccl-window", "multimem", "two-shot", "lamport"]
@@ -43,9 +43,10 @@ class Router(Keys):
 
 
 class Link(Keys):
-    bandwidth_gb_per_s: Positive = 50
+    bandwidth_gb_per_s: Rate = 50
     latency_us: NonNegative = 10
     piece_us: NonNegative = 0  # added for each contiguous piece of a write
+    write_us: NonNegative = 0  # added to each write of KV, and not to messages
     socket_buffer_messages: Size = 1000
 
 

@@ -5,14 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from pdsim.scenario.distributions import Distribution
-from pdsim.scenario.keys import Count, Keys, NonNegative, Size
+from pdsim.scenario.keys import Count, Keys, NonNegative, Rate, Size
 from pdsim.scenario.limits import MAX_REQUESTS, MAX_SAMPLES
 
 DEFAULT_REQUESTS = 1000
 DEFAULT_RATE_PER_S = 8
 
 Samples = Annotated[int, Meta(ge=1, le=MAX_SAMPLES)]
-Factor = Annotated[float, Meta(ge=1e-6, le=1e12)]
 DateOrder = Literal["day-first", "month-first"]
 
 
@@ -37,14 +36,14 @@ class WorkloadKeys(Keys):
 
     requests: Annotated[int, Meta(ge=1, le=MAX_REQUESTS)] | None = None  # None: 1000, or the trace
     # None: the trace's own times, or all at once under `max_concurrency`, or else 8.
-    rate_per_s: Factor | None = None
+    rate_per_s: Rate | None = None
     input_tokens: Size | Distribution = 1024
     output_tokens: Size | Distribution = 256
     max_new_tokens: Size | None = None
     trace: str | None = None
     script: tuple[Scripted, ...] | None = None
     samples: Samples = 1
-    burstiness: Factor = 1  # the gamma shape of the gaps: 1 is Poisson, less is burstier
+    burstiness: Rate = 1  # the gamma shape of the gaps: 1 is Poisson, less is burstier
     max_concurrency: Size | None = None
     pause_s: NonNegative | Distribution = 0  # from an answer to its client's next request
     prefix_tokens: Count = 0  # each prompt starts with one of `prefixes` shared openings
@@ -53,7 +52,7 @@ class WorkloadKeys(Keys):
     turn_input_tokens: Size | Distribution = 128  # what a later turn adds, after the last answer
     start_s: NonNegative = 0  # from the trace's first request, before any speed-up
     end_s: NonNegative | None = None
-    speedup: Factor = 1
+    speedup: Rate = 1
     date_order: DateOrder | None = None
 
     @property

@@ -48,6 +48,11 @@ class BadLine(Exception):
         self.line, self.problem = line, problem
 
 
+def row_fix(error: ValueError) -> str:
+    """The advice to add, unless the cause came with its own."""
+    return "" if "; " in str(error) else "; mend or remove the row"
+
+
 def folded(name: str) -> str:
     """A column's name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name).lower()
@@ -58,9 +63,5 @@ def bounded_lines(file: TextIO) -> Iterator[str]:
     while line := file.readline(MAX_LINE_CHARACTERS + 1):
         number += 1
         if len(line) > MAX_LINE_CHARACTERS:
-            raise too_long(number)
+            raise BadLine(number, f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
         yield line
-
-
-def too_long(line: int) -> BadLine:
-    return BadLine(line, f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters")

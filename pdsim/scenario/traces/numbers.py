@@ -21,7 +21,7 @@ class Numbers:
     A failure is a ValueError that words the cause.
     """
 
-    def __init__(self, usual_mark: str | None) -> None:
+    def __init__(self, usual_mark: str) -> None:
         self._usual_mark = usual_mark
         self._marks_seen: set[str] = set()
 
@@ -35,22 +35,22 @@ class Numbers:
         readings = _readings(text)
         if not readings:
             raise ValueError(f"{shown(text)} is not a number" if text.strip() else "it is empty")
-        if is_whole:
-            readings = {mark: value for mark, value in readings.items() if value.is_integer()}
-            # 12.345 may be a thousands separator, but not in a file that has decimal points.
-            if not readings or (self._marks_seen and self._marks_seen.isdisjoint(readings)):
-                raise ValueError(f"{shown(text)} is not a whole number")
         if len(readings) == 1:
             self._marks_seen.update(readings)
-        elif readings["."] != readings[","]:
-            return readings[self._mark_for(text, readings)]
-        return readings.popitem()[1]
+        values = set(readings.values())
+        value = values.pop() if len(values) == 1 else readings[self._mark_for(text, is_whole)]
+        if is_whole and not value.is_integer():
+            raise ValueError(f"{shown(text)} is not a whole number")
+        return value
 
-    def _mark_for(self, text: str, readings: dict[str, float]) -> str:
+    def _mark_for(self, text: str, is_whole: bool) -> str:
         if len(self._marks_seen) == 1:
             return next(iter(self._marks_seen))
-        if not self._marks_seen and self._usual_mark and self._usual_mark in text:
+        is_grouped_count = is_whole and self._usual_mark not in text
+        is_plain = self._usual_mark == "." and "," not in text
+        if not self._marks_seen and (is_grouped_count or is_plain):
             return self._usual_mark
+        readings = _readings(text)
         raise ValueError(
             f"{shown(text)} could be {readings['.']:g} or {readings[',']:g}; save the file with "
             "commas between columns, decimal points and no thousands separators"

@@ -18,6 +18,7 @@ from pdsim.scenario.traces.formats import (
     Reading,
     Row,
     folded,
+    row_fix,
 )
 from pdsim.scenario.traces.numbers import Numbers
 from pdsim.scenario.traces.times import Times
@@ -107,7 +108,7 @@ def _rows(
             fix = f"rename {shown(match)}" if match else "add it or remove the record"
             raise BadLine(line, f"the {format.name} format needs the key {key}; {fix}") from None
         except ValueError as error:
-            raise BadLine(line, f"{key}: {error}") from None
+            raise BadLine(line, f"{key}: {error}{row_fix(error)}") from None
         yield Row(time_ns, input_tokens, output_tokens, blocks)
 
 
@@ -132,6 +133,18 @@ def _tokens(value: Any, numbers: Numbers) -> int:
 
 
 def _blocks(value: Any) -> list[int | str] | None:
-    if value is None or (type(value) is list and set(map(type, value)) <= {int, str}):
+    kinds = set(map(type, value)) if type(value) is list else {type(value)}
+    if value is None or (type(value) is list and kinds <= {int}):
         return value
-    raise ValueError("expected a list of whole numbers")
+    if type(value) is not list or not kinds <= {int, float, str}:
+        raise ValueError("expected a list of whole numbers")
+    return [_block(block) for block in value]
+
+
+def _block(block: int | float | str) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if isinstance(block, str):
+        return int(block) if block.isdecimal() and len(block) < 40 else block
+    if isinstance(block, float) and not (block.is_integer() and abs(block) <= 2**53):
+        raise ValueError(f"{shown(block)} is not an exact whole number")
+    return int(block)

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, product
 from operator import itemgetter
 
 from msgspec import Struct
@@ -17,13 +17,15 @@ from pdsim.scenario.traces.formats import (
     Reading,
     Row,
     folded,
+    row_fix,
 )
-from pdsim.scenario.traces.numbers import Numbers
+from pdsim.scenario.traces.numbers import Numbers, is_number
 from pdsim.scenario.traces.times import Times
 from pdsim.scenario.workload_schema import DateOrder
 
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_LINES = 100
+_MAX_HEADER_CHARACTERS = 4096
 _SAMPLE_ROWS = 1000  # read first, to learn the file's decimal mark and order of day and month
 
 Cells = tuple[int, Sequence[str]]  # a row's line number, and the cells that are read
@@ -44,8 +46,7 @@ class Header(Struct):
 def read_table(lines: Iterator[str], date_order: DateOrder | None) -> Reading:
     header = _find_header(lines)
     format = header.format
-    # Semicolons go with decimal commas, so there a point may be a thousands separator.
-    numbers = Numbers(usual_mark=None if header.delimiter == ";" else ".")
+    numbers = Numbers(usual_mark="," if header.delimiter == ";" else ".")
     times = Times(format.time_unit_ns, numbers, date_order)
     parsers: dict[str, Callable[[str], int]] = {
         format.time: times.nanoseconds,
@@ -72,7 +73,7 @@ def _rows(cells: Iterator[Cells], parsers: dict[str, Callable[[str], int]]) -> I
             try:
                 values.append(parse(row[index]))
             except ValueError as error:
-                raise BadLine(line, f"{name}: {error}") from None
+                raise BadLine(line, f"{name}: {error}{row_fix(error)}") from None
         yield Row(values[-3], values[-2], values[-1])
 
 
@@ -85,7 +86,7 @@ def _cells(lines: Iterator[str], header: Header, wanted: list[int]) -> Iterator[
     try:
         for row in reader:
             line, end = end + 1, header.line + reader.line_num
-            is_plain = len(row) == width and row[last].isdecimal() and not row[0].startswith("#")
+            is_plain = len(row) == width and row[last].isdecimal()
             if not is_plain and _holds_no_request(row, header):
                 continue
             if not is_plain and (len(row) < needed or any(map(str.strip, row[width:]))):
@@ -100,36 +101,53 @@ def _cells(lines: Iterator[str], header: Header, wanted: list[int]) -> Iterator[
 
 
 def _holds_no_request(row: list[str], header: Header) -> bool:
-    """A blank row, a comment, a rule, or the header again where files were joined."""
-    names = [folded(cell) for cell in row]
-    return not any(names) or row[0].startswith("#") or names == header.names
+    """A blank row, a comment, or the header again where files were joined."""
+    if not any(map(str.strip, row)):
+        return True
+    if row[0].startswith("#"):  # so does a spreadsheet's #DIV/0!, but that row has its numbers
+        return row[0].startswith("# ") or not any(map(is_number, row[1:]))
+    return [folded(cell) for cell in row] == header.names
 
 
 def _find_header(lines: Iterator[str]) -> Header:
     near_miss: BadLine | None = None
-    first: tuple[int, str] | None = None
+    titles: list[tuple[int, str]] = []
     for number, line in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
-        if not line.strip():
-            continue
-        first = first or (number, line.strip())
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True))
-                names = [folded(cell) for cell in cells]
-                for format in TABLE_FORMATS:
-                    missing = [n for n in (format.input, format.output) if folded(n) not in names]
-                    if not missing:
-                        return Header(number, delimiter, names, format)
-                    if len(missing) == 1:
-                        near_miss = near_miss or _near_miss(number, format, missing[0], cells)
-    if not first:
+        for delimiter, format in product(_DELIMITERS, TABLE_FORMATS):
+            cells = _split(line, delimiter)
+            names = [folded(cell) for cell in cells]
+            missing = [name for name in (format.input, format.output) if folded(name) not in names]
+            if not missing:
+                header = Header(number, delimiter, names, format)
+                _check_titles(titles, header)
+                return header
+            if len(missing) == 1:
+                near_miss = near_miss or _near_miss(number, format, missing[0], cells)
+        if line.strip():
+            titles.append((number, line[:_MAX_HEADER_CHARACTERS]))
+    if not titles:
         raise BadLine(1, "the file is empty")
     known = "; ".join(f"{f.time}, {f.input}, {f.output} ({f.name})" for f in TABLE_FORMATS)
     raise near_miss or BadLine(
-        first[0],
-        f"no known header, and the file starts with {shown(first[1])}. A trace is JSON lines "
+        titles[0][0],
+        f"no known header, and the file starts with {shown(titles[0][1].strip())}. "
+        "A trace is JSON lines "
         f"(Mooncake, Qwen Bailian), or CSV with the columns {known}",
     )
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    text = line[:_MAX_HEADER_CHARACTERS]
+    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+
+
+def _check_titles(titles: list[tuple[int, str]], header: Header) -> None:
+    """Sorting a file can move its header below some rows, which must not pass for a title."""
+    columns = [header.column(name) or 0 for name in (header.format.input, header.format.output)]
+    for number, line in titles:
+        cells = _split(line, header.delimiter)
+        if len(cells) > max(columns) and all(is_number(cells[index]) for index in columns):
+            raise BadLine(number, f"a row stands above the header on line {header.line}; move it")
 
 
 def _near_miss(line: int, format: Format, name: str, cells: list[str]) -> BadLine:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
+from math import isnan
 
 from pdsim.scenario.problems import shown
 from pdsim.scenario.traces.numbers import Numbers, is_number
@@ -47,11 +48,12 @@ class Times:
         self._has_naive = self._has_offset = False
 
     def nanoseconds(self, text: str) -> int:
-        if self._are_numbers is None:
-            self._are_numbers = is_number(text)
+        if self._are_numbers is None and is_number(text):
+            self._are_numbers = True
         if self._are_numbers:
             return self.of_number(self._numbers.number(text))
         moment = self._moment(text.strip())
+        self._are_numbers = False
         self._has_naive |= moment.tzinfo is None
         self._has_offset |= bool(moment.utcoffset())
         if self._has_naive and self._has_offset:
@@ -59,11 +61,14 @@ class Times:
         return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND * 1000
 
     def of_number(self, number: float) -> int:
+        if isinstance(number, float) and isnan(number):
+            raise ValueError("NaN is not a time")
         self._unit_ns = self._unit_ns or _unix_unit_ns(number)
         if not abs(number) * self._unit_ns < _MAX_TIME_NS:
             unit = {10**9: "seconds", 10**6: "milliseconds"}.get(self._unit_ns, "Unix time")
             raise ValueError(f"{shown(number)} is too large a time in {unit}; convert the column")
-        return round(number * self._unit_ns)
+        whole, fraction = divmod(number, 1)  # a float cannot hold Unix time in nanoseconds
+        return int(whole) * self._unit_ns + round(fraction * self._unit_ns)
 
     def _moment(self, text: str) -> datetime:
         if _ISO.match(text):
@@ -82,11 +87,8 @@ class Times:
                 return datetime.fromisoformat(
                     f"{day} {clock}.{parts['fraction'] or 0}{parts['offset'] or ''}"
                 )
-        raise ValueError(
-            f"{shown(text)} is not a date and time; write it like 2023-11-16 18:15:46.680"
-            if text
-            else "it is empty"
-        )
+        what = "a number or a date" if self._unit_ns else "a date like 2023-11-16 18:15:46.68"
+        raise ValueError(f"{shown(text)} is not {what}" if text else "it is empty")
 
     def _day(self, text: str) -> date | None:
         readings = _day_readings(text)

@@ -32,7 +32,7 @@ class PrefixIndex:
         while rest:
             # A last, partial block stays off the path: the next turn will differ there, and
             # would otherwise branch, adding a span to every turn after it.
-            whole = max(1, tokens // size - depth)
+            whole = max(1, min(len(rest), tokens // size - depth))
             key = (stream, depth, rest[0])
             if key not in self._branches:
                 self._branches[key] = (self.fresh_stream(), rest[:whole])
