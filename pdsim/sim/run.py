@@ -42,14 +42,14 @@ def simulate(
     try:
         with stop_runaways(world.kernel) if parts.mixins else nullcontext():
             world.start(parts, workload)
-            _Driver(world, workload, options, steps_without_progress).run()
+            Driver(world, workload, options, steps_without_progress).run()
         judge.close()
     finally:
         world.close()
     return judge
 
 
-class _Driver:
+class Driver:
     def __init__(self, world: World, workload: Workload, options: RunOptions, budget: int) -> None:
         self._world = world
         self._judge = world.judge

@@ -116,6 +116,9 @@ class World:
             all_ports.append(ports)
         return all_ports
 
+    def start_rank(self, place: Place, ports: RankPorts) -> None:
+        self.schedulers[place.node] = start_rank(self.deployment, place, ports, self._parts)
+
     def kill(self, role: Role, replica: int) -> None:
         nodes = [place.node for place in self.deployment.replica(role, replica)]
         self.kernel.kill(nodes.__contains__)
@@ -163,8 +166,7 @@ class World:
             self.replica_ports(role, replica),
         )
         for place, ports in zip(places, all_ports, strict=True):
-            wrapped = self._injector.wrap_rank(place, ports)
-            self.schedulers[place.node] = start_rank(self.deployment, place, wrapped, self._parts)
+            self.start_rank(place, self._injector.wrap_rank(place, ports))
         up = ReplicaUp(role, replica, tuple(ports.mailbox.address for ports in all_ports))
         self._router_mailbox.accept(up, places[0].node, notice_ns)
 
