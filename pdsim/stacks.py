@@ -15,14 +15,16 @@ def coroutine_stack(coroutine: Any) -> tuple[str, ...]:
     while frame := getattr(coroutine, "cr_frame", None):
         frames.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         coroutine = coroutine.cr_await
-    return _describe(frames)
+    return describe_frames(frames)
 
 
 def error_stack(error: BaseException) -> tuple[str, ...]:
-    return _describe((f.filename, f.lineno or 0, f.name) for f in extract_tb(error.__traceback__))
+    return describe_frames(
+        (f.filename, f.lineno or 0, f.name) for f in extract_tb(error.__traceback__)
+    )
 
 
-def _describe(frames: Iterable[tuple[str, int, str]]) -> tuple[str, ...]:
+def describe_frames(frames: Iterable[tuple[str, int, str]]) -> tuple[str, ...]:
     return tuple(
         f"{_shorten(file)}:{line} in {function}"
         for file, line, function in frames
