@@ -1,0 +1,1 @@
+"""The launcher: it starts the ranks, runs the router and the judge, and ends everything."""

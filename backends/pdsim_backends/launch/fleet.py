@@ -1,0 +1,213 @@
+"""The rank processes that are alive, kept from run to run for as long as they suit."""
+
+import asyncio
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+
+from pdsim.errors import InputError
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.faults import Crash
+from pdsim.scenario.keys import ROLES, Role
+from pdsim.scenario.topology import Place
+from pdsim_backends import wire
+from pdsim_backends.launch.forkserver import Forkserver
+from pdsim_backends.launch.placement import Placement
+from pdsim_backends.launch.process import Doorway, RankProcess
+from pdsim_backends.launch.torchrun import Torchrun
+from pdsim_backends.transports.catalog import TransportKind
+from pdsim_backends.transports.sizes import Space, sizes_bytes
+
+Replica = tuple[Role, int]
+Crew = list[RankProcess]  # one life of a replica
+
+MOST_LOCAL_RANKS = 64
+LOOPBACK = "127.0.0.1"
+
+# Room to spare, so that the next run's pools are likely to fit without new processes.
+_LEAST_BYTES: dict[Space, int] = {"kv": 128 * 2**20, "slots": 16 * 2**20}
+_JOIN_POLL_S = 0.01
+
+
+@dataclass(frozen=True)
+class Muster:
+    """Processes for one run. Each restart that it may need has a spare crew, already warm."""
+
+    deployment: Deployment  # with pools that fit
+    crews: dict[Replica, list[Crew]]
+    notes: list[str]
+
+
+class Fleet:
+    def __init__(self, use_gpu: bool, torchrun: Torchrun | None) -> None:
+        self.host = torchrun.host if torchrun else LOOPBACK
+        self.forkserver = Forkserver()
+        self._use_gpu = use_gpu
+        self._torchrun = torchrun
+        self._doorway = Doorway()
+        self._numbers = itertools.count()
+        self._crews: dict[Replica, list[Crew]] = {}
+        self._started: set[int] = set()
+        self._purpose: object = None
+
+    async def muster(self, deployment: Deployment, kind: TransportKind) -> Muster:
+        lives = _lives(deployment)
+        self._check(deployment, kind, lives)
+        if (purpose := _purpose(deployment, kind)) != self._purpose:
+            self.dismiss_all()
+            self._purpose = purpose
+        for crews in list(self._crews.values()):
+            for crew in [crew for crew in crews if any(rank.gone.is_set() for rank in crew)]:
+                self.dismiss(crew)
+                if kind.crash_refusal:
+                    self.dismiss_all()
+        await self._recruit(deployment, lives)
+        crews_of = {replica: self._crews[replica][:count] for replica, count in lives.items()}
+        ranks = [rank for crews in crews_of.values() for crew in crews for rank in crew]
+        placement = Placement.of(deployment, {r.node: r.machine for r in ranks}, self._use_gpu)
+        if kind.maps_peers and not placement.is_one_host:
+            raise InputError(f"{kind.name} works within one host; use `--transport mooncake`")
+        fitted, notes = placement.fit_pools(deployment, Counter(rank.node for rank in ranks))
+        if not all(_has_room(rank, fitted) for rank in ranks):
+            self.dismiss_all()
+            return await self.muster(deployment, kind)
+        for crews in crews_of.values():
+            for crew in crews:
+                for rank in crew:
+                    rank.seat = rank.seat or self._seat(rank, crew, fitted, kind, placement)
+        return Muster(fitted, crews_of, placement.notes() + notes)
+
+    def dismiss(self, crew: Crew) -> None:
+        """Returns once its processes are gone."""
+        for crews in self._crews.values():
+            if crew in crews:
+                crews.remove(crew)
+        for rank in crew:
+            rank.hang_up()
+        self.forkserver.kill([rank.number for rank in crew])
+        self._started -= {rank.number for rank in crew}
+
+    def dismiss_all(self) -> None:
+        ranks = [rank for crews in self._crews.values() for crew in crews for rank in crew]
+        self._crews.clear()
+        for rank in ranks:
+            rank.hang_up()
+        if self._started:
+            self.forkserver.kill(list(self._started))
+            self._started.clear()
+
+    def close(self) -> None:
+        try:
+            self.dismiss_all()
+        finally:
+            self._doorway.close()
+
+    def _check(self, deployment: Deployment, kind: TransportKind, lives: Counter[Replica]) -> None:
+        refusal = "torchrun owns the processes" if self._torchrun else kind.crash_refusal
+        if refusal and any(isinstance(fault, Crash) for fault in deployment.scenario.faults):
+            where = "under torchrun" if self._torchrun else f"on the {kind.name} transport"
+            raise InputError(
+                f"the `crash` fault cannot run {where}, because {refusal}; "
+                "run it on one host with `--transport mooncake` or `--transport gloo`"
+            )
+        count = sum(deployment.layouts[role].world_size * n for (role, _), n in lives.items())
+        if self._torchrun:
+            self._torchrun.check(count)
+        elif count > MOST_LOCAL_RANKS:
+            raise InputError(
+                f"this needs {count} processes, and one machine starts at most "
+                f"{MOST_LOCAL_RANKS}; use fewer ranks, torchrun, or `--backend sim`"
+            )
+
+    async def _recruit(self, deployment: Deployment, lives: Counter[Replica]) -> None:
+        await self.forkserver.started()
+        if not self._doorway.address[1]:
+            await self._doorway.open(self.host)
+            if self._torchrun:
+                self._torchrun.invite(self._doorway.address, self._doorway.token)
+        joining = [
+            (replica, {self._start(): place for place in deployment.replica(*replica)})
+            for replica, count in lives.items()
+            for _ in range(count - len(self._crews.setdefault(replica, [])))
+        ]
+        for replica, places in joining:
+            crew = [await self._joined(number, place) for number, place in places.items()]
+            self._crews[replica].append(crew)
+
+    def _start(self) -> int:
+        """Under torchrun, a process's number is its RANK, and only the first is ours to start."""
+        number = next(self._numbers)
+        if not self._torchrun or number == 0:
+            doorway = self._doorway
+            self.forkserver.fork(
+                number,
+                {"launcher": doorway.address, "token": doorway.token, "use_gpu": self._use_gpu},
+            )
+            self._started.add(number)
+        return number
+
+    async def _joined(self, number: int, place: Place) -> RankProcess:
+        while number not in self._doorway.arrived:
+            if (status := self.forkserver.status(number)) is not None:
+                log = "\n".join(self.forkserver.log(number))
+                raise InputError(f"{place.name} ended with status {status} as it started:\n{log}")
+            await asyncio.sleep(_JOIN_POLL_S)
+        rank = self._doorway.arrived.pop(number)
+        rank.node = place.node
+        return rank
+
+    def _seat(
+        self,
+        rank: RankProcess,
+        crew: Crew,
+        deployment: Deployment,
+        kind: TransportKind,
+        placement: Placement,
+    ) -> wire.Seat:
+        place = deployment.place(rank.node)
+        world = (
+            deployment.places if kind.symmetric else deployment.replica(place.role, place.replica)
+        )
+        founder = self._crews["prefill", 0][0][0] if kind.symmetric else crew[0]
+        needs = [sizes_bytes(deployment, other) for other in world] + [_LEAST_BYTES]
+        folder = self.forkserver.folder
+        # A turn cannot span a collective with a rank that is waiting for the same card.
+        takes_turns = deployment.scenario.shared_card and all(
+            layout.tp_size == 1 for layout in deployment.layouts.values()
+        )
+        return wire.Seat(
+            process=rank.number,
+            node=rank.node,
+            gpu=placement.gpus.get(rank.node),
+            threads=placement.threads(rank.node),
+            environment=placement.environment(rank.node, rank.number),
+            transport=kind.name,
+            sizes_bytes={space: max(need[space] for need in needs) for space in _LEAST_BYTES},
+            store=self._torchrun.store_address if self._torchrun else str(folder / "store"),
+            turns=str(folder / "card") if takes_turns and placement.is_one_host else None,
+            world=f"world/{founder.number}",
+            world_size=len(world),
+            world_rank=world.index(place),
+        )
+
+
+def _lives(deployment: Deployment) -> Counter[Replica]:
+    lives: Counter[Replica] = Counter(
+        (role, replica) for role in ROLES for replica in range(deployment.layouts[role].replicas)
+    )
+    for fault in deployment.scenario.faults:
+        if isinstance(fault, Crash) and fault.restart_after_ms is not None:
+            lives[fault.role, fault.replica] += 1
+    return lives
+
+
+def _purpose(deployment: Deployment, kind: TransportKind) -> object:
+    """All that a process cannot change once it has started."""
+    scenario = deployment.scenario
+    all_reduces = scenario.prefill.all_reduce, scenario.decode.all_reduce
+    return kind, deployment.model, deployment.layouts, all_reduces, scenario.shared_card
+
+
+def _has_room(rank: RankProcess, deployment: Deployment) -> bool:
+    needs = sizes_bytes(deployment, deployment.place(rank.node))
+    return rank.seat is None or all(needs[space] <= rank.seat.sizes_bytes[space] for space in needs)

@@ -1,0 +1,150 @@
+"""One run's ranks, as the launcher steers them: made ready, started, killed, inspected, stopped."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pdsim.errors import InputError
+from pdsim.events import Crashed
+from pdsim.messages import Address
+from pdsim.scenario.topology import ROUTER
+from pdsim_backends import wire
+from pdsim_backends.launch.fleet import Crew, Fleet, Muster, Replica
+from pdsim_backends.launch.process import News, RankLost, RankProcess, all_of
+from pdsim_backends.node.host import LoopHost
+from pdsim_backends.node.mailbox import ZmqMailbox
+from pdsim_backends.node.records import Snapshot
+from pdsim_backends.node.routes import RouteServer
+
+_PATIENCE_S = 10  # with a rank that should answer at once, on a machine that may be loaded
+_STOP_PATIENCE_S = 20
+_DOUBT_S = 2
+
+
+class Stage:
+    """It also holds the router's host and mailbox, and the route servers."""
+
+    def __init__(self, fleet: Fleet, muster: Muster, on_crash: Callable[[Crashed], None]) -> None:
+        self.deployment = deployment = muster.deployment
+        self.notes = list(muster.notes)
+        self.live: dict[Replica, Crew] = {}
+        self.host = LoopHost(asyncio.get_running_loop(), on_crash)
+        buffer_messages = deployment.scenario.link.socket_buffer_messages
+        self.mailbox = ZmqMailbox(self.host, fleet.host, ROUTER, 0, buffer_messages)
+        self._fleet = fleet
+        self._waiting = {replica: list(crews) for replica, crews in muster.crews.items()}
+        self._addresses: dict[int, Address] = {}  # by process
+        self._servers: dict[Replica, RouteServer] = {}
+
+    @property
+    def ranks(self) -> list[RankProcess]:
+        return [rank for crew in self.live.values() for rank in crew]
+
+    async def prepare(self, program: str | None = None, argument: Any = None) -> None:
+        """Returns when every rank is warm and connected, which is when the run's clock starts."""
+        for replica, crews in self._waiting.items():
+            if replica[0] == "prefill":
+                nodes = [rank.node for rank in crews[0]]
+                self._servers[replica] = RouteServer(self.host.loop, self._fleet.host, nodes)
+        epochs = {
+            rank: epoch
+            for crews in self._waiting.values()
+            for epoch, crew in enumerate(crews)
+            for rank in crew
+        }
+
+        async def prepare(rank: RankProcess) -> wire.Card:
+            assert rank.seat
+            command = wire.Prepare(rank.seat, self.deployment, epochs[rank], program, argument)
+            return (await rank.ask(command, wire.Prepared)).card
+
+        try:
+            cards = await all_of(map(prepare, epochs))
+            servers = [server.address for server in self._servers.values()]
+            connect = wire.Connect(cards, self.mailbox.address, servers)
+            await all_of(rank.ask(connect, wire.Ready) for rank in epochs)
+        except RankLost as lost:
+            name, lines = self.deployment.name(lost.rank.node), self.last_words(lost.rank)
+            cause = "\n".join([lost.traceback.rstrip() or await self.fate(lost.rank), *lines])
+            raise InputError(f"{name} could not start; try `pdsim doctor`.\n{cause}") from lost
+        self._addresses = {card.process: card.address for card in cards}
+        self.mailbox.connect(self._addresses.values())
+        self.host.origin_ns = time.monotonic_ns()
+
+    def start(
+        self, replica: Replica, on_news: Callable[[RankProcess, News], None]
+    ) -> tuple[Address, ...]:
+        """The replica's next life."""
+        crew = self.live[replica] = self._waiting[replica].pop(0)
+        addresses = tuple(self._addresses[rank.number] for rank in crew)
+        if replica in self._servers:
+            self._servers[replica].start(addresses[0].epoch)
+        for rank in crew:
+            rank.on_news = on_news
+            rank.send(wire.Start(self.host.origin_ns))
+        return addresses
+
+    async def kill(self, replica: Replica) -> None:
+        """With SIGKILL. Its route server goes last, because a refusal must prove it dead."""
+        crew = self.live.pop(replica)
+        for rank in crew:
+            rank.send(wire.Die())
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(all_of(rank.gone.wait() for rank in crew), _PATIENCE_S)
+        self._fleet.dismiss(crew)
+        if replica in self._servers:
+            self._servers[replica].stop()
+
+    async def inspect(self) -> dict[int, Snapshot | None]:
+        """By node. None for a rank that does not answer."""
+
+        async def inspect(rank: RankProcess) -> tuple[int, Snapshot | None]:
+            try:
+                answer = await asyncio.wait_for(
+                    rank.ask(wire.Inspect(), wire.Inspected), _PATIENCE_S
+                )
+            except (TimeoutError, RankLost):
+                return rank.node, None
+            return rank.node, answer.snapshot
+
+        snapshots = dict(await all_of(map(inspect, self.ranks)))
+        return {ROUTER: Snapshot(tasks=self.host.task_states())} | snapshots
+
+    async def fate(self, rank: RankProcess) -> str:
+        """Of a rank whose connection has closed."""
+        for _ in range(100):
+            if (status := self._fleet.forkserver.status(rank.number)) is not None:
+                if status < 0:
+                    return f"its process was killed by {signal.Signals(-status).name}"
+                return f"its process ended with status {status}"
+            await asyncio.sleep(0.01)
+        return "its process has gone"
+
+    def last_words(self, rank: RankProcess) -> list[str]:
+        return self._fleet.forkserver.log(rank.number)
+
+    async def stop(self, in_doubt: bool = False) -> None:
+        """Ranks that do not all wind up cannot serve another run, and are killed."""
+        await self.host.stop()
+        ranks = self.ranks + [r for crews in self._waiting.values() for crew in crews for r in crew]
+        try:
+            stopping = all_of(rank.ask(wire.Stop(), wire.Stopped) for rank in ranks)
+            stopped = await asyncio.wait_for(stopping, _DOUBT_S if in_doubt else _STOP_PATIENCE_S)
+        except (TimeoutError, RankLost):
+            self._fleet.dismiss_all()
+            return
+        if all_reduces := sorted({name for each in stopped for name in each.all_reduces}):
+            self.notes.append(f"all-reduce: {', '.join(all_reduces)}")
+        if refused := self.mailbox.refused + sum(each.refused_messages for each in stopped):
+            self.notes.append(f"malformed control messages refused: {refused}")
+        for rank in ranks:
+            rank.on_news = lambda rank, news: None
+
+    async def close(self) -> None:
+        await self.host.stop()
+        self.mailbox.close()
+        for server in self._servers.values():
+            server.close()

@@ -1,0 +1,161 @@
+"""Real ranks that stay alive from one run to the next."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.faults.injector import check_names
+from pdsim.patches.load import load_parts
+from pdsim.result import Run, RunOptions
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.request import Workload
+from pdsim_backends import wire
+from pdsim_backends.launch.fleet import Fleet, Muster
+from pdsim_backends.launch.process import all_of
+from pdsim_backends.launch.stage import Stage
+from pdsim_backends.launch.supervisor import Supervisor
+from pdsim_backends.launch.torchrun import Torchrun
+from pdsim_backends.node.host import new_loop
+from pdsim_backends.requirements import choose_transport, require_libraries
+
+T = TypeVar("T")
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run, with what had been judged by then."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class RankPool:
+    """Runs scenarios on `cpu` or `gpu`, one at a time. Close it, or use it in a `with` block.
+
+    Processes are kept while the model, the topology, the all-reduce and the transport stay the
+    same. Workloads, faults, patches and sizes may change freely.
+    """
+
+    def __init__(self, backend: str, torchrun: Torchrun | None = None) -> None:
+        if backend not in ("cpu", "gpu"):
+            raise InputError(f"real ranks run on cpu or gpu, not {backend!r}")
+        require_libraries(backend)
+        self._backend = backend
+        self._fleet = Fleet(backend == "gpu", torchrun)
+        # A thread of its own leaves the caller's free for Ctrl-C, and for a notebook's event loop.
+        self._loop = new_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="launcher", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(
+        self, deployment: Deployment, workload: Workload, options: RunOptions | None = None
+    ) -> Run:
+        """Observers are called on another thread."""
+        options = options or RunOptions()
+        kind = choose_transport(self._backend, options.transport)
+        parts = load_parts(deployment.scenario)
+        check_names(deployment.scenario)
+        supervisors: list[Supervisor] = []
+
+        async def run() -> Run:
+            muster = await self._fleet.muster(deployment, kind)
+            supervisors.append(Supervisor(self._fleet, muster, self._backend, kind, options))
+            return await supervisors[0].run(parts, workload)
+
+        try:
+            return self._wait(run)
+        except KeyboardInterrupt:
+            if supervisors and supervisors[0].has_begun:
+                raise Interrupted(supervisors[0].conclude("the run was interrupted")) from None
+            raise
+
+    def call(
+        self,
+        deployment: Deployment,
+        program: str,
+        transport: str | None = None,
+        argument: Any = None,
+        timeout_s: float = 600,
+    ) -> dict[str, Any]:
+        """Run a coroutine on every rank in place of the engine, and give what each returns.
+
+        `program` is `module:name` or `file.py:name`. It is called with the rank's `ports`, its
+        `place` and every rank's address by node; then with `argument`, if that is not None. Both
+        the argument and the result are plain data. It gets `station` and `deployment` too, if it
+        has parameters of those names.
+        """
+        kind = choose_transport(self._backend, transport)
+        faultless = replace(deployment, scenario=replace(deployment.scenario, faults=()))
+
+        async def call() -> dict[str, Any]:
+            return await self._call(
+                await self._fleet.muster(faultless, kind), program, argument, timeout_s
+            )
+
+        return self._wait(call)
+
+    def close(self) -> None:
+        """Afterwards no process, port or file of the pool's is left."""
+        if self._loop.is_closed():
+            return
+
+        async def close() -> None:
+            self._fleet.close()
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+
+        try:
+            asyncio.run_coroutine_threadsafe(close(), self._loop).result()
+        finally:
+            self._fleet.forkserver.close()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    async def _call(
+        self, muster: Muster, program: str, argument: Any, timeout_s: float
+    ) -> dict[str, Any]:
+        stage = Stage(self._fleet, muster, lambda crash: None)
+        try:
+            await stage.prepare(program, argument)
+            for replica in muster.crews:
+                stage.start(replica, lambda rank, news: None)
+            returning = all_of(rank.expect(wire.Returned) for rank in stage.ranks)
+            returned = await asyncio.wait_for(returning, timeout_s)
+            names = [muster.deployment.name(rank.node) for rank in stage.ranks]
+            await stage.stop()
+            return {name: each.value for name, each in zip(names, returned, strict=True)}
+        finally:
+            await stage.close()
+
+    def _wait(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Work that fails or is interrupted leaves the ranks in no known state, so they go."""
+        over = threading.Event()
+
+        async def guarded(work: Awaitable[T]) -> T:
+            try:
+                return await work
+            except BaseException:
+                self._fleet.dismiss_all()
+                raise
+            finally:
+                over.set()
+
+        future = asyncio.run_coroutine_threadsafe(guarded(work()), self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            over.wait(30)
+            raise

@@ -1,0 +1,1 @@
+"""KV transports. Each only moves bytes; one port stands over them all."""

@@ -1,0 +1,75 @@
+"""Mooncake's transfer engine: one-sided batch writes over TCP, CUDA IPC or RDMA."""
+
+import os
+
+import msgspec
+import torch
+
+from pdsim.errors import InputError
+from pdsim_backends.requirements import import_mooncake
+from pdsim_backends.transports.mover import Site, allocate
+from pdsim_backends.transports.region import Region, pieces
+from pdsim_backends.transports.sizes import Space
+
+DEVICES_VARIABLE = "PDSIM_MOONCAKE_DEVICES"  # RDMA devices, such as mlx5_0,mlx5_1
+
+# The engine picks its transport by these, whatever protocol it is asked for.
+_SWITCHES = {"tcp": "MC_FORCE_TCP", "nvlink_intra": "MC_INTRANODE_NVLINK"}
+_MOST_PIECES = 1024  # in one batch; the TCP transport fails a batch that overflows its queue
+
+
+class _Card(msgspec.Struct, array_like=True):
+    session: str
+    bases: dict[Space, int]
+
+
+class MooncakeMover:
+    def __init__(self, site: Site, protocol: str) -> None:
+        for switch in _SWITCHES.values():
+            os.environ.pop(switch, None)
+        if protocol in _SWITCHES:
+            os.environ[_SWITCHES[protocol]] = "1"
+        os.environ["MC_TCP_BIND_ADDRESS"] = site.host
+        self._engine = import_mooncake(
+            "gpu" if site.device.type == "cuda" else "cpu"
+        ).TransferEngine()
+        devices = os.environ.get(DEVICES_VARIABLE, "")
+        if self._engine.initialize(site.host, "P2PHANDSHAKE", protocol, devices):
+            raise InputError(
+                f"Mooncake could not start its {protocol} transport on {site.host}; "
+                "run `pdsim doctor`, or use `--transport gloo`"
+            )
+        # CUDA IPC cannot carry host memory.
+        self.memory = allocate(site, slots_on_device=protocol == "nvlink_intra")
+        self._device = site.device
+        self._bases = {space: memory.data_ptr() for space, memory in self.memory.items()}
+        for memory in self.memory.values():
+            if self._engine.register_memory(memory.data_ptr(), memory.nbytes):
+                raise InputError(
+                    f"Mooncake could not register {memory.nbytes} bytes on {memory.device} for "
+                    f"{protocol}; lower max_total_tokens, or use another `--transport`"
+                )
+        session = f"{site.host}:{self._engine.get_rpc_port()}"
+        self.card = msgspec.msgpack.encode(_Card(session, self._bases))
+        self._peers: dict[int, _Card] = {}
+
+    def link(self, process: int, card: bytes) -> None:
+        self._peers[process] = msgspec.msgpack.decode(card, type=_Card)
+
+    def unlink(self, process: int) -> None:
+        del self._peers[process]
+
+    def move(self, process: int, source: Region, target: Region) -> bool:
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        peer = self._peers[process]
+        sources, targets, lengths = pieces(source, target)
+        sources += self._bases[source.space]
+        targets += peer.bases[target.space]
+        for first in range(0, len(lengths), _MOST_PIECES):
+            batch = [
+                part[first : first + _MOST_PIECES].tolist() for part in (sources, targets, lengths)
+            ]
+            if self._engine.batch_transfer_sync_write(peer.session, *batch):
+                return False
+        return True

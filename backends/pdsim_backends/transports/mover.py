@@ -1,0 +1,70 @@
+"""What a transport has to provide."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch._C._distributed_c10d import Store
+
+from pdsim_backends.transports.region import Region
+from pdsim_backends.transports.sizes import Space
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a mover stands, and how much it must hold."""
+
+    process: int  # unique among all that one launcher ever starts
+    writes: bool  # prefill writes, and decode is written to
+    host: str
+    device: torch.device
+    store: Store
+    sizes_bytes: dict[Space, int]
+
+
+class Mover(Protocol):
+    """It owns the memory that peers write to, for as long as the process lives."""
+
+    @property
+    def memory(self) -> dict[Space, torch.Tensor]:
+        """Flat bytes."""
+
+    @property
+    def card(self) -> bytes:
+        """What a peer needs in order to reach it."""
+
+    def link(self, process: int, card: bytes) -> None:
+        """Called once for each rank of the other side. Both ends call it, in the same order."""
+
+    def unlink(self, process: int) -> None:
+        """The peer is dead."""
+
+    def move(self, process: int, source: Region, target: Region) -> bool:
+        """Blocks until the bytes have landed, or cannot. One thread at a time for each peer."""
+
+
+def allocate(site: Site, slots_on_device: bool = False) -> dict[Space, torch.Tensor]:
+    devices = {"kv": site.device, "slots": site.device if slots_on_device else "cpu"}
+    return {
+        space: torch.empty(size_bytes, dtype=torch.uint8, device=devices[space])
+        for space, size_bytes in site.sizes_bytes.items()
+    }
+
+
+class SideStream:
+    """Work that waits for no forward pass, and has finished when its block ends."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.Stream(device, priority=-1) if device.type == "cuda" else None
+
+    @contextmanager
+    def finished(self) -> Iterator[None]:
+        if self._stream is None:
+            yield
+            return
+        torch.cuda.set_device(self._stream.device)
+        with self._stream:
+            yield
+        self._stream.synchronize()

@@ -1,0 +1,163 @@
+"""The transport port: pages, heads and slots become regions of bytes, for a mover to move."""
+
+from collections.abc import Awaitable, Mapping
+from concurrent.futures import Future
+from functools import partial
+
+import torch
+
+from pdsim.messages import Address
+from pdsim.metadata import Metadata
+from pdsim.pages import Pages, cut, page_count
+from pdsim.ports import KVWrite
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+from pdsim_backends.executors.pool import PoolShape
+from pdsim_backends.node.host import LoopHost, Pending
+from pdsim_backends.node.lane import Lane
+from pdsim_backends.node.records import Blocked
+from pdsim_backends.transports.catalog import TransportKind
+from pdsim_backends.transports.mooncake import MooncakeMover
+from pdsim_backends.transports.mover import Mover, SideStream, Site
+from pdsim_backends.transports.region import Region
+from pdsim_backends.transports.sizes import sizes_bytes, slot_layout
+from pdsim_backends.transports.symm_mem import SymmetricMover
+from pdsim_backends.transports.two_sided import TwoSidedMover
+
+
+def open_mover(kind: TransportKind, site: Site) -> Mover:
+    if kind.mooncake_protocol:
+        return MooncakeMover(site, kind.mooncake_protocol)
+    if kind.symmetric:
+        return SymmetricMover(site)
+    return TwoSidedMover(site, use_nccl=kind.name == "nccl")
+
+
+class MoverTransport:
+    """Serves one run. A write that would fall outside either pool fails, and moves nothing."""
+
+    def __init__(
+        self,
+        host: LoopHost,
+        mover: Mover,
+        deployment: Deployment,
+        place: Place,
+        processes: Mapping[tuple[int, int], int],
+    ) -> None:
+        """`processes` gives each rank of the other side, by node and epoch."""
+        self._host = host
+        self._mover = mover
+        self._deployment = deployment
+        self._place = place
+        self._processes = processes
+        self._lanes: dict[int, Lane] = {}
+        self._shapes = {other.node: PoolShape.of(deployment, other) for other in deployment.places}
+        self._layout = slot_layout(deployment)
+        slots = mover.memory["slots"][: sizes_bytes(deployment, place)["slots"]]
+        self._stream = SideStream(slots.device)
+        with self._stream.finished():
+            self._slots = slots.zero_().view(-1, self._layout.slot_bytes)
+
+    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
+        regions = self._kv_regions(to, write) if self._knows(to) else None
+        return self._start("KV write", to, regions, delay_ns)
+
+    def write_metadata(
+        self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
+    ) -> Awaitable[bool]:
+        regions = None
+        if self._knows(to) and 0 <= source_slot < len(self._slots):
+            role = self._deployment.place(to.node).role
+            if 0 <= target_slot < self._deployment.capacities[role].slots:
+                regions = self._slot_region(source_slot), self._slot_region(target_slot)
+        return self._start("metadata write", to, regions, delay_ns)
+
+    def write_bytes(self, to: Address, size_bytes: int, pieces: int = 1) -> Awaitable[bool]:
+        """For measuring: it overwrites the start of the peer's pool, in equal pieces."""
+        regions = None
+        if self._knows(to):
+            pool_bytes = min(self._shapes[node].nbytes for node in (to.node, self._place.node))
+            if 0 < pieces <= size_bytes <= pool_bytes:
+                runs = tuple((piece, 1) for piece in range(pieces))
+                regions = (Region.rows_of("kv", size_bytes // pieces, runs),) * 2
+        return self._start("write", to, regions, 0)
+
+    def store_metadata(self, slot: int, metadata: Metadata | None) -> None:
+        packed = torch.frombuffer(bytearray(self._layout.pack(metadata)), dtype=torch.uint8)
+        with self._stream.finished():
+            self._slots[slot].copy_(packed)
+
+    def load_metadata(self, slot: int) -> Metadata | None:
+        with self._stream.finished():
+            packed = self._slots[slot].cpu()
+        return self._layout.unpack(packed.numpy().tobytes())
+
+    def close(self) -> list[Future[None]]:
+        """Once these are done, nothing more of this run will land."""
+        return [lane.close() for lane in self._lanes.values()]
+
+    def _knows(self, to: Address) -> bool:
+        return (to.node, to.epoch) in self._processes
+
+    def _start(
+        self, operation: str, to: Address, regions: tuple[Region, Region] | None, delay_ns: int
+    ) -> Awaitable[bool]:
+        landed = Pending[bool](self._host, Blocked(operation, (to.node,)))
+
+        def move() -> None:
+            if regions is None or not regions[0].size_bytes:
+                landed.resolve(regions is not None)
+                return
+            process = self._processes[to.node, to.epoch]
+            if process not in self._lanes:
+                self._lanes[process] = Lane(f"kv-writer-{to.node}")
+            landed.follow(self._lanes[process].submit(partial(self._mover.move, process, *regions)))
+
+        if delay_ns:
+            self._host.call_later(delay_ns, move)
+        elif not self._host.stopped:
+            move()
+        return landed
+
+    def _slot_region(self, slot: int) -> Region:
+        return Region.rows_of("slots", self._layout.slot_bytes, ((slot, 1),))
+
+    def _kv_regions(self, to: Address, write: KVWrite) -> tuple[Region, Region] | None:
+        layers = self._place.shard.layers
+        first_layer = layers.start - self._deployment.place(to.node).shard.layers.start
+        pages = min(page_count(write.source), page_count(write.target))
+        heads = write.heads
+        source = _kv_region(
+            self._shapes[self._place.node],
+            range(len(layers)),
+            range(heads.source, heads.source + heads.count),
+            cut(write.source, 0, pages),
+        )
+        target = _kv_region(
+            self._shapes[to.node],
+            range(first_layer, first_layer + len(layers)),
+            range(heads.target, heads.target + heads.count),
+            cut(write.target, 0, pages),
+        )
+        return (source, target) if source and target else None
+
+
+def _kv_region(shape: PoolShape, layers: range, heads: range, pages: Pages) -> Region | None:
+    if not (
+        0 <= layers.start <= layers.stop <= shape.layers
+        and 0 <= heads.start <= heads.stop <= shape.kv_heads
+        and all(0 <= first < first + count <= shape.pages for first, count in pages)
+    ):
+        return None
+    head_bytes = shape.head_dim * shape.dtype.itemsize
+    token_bytes = shape.kv_heads * head_bytes
+    plane_bytes = shape.slots * token_bytes
+    return Region(
+        space="kv",
+        offset_bytes=layers.start * shape.buffers * plane_bytes + heads.start * head_bytes,
+        planes=len(layers) * shape.buffers,
+        plane_stride_bytes=plane_bytes,
+        row_stride_bytes=token_bytes,
+        row_bytes=len(heads) * head_bytes,
+        runs=tuple((first * shape.page_size, count * shape.page_size) for first, count in pages),
+    )

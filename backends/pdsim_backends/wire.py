@@ -1,0 +1,168 @@
+"""What the launcher and a rank say to each other, as length-prefixed MessagePack over TCP."""
+
+import struct
+from typing import Any
+
+import msgspec
+
+from pdsim.events import Event
+from pdsim.messages import Address
+from pdsim.scenario.deployment import Deployment
+from pdsim_backends.node.records import Mismatch, Snapshot
+from pdsim_backends.transports.sizes import Space
+
+LENGTH = struct.Struct("<I")
+
+HostPort = tuple[str, int]
+
+
+class Frame(msgspec.Struct, tag=True):
+    pass
+
+
+class Machine(msgspec.Struct, frozen=True):
+    host: str  # the address that its ranks listen on
+    name: str
+    cores: int
+    memory_bytes: int
+    gpus: tuple[tuple[str, int], ...]  # name and bytes of memory
+
+
+class Seat(msgspec.Struct, frozen=True, kw_only=True):
+    """What a rank keeps for as long as its process lives."""
+
+    process: int
+    node: int
+    gpu: int | None
+    threads: int
+    environment: dict[str, str]
+    transport: str
+    sizes_bytes: dict[Space, int]
+    store: str | HostPort  # a file, or torchrun's store
+    turns: str | None  # the file that ranks on a shared card queue in
+    # Its default process group: the replica, or for symmetric memory every rank.
+    world: str
+    world_size: int
+    world_rank: int
+
+
+class Card(msgspec.Struct, frozen=True):
+    """How to reach one rank during one run."""
+
+    process: int
+    address: Address
+    transport: bytes
+
+
+class Welcome(Frame):
+    clock_ns: int
+
+
+class Prepare(Frame):
+    seat: Seat
+    deployment: Deployment
+    epoch: int
+    program: str | None  # to run in place of the engine
+    argument: Any
+
+
+class Connect(Frame):
+    cards: list[Card]
+    router: Address
+    route_servers: list[HostPort]
+
+
+class Start(Frame):
+    origin_ns: int  # when the run began, on the launcher's clock
+
+
+class Trigger(Frame):
+    """A fault's anchor was reached. It goes in both directions."""
+
+    index: int
+    at_ns: int
+
+
+class Inspect(Frame):
+    pass
+
+
+class Die(Frame):
+    """Hand over the last events, then be killed."""
+
+
+class Stop(Frame):
+    pass
+
+
+Command = Welcome | Prepare | Connect | Start | Trigger | Inspect | Die | Stop
+
+
+class Hello(Frame):
+    token: str
+    process: int
+    machine: Machine
+
+
+class Prepared(Frame):
+    card: Card
+
+
+class Ready(Frame):
+    pass
+
+
+class Events(Frame):
+    until_ns: int  # no later batch holds an earlier event
+    events: list[msgspec.Raw]  # for `decode_event`
+
+
+class Diverged(Frame):
+    mismatch: Mismatch
+
+
+class Inspected(Frame):
+    snapshot: Snapshot
+
+
+class Returned(Frame):
+    value: Any
+
+
+class Stopped(Frame):
+    refused_messages: int
+    all_reduces: list[str]
+
+
+class Failed(Frame):
+    """The rank is of no more use."""
+
+    message: str
+    bad_input: bool
+
+
+Report = (
+    Hello | Prepared | Ready | Events | Trigger | Diverged | Inspected | Returned | Stopped | Failed
+)
+
+
+def _encode_range(value: object) -> tuple[int, int]:
+    if not isinstance(value, range):
+        raise NotImplementedError(f"{type(value).__name__} is not plain data")
+    return value.start, value.stop
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_encode_range).encode
+decode_command = msgspec.msgpack.Decoder(Command, dec_hook=lambda _, ends: range(*ends)).decode
+decode_report = msgspec.msgpack.Decoder(Report).decode
+decode_event = msgspec.msgpack.Decoder(tuple[int, Event]).decode
+
+
+def encode_event(at_ns: int, event: Event) -> msgspec.Raw:
+    """At once, because its lists may be the engine's own, which go on changing."""
+    return msgspec.Raw(_encode((at_ns, event)))
+
+
+def encode(frame: Frame) -> bytes:
+    body = _encode(frame)
+    return LENGTH.pack(len(body)) + body

@@ -1,0 +1,54 @@
+"""What the tests of real processes share."""
+
+import atexit
+import shutil
+from functools import cache
+
+import pytest
+
+from pdsim.result import RunOptions
+from pdsim.scenario.load import load_scenario
+from pdsim.scenario.resolve import resolve
+from pdsim.scenario.workloads import open_workload
+
+ON_CPU = [pytest.mark.real]
+ON_GPU = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no GPU"),
+]
+
+# Nothing here skips for want of Mooncake: where real processes are tested, it must be there.
+CPU_TRANSPORTS = ("mooncake", "gloo")
+GPU_TRANSPORTS = ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
+
+
+def world(backend, transport=None):
+    marks = {"sim": [], "cpu": ON_CPU, "gpu": ON_GPU}[backend]
+    name = f"{backend}_{transport}_".replace("-", "") if transport else backend
+    return pytest.param((backend, transport), marks=marks, id=name)
+
+
+REAL_WORLDS = [
+    *(world("cpu", transport) for transport in CPU_TRANSPORTS),
+    *(world("gpu", transport) for transport in GPU_TRANSPORTS),
+]
+
+
+@cache
+def pool(backend):
+    """One for the whole session, because importing torch is most of what a run costs."""
+    from pdsim_backends.pool import RankPool
+
+    ranks = RankPool(backend)
+    atexit.register(ranks.close)
+    return ranks
+
+
+def deployment_of(*overrides, **keys):
+    return resolve(load_scenario({"model": "toy"} | keys, overrides))
+
+
+def run_real(world, deployment, **options):
+    backend, transport = world
+    options = RunOptions(transport=transport, **{"timeout_s": 120} | options)
+    return pool(backend).run(deployment, open_workload(deployment.scenario), options)

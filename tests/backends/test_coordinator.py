@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+from tests.backends.support import ON_CPU, ON_GPU, deployment_of, pool
+
+PROGRAMS = Path(__file__).with_name("coordinator_programs.py")
+BACKENDS = [pytest.param("cpu", marks=ON_CPU), pytest.param("gpu", marks=ON_GPU)]
+
+
+def call(backend, program, argument, tp_size):
+    deployment = deployment_of(prefill={"tp_size": tp_size, "all_reduce": "nccl"})
+    return pool(backend).call(deployment, f"{PROGRAMS}:{program}", "gloo", argument, 120)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_collectives_and_sends(backend):
+    """The assertions are in the program."""
+    assert len(call(backend, "tp_and_pp", backend, tp_size=4)) == 5
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_context_and_expert_groups(backend):
+    members = call(backend, "context_and_experts", backend, tp_size=4)["prefill0/rank2"]
+    assert members == {"attn_tp": [2, 3], "attn_cp": [0, 2], "moe_tp": [2, 3], "moe_ep": [0, 2]}
+
+
+@pytest.mark.parametrize(
+    ("forced", "for_bf16", "for_fp16"),
+    [
+        pytest.param("nccl", {"nccl"}, "nccl", marks=ON_GPU),
+        pytest.param("nccl-window", {"nccl-window"}, "nccl-window", marks=ON_GPU),
+        pytest.param("two-shot", {"two-shot"}, "nccl", marks=ON_GPU),
+        pytest.param("multimem", {"multimem", "two-shot"}, "nccl", marks=ON_GPU),
+        pytest.param("lamport", {"lamport"}, "lamport", marks=ON_GPU),
+    ],
+)
+def test_each_all_reduce_sums_rightly_on_a_gpu(forced, for_bf16, for_fp16, record_property):
+    record_property("row", f"all-reduce forced to {forced}")
+    used = call("gpu", "all_reduces", forced, tp_size=2)["prefill0/rank0"]
+    record_property("cell", f"ok, as {used['torch.bfloat16'][0]}")
+    assert len(used["torch.bfloat16"]) == 1
+    assert used["torch.bfloat16"][0] in for_bf16
+    assert used["torch.float16"] == [for_fp16]

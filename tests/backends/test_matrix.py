@@ -1,0 +1,77 @@
+"""The same scheduler on every transport: its tokens must be the simulator's."""
+
+import pytest
+
+from pdsim.backends import find_backend
+from pdsim.result import RunOptions
+from pdsim.scenario.workloads import open_workload
+from tests.backends.support import GPU_TRANSPORTS, REAL_WORLDS, deployment_of, run_real, world
+
+DP_ATTENTION = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
+TOPOLOGIES = {
+    "TP 1 to 1": ({}, {}),
+    "TP 2 to 2": ({"tp_size": 2}, {"tp_size": 2}),
+    "TP 2 to 1": ({"tp_size": 2}, {}),
+    "TP 1 to 2": ({}, {"tp_size": 2}),
+    "PP 2 to 1": ({"pp_size": 2}, {}),
+    "DP attention 2 to 2": (DP_ATTENTION, DP_ATTENTION),
+    "2P2D": ({"replicas": 2}, {"replicas": 2}),
+}
+
+
+def crowded(prefill, decode, **keys):
+    """Chunked prompts, and more output than decode has room for, so that it must retract.
+
+    The outputs are long beside a prefill, so requests run together however slow the machine is.
+    """
+    script = [
+        {"at_s": 0, "input_tokens": tokens, "output_tokens": 44} for tokens in (9, 21, 6, 13, 17, 8)
+    ]
+    return deployment_of(
+        page_size=4,
+        prefill={"chunked_prefill_size": 16, "max_total_tokens": 256} | prefill,
+        decode={"max_total_tokens": 88, "num_reserved_decode_tokens": 0, "clip_max_new_tokens": 1}
+        | decode,
+        timing={"prefill_ms": 1, "decode_ms": 2},
+        workload={"script": script},
+        **keys,
+    )
+
+
+def check_against_simulator(backend, deployment, record_property):
+    workload = open_workload(deployment.scenario)
+    simulated = find_backend("sim")(deployment, workload, RunOptions()).result
+    real = run_real(backend, deployment).result
+    record_property("notes", "; ".join(real.notes))
+    assert (real.verdict, real.finding) == ("ok", None)
+    assert real.completed == simulated.completed == real.submitted
+    assert real.tokens_digest == simulated.tokens_digest is not None
+    return simulated, real
+
+
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+@pytest.mark.parametrize("backend", REAL_WORLDS)
+def test_tokens(backend, topology, record_property):
+    record_property("row", topology)
+    deployment = crowded(*TOPOLOGIES[topology])
+    simulated, real = check_against_simulator(backend, deployment, record_property)
+    assert simulated.retractions > 0
+    assert real.retractions > 0
+
+
+@pytest.mark.parametrize("model", ["toy-mla", "toy-gqa"])
+@pytest.mark.parametrize("backend", [world("cpu", "mooncake")])
+def test_heads_that_several_ranks_hold(backend, model, record_property):
+    deployment = crowded({"tp_size": 4}, {"tp_size": 1}, model=model)
+    check_against_simulator(backend, deployment, record_property)
+
+
+@pytest.mark.parametrize("all_reduce", ["nccl", "nccl-window", "two-shot", "lamport"])
+@pytest.mark.parametrize(
+    "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name != "gloo"]
+)
+def test_all_reduce(backend, all_reduce, record_property):
+    record_property("row", all_reduce)
+    side = {"tp_size": 2, "all_reduce": all_reduce}
+    _, real = check_against_simulator(backend, crowded(side, side), record_property)
+    assert f"all-reduce: {all_reduce}" in real.notes

@@ -1,0 +1,100 @@
+"""One suite for the ports, on the simulator and on every real backend and transport."""
+
+import pytest
+
+from pdsim.toy import Oracle
+from tests.backends.support import REAL_WORLDS, deployment_of, pool, world
+from tests.conformance import programs
+from tests.conformance.simulated import call_simulated
+
+# Between them: whole pages, a slice of the target, a slice of the source, and a stage's layers.
+TOPOLOGIES = {
+    "1to1": {},
+    "2x2to1": {"prefill": {"tp_size": 2, "pp_size": 2}},
+    "1to2": {"decode": {"tp_size": 2}},
+}
+PAGES = {
+    "contiguous": {"tokens": 30, "source": [[2, 8]], "target": [[5, 9]], "moved": [[20, 9]]},
+    "runs": {
+        "tokens": 30,
+        "source": [[9, 3], [0, 5]],
+        "target": [[40, 1], [4, 4], [12, 4]],
+        "moved": [[30, 5], [20, 4]],
+    },
+    "scattered": {
+        "tokens": 190,
+        "source": [[page, 1] for page in range(100, 4, -2)],
+        "target": [[page, 1] for page in range(1, 148, 3)],
+        "moved": [[200, 49]],
+    },
+}
+
+
+@pytest.fixture(scope="module", params=[world("sim"), *REAL_WORLDS])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=TOPOLOGIES)
+def deployment(request, backend):
+    return deployment_of(
+        "prefill.max_total_tokens=1024",
+        "decode.max_total_tokens=2048",
+        page_size=programs.PAGE_SIZE,
+        **TOPOLOGIES[request.param],
+    )
+
+
+def call(backend, deployment, program, argument=None):
+    name, transport = backend
+    if name == "sim":
+        return call_simulated(deployment, program, argument)
+    source = f"{programs.__file__}:{program.__name__}"
+    return pool(name).call(deployment, source, transport, argument, timeout_s=120)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        programs.time_and_signals,
+        programs.locks,
+        programs.resting,
+        programs.messages_keep_their_order,
+        programs.collectives,
+        programs.pipeline_sends,
+        programs.routes,
+        programs.metadata,
+    ],
+)
+def test_port(backend, deployment, program):
+    """The assertions are in the program."""
+    assert set(call(backend, deployment, program)) == {place.name for place in deployment.places}
+
+
+@pytest.mark.parametrize("pages", PAGES)
+def test_kv_reaches_the_right_pages_heads_and_layers(backend, deployment, pages):
+    decode = deployment.replica("decode", 0)
+    heads = [[place.shard.kv_heads.start, place.shard.kv_heads.stop] for place in decode]
+    case = PAGES[pages] | {"decode_heads": heads}
+    expected = Oracle(deployment.model).tokens(programs.request_of(case), rid=1, count=4)
+    tokens = call(backend, deployment, programs.kv_transfer, case)
+    assert [tokens[place.name] for place in decode] == [expected] * len(decode)
+
+
+@pytest.mark.parametrize("real_backend", REAL_WORLDS)
+def test_a_write_larger_than_any_staging_buffer(real_backend):
+    wide = {"base": "toy", "num_hidden_layers": 32, "head_dim": 256}  # 128 KiB a token
+    pages = 270 if real_backend[0] == "gpu" else 20
+    sides = {"max_total_tokens": (2 * pages + 8) * programs.PAGE_SIZE}
+    deployment = deployment_of(
+        model=wide, page_size=programs.PAGE_SIZE, prefill=sides, decode=sides
+    )
+    case = {
+        "tokens": pages * programs.PAGE_SIZE,
+        "source": [[pages, 7], [0, pages - 7]],
+        "target": [[1, pages + 1]],
+        "moved": [[pages + 3, pages + 1]],
+        "decode_heads": [[0, 4]],
+    }
+    expected = Oracle(deployment.model).tokens(programs.request_of(case), rid=1, count=4)
+    assert call(real_backend, deployment, programs.kv_transfer, case)["decode0/rank0"] == expected
