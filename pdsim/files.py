@@ -13,13 +13,18 @@ from typing import TextIO
 from pdsim.errors import InputError
 
 
-def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[str] = ()) -> None:
-    """Makes the folder and proves that it takes these files, before a long run depends on it."""
+def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[object] = ()) -> None:
+    """Makes the folder and proves that it takes these files, before a long run depends on it.
+
+    None of them may be one of the paths among `inputs`.
+    """
     with _reporting(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             probe.write(b"\0")
-        precious = {os.path.realpath(path) for path in inputs}
+        precious = {
+            os.path.realpath(path) for path in inputs if isinstance(path, str | os.PathLike)
+        }
         for path in (folder / name for name in names):
             if path.is_dir():
                 raise InputError(f"cannot write {path}: it is a folder; choose another --out")
