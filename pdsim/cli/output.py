@@ -9,6 +9,7 @@ import typer
 
 from pdsim.errors import InputError
 from pdsim.findings import Verdict, exit_status
+from pdsim.report.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -24,6 +25,11 @@ def show(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise InputError(f"cannot write the standard output: {error.strerror}") from None
+
+
+def say(step: str) -> None:
+    """What a long command is doing now."""
+    print(printable(step), file=sys.stderr, flush=True)
 
 
 def exit_with(verdict: Verdict) -> NoReturn:

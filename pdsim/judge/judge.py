@@ -31,6 +31,7 @@ class Judge:
         self.deployment = deployment
         self.finding: Finding | None = None
         self.resolved = 0
+        self.notes: list[str] = []  # the world's own, for the result
         self.clock: Callable[[], int] = lambda: 0  # the simulator's, for what is not an event
         self.on_workload_end: Callable[[], None] = lambda: None
         self.history = History(deployment)
@@ -177,7 +178,8 @@ class Judge:
             digest=self.history.digest(),
             events=self.history.count,
             skipped_checks=self._skipped_checks,
-            notes=[
+            notes=self.notes
+            + [
                 f"fault {index} ({fault.__struct_config__.tag}) never took effect"
                 for index, fault in enumerate(faults)
                 if index not in self._progress.started_faults

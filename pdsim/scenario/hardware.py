@@ -5,8 +5,9 @@ from os.path import isfile
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
+from pdsim.scenario.calibration import Calibration, check_intact
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
 from pdsim.scenario.keys import Count, Keys, NonNegative, Size
@@ -33,17 +34,43 @@ class Efficiency(Keys):
     matmul: Share = 0.6
     attention: Share = 0.4
     memory: Share = 0.88
+    kv_memory: Share | None = None  # reading KV; None: as for weights
 
 
 class Overhead(Keys):
     layer_us: NonNegative = 17  # on the device: the small kernels of one layer
     tick_us: NonNegative = 200  # on the host: one scheduler iteration
     control_us: NonNegative = 100  # its broadcast and votes, for each doubling of the ranks
+    request_us: NonNegative = 0  # on the device: sampling and the like, for each request
+    # On the host, between a launch and its result. Work that is already queued hides these.
+    launch_us: NonNegative = 0
+    launch_request_us: NonNegative = 0
+    launch_token_us: NonNegative = 0  # for each new token of a prefill
+    turn_us: NonNegative = 0  # on a shared card: handing it to the next pass
+
+
+class Tiles(Keys):
+    """Prefill kernels work in whole tiles, which do not always fill the GPU."""
+
+    tokens: Size = 1  # a pass is padded to a multiple of this
+    attention_queries: NonNegative = 0  # fewer new tokens attend no faster than this many
+    # For passes of 1, 2, ... tiles at the calibrated TP size: their time over the smooth curve's.
+    factors: tuple[Rate, ...] = ()
+
+
+class TransportFit(Keys):
+    """Takes the place of these keys of a scenario's `link`."""
+
+    latency_us: NonNegative
+    write_us: NonNegative
+    piece_us: NonNegative
+    bandwidth_gb_per_s: Rate
 
 
 class Hardware(Keys, kw_only=True):
     version: Literal[1] = 1
     name: str
+    checksum: str | None = None
     origin: Literal["datasheet", "measured"]
     description: str = ""
     memory_gb: Rate
@@ -57,6 +84,9 @@ class Hardware(Keys, kw_only=True):
     efficiency: Efficiency = Efficiency()
     overhead: Overhead = Overhead()
     all_reduce: Annotated[tuple[AllReduceFit, ...], Meta(min_length=1)]
+    tiles: Tiles = Tiles()
+    transports: dict[str, TransportFit] = field(default_factory=dict)
+    calibration: Calibration | None = None
 
 
 @lru_cache
@@ -84,4 +114,5 @@ def _bundled(name: str) -> Hardware:
 def _read(file: Path) -> Hardware:
     document = read_document(file)
     with document.locating():
+        check_intact(document.data)
         return convert(document.data, Hardware)

@@ -1,5 +1,6 @@
 """Turns a scenario into a deployment, or says why it cannot be one."""
 
+from pdsim.scenario.calibration import check_model
 from pdsim.scenario.deployment import Capacity, Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.hardware import Hardware, load_hardware
@@ -12,10 +13,13 @@ from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout, place_ranks
 
 TOY_POOL_TOKENS = 262_144  # small enough for a real process to allocate
+_CONTEXT_BYTES = 2**30
 
 
 def resolve(scenario: Scenario) -> Deployment:
     model, hardware = load_model(scenario), load_hardware(scenario.hardware)
+    if hardware.calibration:
+        check_model(hardware.calibration, hardware.name, model)
     layouts = {role: Layout.of(scenario.side(role)) for role in ROLES}
     check_layouts(scenario, model, layouts)
     check_workload(scenario.workload, model)
@@ -65,4 +69,22 @@ def _pool_tokens(
         return side.max_total_tokens
     if model.is_toy:
         return TOY_POOL_TOKENS
+    if scenario.shared_card:
+        return _share_of_card(scenario, model, usable_bytes) // footprint.kv_bytes_per_token
     return (usable_bytes - footprint.weight_bytes) // footprint.kv_bytes_per_token
+
+
+def _share_of_card(scenario: Scenario, model: Model, usable_bytes: int) -> int:
+    """What is left for each rank's KV, once all have their weights and a CUDA context."""
+    ranks = 0
+    for layout in (Layout.of(scenario.side(role)) for role in ROLES):
+        count = layout.replicas * layout.world_size
+        usable_bytes -= count * (footprint_of(model, layout).weight_bytes + _CONTEXT_BYTES)
+        ranks += count
+    if usable_bytes <= 0:
+        raise BadKey(
+            ("shared_card",),
+            f"the weights of {ranks} ranks of {model.name} do not fit on one card; "
+            "use fewer replicas, a smaller model or larger hardware",
+        )
+    return usable_bytes // ranks

@@ -9,6 +9,7 @@ from math import hypot, log2
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.keys import Role, ns_from_ms
+from pdsim.sim.calibrated import ReachWatch
 from pdsim.sim.interconnect import Interconnect
 
 _FIXED_TICK_NS = 1000
@@ -42,12 +43,20 @@ class CostModel:
         # In decode, MLA attends over the latent itself rather than expanding it.
         decode_width = 2 * model.mla_latent_size - model.mla_rope_dim or width
         self._pair_ns = width * ns_per_width
-        self._kv_read_ns = share.kv_bytes_per_token / self._memory_rate
+        kv_efficiency = hardware.efficiency.kv_memory or hardware.efficiency.memory
+        self._kv_read_ns = share.kv_bytes_per_token / (hardware.memory_gb_per_s * kv_efficiency)
         self._context_token_ns = max(self._kv_read_ns, decode_width * ns_per_width)
+
+        is_as_measured = not hardware.calibration or hardware.calibration.tp_size == layout.tp_size
+        self._tile_factors = hardware.tiles.factors if is_as_measured else ()
+
+        calibration = None if self._timing else hardware.calibration
+        self._watch = calibration and ReachWatch(calibration)
 
         overhead = hardware.overhead
         tick_us = overhead.tick_us + overhead.control_us * log2(layout.tp_size)
         self.tick_ns = _FIXED_TICK_NS if self._timing else _whole(tick_us * 1e3)
+        self.turn_ns = 0 if self._timing else round(overhead.turn_us * 1e3)
 
     def prefill_ns(self, chunks: Sequence[tuple[int, int]], group_tokens: int) -> int:
         """One pipeline stage's pass over `(cached, new)` tokens of each request.
@@ -56,19 +65,32 @@ class CostModel:
         """
         if self._timing:
             return _whole(ns_from_ms(self._timing.prefill_ms) / self._layout.pp_size)
-        tokens = context = pairs = 0
+        tokens = context = longest = pairs = 0
         for cached, new in chunks:
             tokens += new
             context += cached + new
+            longest = max(longest, cached + new)
             pairs += new * cached + new * (new + 1) // 2
-        attention_ns = max(pairs * self._pair_ns, context * self._kv_read_ns)
-        return _whole(self._pass_ns(tokens, len(chunks), group_tokens) + attention_ns)
+        if self._watch:
+            self._watch.see("prefill_tokens", tokens)
+            self._watch.see("prefill_context", longest)
+        tiles = self._hardware.tiles
+        fewest_pairs = longest * tiles.attention_queries
+        attention_ns = max(max(pairs, fewest_pairs) * self._pair_ns, context * self._kv_read_ns)
+        tile_count = -(-tokens // tiles.tokens)
+        pass_ns = self._pass_ns(tile_count * tiles.tokens, len(chunks), group_tokens)
+        if 0 < tile_count <= len(self._tile_factors):
+            pass_ns *= self._tile_factors[tile_count - 1]
+        return _whole(pass_ns + attention_ns)
 
     def decode_ns(self, batch_size: int, context_tokens: int, group_tokens: int) -> tuple[int, int]:
         """One step over this much context in all, and how much longer each next step takes.
 
         It is exactly linear, so that n steps taken at once end when n single steps would.
         """
+        if self._watch:
+            self._watch.see("decode_batch_size", batch_size)
+            self._watch.see("decode_context", context_tokens)
         step = self._decode_steps.get((batch_size, group_tokens))
         if step is None:
             step = self._decode_steps[batch_size, group_tokens] = self._decode_step(
@@ -77,10 +99,22 @@ class CostModel:
         base_ns, growth_ns = step
         return base_ns + context_tokens * growth_ns // (batch_size or 1), growth_ns
 
+    def launch_ns(self, batch_size: int, prefill_tokens: int) -> int:
+        """The host's work before a pass can start. It alone may be 0."""
+        overhead = self._hardware.overhead
+        if self._timing:
+            return 0
+        launch_us = overhead.launch_us + batch_size * overhead.launch_request_us
+        return round((launch_us + prefill_tokens * overhead.launch_token_us) * 1e3)
+
     def copy_ns(self, tokens: int) -> int:
         """Moving KV between the device and the host, in either direction."""
         kv_bytes = tokens * self._share.kv_bytes_per_token
         return _COPY_LATENCY_NS + round(kv_bytes / self._hardware.host_copy_gb_per_s)
+
+    def notes(self) -> list[str]:
+        """Where the answers so far went beyond what was calibrated."""
+        return self._watch.notes(self._layout.tp_size) if self._watch else []
 
     def _decode_step(self, batch_size: int, group_tokens: int) -> tuple[int, int]:
         if self._timing:
@@ -98,6 +132,7 @@ class CostModel:
             + self._head_ns(sampled)
             + self._communication_ns(tokens, group_tokens)
             + share.layers * self._hardware.overhead.layer_us * 1e3
+            + sampled * self._hardware.overhead.request_us * 1e3
         )
         if experts := model.experts:
             # Tokens pick experts evenly at random, and only those picked are read.

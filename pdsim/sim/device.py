@@ -2,12 +2,14 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from pdsim.batch import Batch, Cadence, Coast, Horizon, Output
 from pdsim.judge.judge import Judge
 from pdsim.judge.tokens import Writer
 from pdsim.pages import Pages, page_count
+from pdsim.sim.card import Card, Turns
 from pdsim.sim.compute import Compute
 from pdsim.sim.cost import CostModel
 from pdsim.sim.kernel import FORWARD, Future, Kernel, Task
@@ -17,12 +19,13 @@ _NEVER = 1 << 40
 
 
 class Forward:
-    __slots__ = ("batches", "end_ns", "futures", "lines", "offset", "steps_to_an_end")
+    __slots__ = ("batches", "end_ns", "futures", "launch_ns", "lines", "offset", "steps_to_an_end")
 
     def __init__(self) -> None:
         self.batches: dict[int, Batch] = {}  # by TP rank
         self.futures: dict[int, Future[Output]] = {}
         self.end_ns = -1
+        self.launch_ns = 0  # on the host, before it can start
         self.offset = 0  # steps by which a glide has moved it on
         self.lines: list[tuple[int, int]] = []  # each attention group's step time and its growth
         self.steps_to_an_end = _NEVER  # the offset at which a sequence first ends
@@ -30,7 +33,12 @@ class Forward:
 
 class Device:
     def __init__(
-        self, kernel: Kernel, judge: Judge, cost: CostModel, memories: list[RankMemory]
+        self,
+        kernel: Kernel,
+        judge: Judge,
+        cost: CostModel,
+        memories: list[RankMemory],
+        shared_card: Card | None = None,
     ) -> None:
         self.kernel = kernel
         self.judge = judge
@@ -39,6 +47,7 @@ class Device:
         self.compute = Compute(memories)
         self.free_ns = 0
         self._priority = FORWARD + memories[0].place.node
+        self.turns = shared_card and Turns(kernel, shared_card, self._priority)
         self._group_size = memories[0].place.layout.attn_tp_size
         self._gathering: deque[Forward] = deque()  # launched by some ranks, not yet by all
         self._last: Forward | None = None
@@ -69,6 +78,7 @@ class Device:
         if forward is None or not forward.lines or self._gathering:
             return None
         step_ns, growth_ns = max(forward.lines)
+        tick_ns += forward.launch_ns
         steps = min(horizon.steps, forward.steps_to_an_end - (not horizon.overlapped))
         for other_ns, other_growth_ns in forward.lines:
             if other_growth_ns > growth_ns:
@@ -118,9 +128,11 @@ class Device:
             batch = forward.batches[rank]
             rows = batch.rows
             has_rows = has_rows or bool(rows)
+            own_tokens = 0
             if batch.kind == "prefill":
                 chunks = [(row.start, row.count) for row in rows]
-                tokens = sum(batch.dp_tokens) or sum([count for _, count in chunks])
+                own_tokens = sum([count for _, count in chunks])
+                tokens = sum(batch.dp_tokens) or own_tokens
                 duration_ns = max(duration_ns, self.cost.prefill_ns(chunks, tokens))
             elif rows:
                 context, steps = len(rows), forward.steps_to_an_end
@@ -133,15 +145,29 @@ class Device:
                 line = self.cost.decode_ns(len(rows), context, sum(batch.dp_tokens) or len(rows))
                 forward.lines.append(line)
                 duration_ns = max(duration_ns, line[0])
+            forward.launch_ns = max(forward.launch_ns, self.cost.launch_ns(len(rows), own_tokens))
         if not has_rows:
             duration_ns = self.cost.decode_ns(0, 0, sum(forward.batches[0].dp_tokens))[0]
         self._last = forward
-        self.finish_at(forward, self.reserve(duration_ns))
+        if self.turns:
+            self.take_turn(forward.launch_ns, duration_ns, partial(self.finish_at, forward))
+        else:
+            self.finish_at(forward, self.reserve(duration_ns, forward.launch_ns))
 
-    def reserve(self, duration_ns: int) -> int:
+    def take_turn(self, launch_ns: int, duration_ns: int, ends_at: Callable[[int], None]) -> None:
+        """Like `reserve`, on a shared card, where the end is not known until the work is next."""
+
+        def announce(end_ns: int) -> None:
+            self.judge.busy(self.kernel.now_ns, end_ns)
+            ends_at(end_ns)
+
+        assert self.turns
+        self.turns.queue(self.kernel.now_ns + launch_ns, duration_ns, announce)
+
+    def reserve(self, duration_ns: int, launch_ns: int = 0) -> int:
         """Queue work on the stream, and say when it will end."""
         now_ns = self.kernel.env._now
-        self.free_ns = max(now_ns, self.free_ns) + duration_ns
+        self.free_ns = max(now_ns + launch_ns, self.free_ns) + duration_ns
         self.judge.busy(now_ns, self.free_ns)
         return self.free_ns
 
@@ -212,7 +238,15 @@ class SimExecutor:
     def _copy(self, tokens: int) -> Awaitable[None]:
         # Each rank copies its own shard, so the group's copies run side by side.
         device = self._device
+        if device.turns:
+            return self._copy_in_turn(tokens)
         now_ns = device.kernel.now_ns
         end_ns = max(now_ns, device.free_ns) + device.cost.copy_ns(tokens)
         device.judge.busy(now_ns, end_ns)
         return device.kernel.sleep(end_ns - now_ns)
+
+    async def _copy_in_turn(self, tokens: int) -> None:
+        device = self._device
+        end: Future[int] = Future(device.kernel)
+        device.take_turn(0, device.cost.copy_ns(tokens), end.resolve)
+        await device.kernel.sleep(await end - device.kernel.now_ns)

@@ -42,6 +42,7 @@ class Links:
         argument: Any,
     ) -> None:
         wire_ns = size_bytes / self._link.bandwidth_gb_per_s + pieces * self._link.piece_us * 1000
+        wire_ns += self._link.write_us * 1000
         flow = Flow(source, target, wire_ns, land, argument)
         self._flows[source].append(flow)
         self._flows[target].append(flow)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count
 
-from pdsim.errors import InputError
 from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
 from pdsim.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.request import Workload
+from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways
 from pdsim.sim.world import World
@@ -22,7 +22,7 @@ _STEPS_WITHOUT_PROGRESS = 3_000_000
 
 def run(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
     if options.transport:
-        raise InputError("--transport is for real processes; add --backend cpu or --backend gpu")
+        deployment = over_transport(deployment, options.transport)
     with _collector_paused():
         return simulate(deployment, workload, options).conclude()
 
@@ -44,6 +44,7 @@ def simulate(
             world.start(parts, workload)
             Driver(world, workload, options, steps_without_progress).run()
         judge.close()
+        judge.notes += dict.fromkeys(note for cost in world.costs.values() for note in cost.notes())
     finally:
         world.close()
     return judge

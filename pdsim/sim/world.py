@@ -17,6 +17,7 @@ from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.keys import ROLES, Role
 from pdsim.scenario.request import Workload
 from pdsim.scenario.topology import ROUTER, Place
+from pdsim.sim.card import Card
 from pdsim.sim.cost import CostModel
 from pdsim.sim.device import Device, SimExecutor
 from pdsim.sim.groups import Meeting, SimGroup
@@ -52,8 +53,9 @@ class World:
         self.schedulers: dict[int, Scheduler[Any]] = {}
         self.paces: dict[tuple[Role, int], Pace] = {}
         self._parks = parks
-        # A fault may fall between any two steps.
-        self._glides = glides and not deployment.scenario.faults
+        self._card = Card(self.costs["decode"].turn_ns) if deployment.scenario.shared_card else None
+        # A fault, or another rank's turn, may fall between any two steps.
+        self._glides = glides and not deployment.scenario.faults and not self._card
         self._is_toy = computes_tokens and deployment.model.is_toy
         self._epochs: dict[tuple[Role, int], int] = {}
         self._injector = Injector(deployment)
@@ -82,7 +84,7 @@ class World:
         memories = [self._memory(place) for place in places]
         tp_size = places[0].layout.tp_size
         devices = [
-            Device(kernel, self.judge, cost, memories[first : first + tp_size])
+            Device(kernel, self.judge, cost, memories[first : first + tp_size], self._card)
             for first in range(0, len(places), tp_size)
         ]
         nodes = range(places[0].node, places[-1].node + 1)

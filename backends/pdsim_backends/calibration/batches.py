@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+import torch
+
 from pdsim.batch import Batch, Row
 from pdsim.pages import pages_for
 from pdsim.scenario.request import Request
@@ -14,6 +16,8 @@ def fill_with_noise(pool: KVPool) -> None:
     """A GPU draws less power on zeros, and so runs faster than it would on real KV."""
     for layer in pool.kv:
         layer.normal_()
+    if pool.kv.is_cuda:
+        torch.cuda.synchronize(pool.device)
 
 
 def prefill_batch(chunks: Sequence[tuple[int, int]], page_size: int) -> Batch:

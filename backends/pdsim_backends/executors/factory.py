@@ -8,9 +8,8 @@ from pdsim.scenario.topology import Place
 from pdsim_backends.executors.llama.config import LlamaConfig
 from pdsim_backends.executors.llama.forward import LlamaForward
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.stream import AllReduce, Forward, Gate, StreamExecutor
+from pdsim_backends.executors.stream import AllReduce, Card, Forward, Gate, StreamExecutor
 from pdsim_backends.executors.toy import ToyForward
-from pdsim_backends.executors.turns import Turns
 
 
 def check_runnable(deployment: Deployment, device_type: str) -> None:
@@ -41,7 +40,7 @@ def open_executor(
     all_reduce: AllReduce,
     *,
     capturable: bool = False,
-    turns: Turns | None = None,
+    turns: Card | None = None,
     gate: Gate | None = None,
 ) -> StreamExecutor:
     """Collective over the TP group: it loads weights, and warms up on the pool's device.

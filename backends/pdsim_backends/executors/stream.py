@@ -11,7 +11,6 @@ import torch
 from pdsim.batch import Batch, Output
 from pdsim.pages import Pages, pages_for
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.turns import Turns
 
 T = TypeVar("T")
 
@@ -35,6 +34,14 @@ class Forward(Protocol):
         """Collective over the TP group. It may write to any page."""
 
 
+class Card(Protocol):
+    """Held from just before work is enqueued until the device has finished it."""
+
+    def acquire(self) -> None: ...
+
+    def release(self) -> None: ...
+
+
 class StreamExecutor:
     """The executor port, with futures for awaitables. A failure is raised from its future.
 
@@ -43,7 +50,7 @@ class StreamExecutor:
     """
 
     def __init__(
-        self, forward: Forward, pool: KVPool, turns: Turns | None = None, gate: Gate | None = None
+        self, forward: Forward, pool: KVPool, turns: Card | None = None, gate: Gate | None = None
     ) -> None:
         self._forward = forward
         self._gate = gate

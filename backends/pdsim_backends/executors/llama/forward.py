@@ -17,11 +17,16 @@ from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import AllReduce, Enqueue
 
 # cuBLAS works in tiles about this tall, and padding to them leaves few enough shapes to warm.
-GPU_TOKEN_MULTIPLE = 128
+_GPU_TOKEN_MULTIPLE = 128
 _GRAPH_TOKENS_AT_MOST = 1024  # beyond this, launching keeps ahead of the device
 _GRAPH_PREFILL_ROWS = 8
 _DECODE_PROGRAMS_PER_SM = 8
 _WARM_TOKENS_AT_MOST = 16384
+
+
+def token_multiple(device: torch.device) -> int:
+    """To which a prefill is padded."""
+    return _GPU_TOKEN_MULTIPLE if device.type == "cuda" else 1
 
 
 class LlamaForward:
@@ -34,10 +39,10 @@ class LlamaForward:
         capturable: bool = False,
     ) -> None:
         self._deployment, self._place, self._pool = deployment, place, pool
-        self._is_on_gpu = pool.device.type == "cuda"
+        is_on_gpu = pool.device.type == "cuda"
         self._capturable = capturable
         ops, decode_splits = TORCH_OPS, 1
-        if self._is_on_gpu:
+        if is_on_gpu:
             from pdsim_backends.executors.llama.fused_kernels import TRITON_OPS
 
             ops = TRITON_OPS
@@ -46,7 +51,7 @@ class LlamaForward:
         model, capacity = deployment.model, deployment.capacities[place.role]
         self._graph_rows = decode_graph_rows(capacity.max_running)
         rows = max(capacity.rows, capacity.max_running, self._graph_rows[-1])
-        self._planner = Planner(pool.shape, model.vocab_size, decode_splits, self._is_on_gpu)
+        self._planner = Planner(pool.shape, model.vocab_size, decode_splits, is_on_gpu)
         self._network = Network(model, place, pool, ops, all_reduce, rows)
         self._graphs: Graphs | None = None
 
@@ -54,7 +59,9 @@ class LlamaForward:
         layout, planner = self._place.layout, self._planner
         if self._place.role == "prefill":
             self._warm_prefill()
-            token_counts = range(GPU_TOKEN_MULTIPLE, _GRAPH_TOKENS_AT_MOST + 1, GPU_TOKEN_MULTIPLE)
+            token_counts = range(
+                _GPU_TOKEN_MULTIPLE, _GRAPH_TOKENS_AT_MOST + 1, _GPU_TOKEN_MULTIPLE
+            )
             sizes = [planner.prefill_sizes(tokens, _GRAPH_PREFILL_ROWS) for tokens in token_counts]
         else:
             sizes = [planner.decode_sizes(rows) for rows in self._graph_rows]
@@ -66,7 +73,7 @@ class LlamaForward:
                 self._run_filler(1, rows)
 
     def _warm_prefill(self) -> None:
-        prefill, step = self._deployment.scenario.prefill, GPU_TOKEN_MULTIPLE
+        prefill, step = self._deployment.scenario.prefill, _GPU_TOKEN_MULTIPLE
         largest = prefill.chunked_prefill_size
         if largest <= 0:
             largest = prefill.max_prefill_tokens
@@ -107,7 +114,7 @@ class LlamaForward:
             return sizes
         if is_decode:
             return self._planner.decode_sizes(rows)
-        multiple = GPU_TOKEN_MULTIPLE if self._is_on_gpu else 1
+        multiple = token_multiple(self._pool.device)
         return self._planner.prefill_sizes(round_up(max(tokens, 1), multiple), rows)
 
     def _received(self, batch: Batch, padded_tokens: int) -> Tensor:

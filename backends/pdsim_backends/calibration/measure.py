@@ -1,0 +1,151 @@
+"""Starts ranks, runs the microbenchmarks on them, and gathers the timings."""
+
+import datetime
+import statistics
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.events import Event, Launched, Streamed
+from pdsim.result import RunOptions
+from pdsim.scenario.calibration import shape_of
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.resolve import resolve
+from pdsim.scenario.schema import Decode, Prefill, Scenario
+from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
+from pdsim.scenario.workloads import open_workload
+from pdsim.timings import AllReduceTiming, BatchTiming, Timings, TransportTimings
+from pdsim_backends.calibration.device import describe_device
+from pdsim_backends.pool import RankPool
+from pdsim_backends.requirements import choose_transport
+
+_PROGRAMS = "pdsim_backends.calibration.programs"
+_USUAL_TRANSPORTS = {
+    "cpu": ("gloo", "mooncake"),
+    "gpu": ("symm-mem", "mooncake-intra", "mooncake", "nccl"),
+}
+_TIMEOUT_S = 180
+_TICK_REQUEST, _TICK_BATCH_SIZE = Scripted(input_tokens=8, output_tokens=32), 8
+
+
+def measure(
+    scenario: Scenario, backend: str, transports: Sequence[str], say: Callable[[str], None]
+) -> Timings:
+    """With no `transports`, each of the usual ones that works here."""
+    deployment = resolve(_one_of_each(scenario))
+    if deployment.model.is_toy:
+        raise InputError("the toy model's speed means nothing; calibrate a real model's shape")
+    device, notes = describe_device(backend), []
+    for name in transports:
+        choose_transport(backend, name)
+    timings: Timings | None = None
+    measured: dict[str, TransportTimings] = {}
+    with RankPool(backend) as pool:
+        for name in dict.fromkeys(transports or _USUAL_TRANSPORTS[backend]):
+            say(f"timing {name}" if timings else f"timing forward passes, the host and {name}")
+            try:
+                found = pool.call(deployment, f"{_PROGRAMS}:measure", name, not timings, _TIMEOUT_S)
+            except InputError as error:
+                if transports:
+                    raise
+                notes.append(f"{name} was left out: {str(error).splitlines()[0]}")
+                failure = error
+                continue
+            prefill, decode = found["prefill0/rank0"], found["decode0/rank0"]
+            measured[name] = msgspec.convert(prefill["transport"], TransportTimings)
+            if timings is None:
+                tick_us = _tick_us(pool, deployment, name)
+                timings = replace(_forward_timings(prefill, decode), tick_us=tick_us)
+        if timings is None:
+            raise failure
+        all_reduces = []
+        for ranks in (2, 4, 8):
+            if ranks <= device.count:
+                say(f"timing all-reduce on {ranks} GPUs")
+                all_reduces += time_all_reduce(pool, ranks)
+    if device.count == 1:
+        notes.append("collectives need several GPUs, so they keep the base profile's figures")
+    return replace(
+        timings,
+        backend="gpu" if backend == "gpu" else "cpu",
+        date=datetime.date.today().isoformat(),
+        software=f"torch {version('torch')}",
+        device=device,
+        model_shape=shape_of(deployment.model),
+        tp_size=deployment.layouts["prefill"].tp_size,
+        transports=measured,
+        all_reduces=all_reduces,
+        notes=notes,
+    )
+
+
+def time_all_reduce(pool: RankPool, ranks: int) -> list[AllReduceTiming]:
+    deployment = resolve(Scenario(model="toy", prefill=Prefill(tp_size=ranks)))
+    found = pool.call(deployment, f"{_PROGRAMS}:measure_all_reduce", "gloo", None, _TIMEOUT_S)
+    return msgspec.convert(found["prefill0/rank0"], list[AllReduceTiming])
+
+
+def _one_of_each(scenario: Scenario) -> Scenario:
+    """One prefill and one decode replica, alike, and nothing that would disturb them."""
+    tp_size = max(scenario.prefill.tp_size, scenario.decode.tp_size)
+    sides = {
+        role: kind(
+            tp_size=tp_size,
+            max_total_tokens=side.max_total_tokens,
+            mem_fraction_static=side.mem_fraction_static,
+            all_reduce=side.all_reduce,
+            max_running_requests=256,
+        )
+        for role, kind, side in (
+            ("prefill", Prefill, scenario.prefill),
+            ("decode", Decode, scenario.decode),
+        )
+    }
+    plain = {"scheduler": "reference", "patches": (), "faults": (), "timing": None}
+    return replace(scenario, workload=WorkloadKeys(), **sides, **plain)
+
+
+def _forward_timings(prefill: dict[str, Any], decode: dict[str, Any]) -> Timings:
+    prefills, decodes = (
+        msgspec.convert(x["batches"], list[BatchTiming]) for x in (prefill, decode)
+    )
+    gap_ms = decode["lone_gap_ms"]
+    prefills = [replace(t, time_ms=max(t.time_ms - gap_ms, t.time_ms / 2)) for t in prefills]
+    return Timings(
+        source="pdsim's executor",
+        batches=prefills + decodes,
+        token_multiple=prefill["token_multiple"],
+        turn_us=decode["turn_gap_ms"] * 1e3 if decode["takes_turns"] else None,
+        host_copy_gb_per_s=decode["host_copy_gb_per_s"],
+    )
+
+
+def _tick_us(pool: RankPool, deployment: Deployment, transport: str) -> float | None:
+    """Without overlap, one scheduler iteration lies between a step's tokens and the next launch."""
+    scenario = deployment.scenario
+    scenario = replace(
+        scenario,
+        decode=replace(
+            scenario.decode,
+            disable_overlap_schedule=True,
+            num_reserved_decode_tokens=0,
+            max_running_requests=_TICK_BATCH_SIZE,
+        ),
+        workload=WorkloadKeys(script=(_TICK_REQUEST,) * _TICK_BATCH_SIZE),
+    )
+    streamed_ns: dict[int, int] = {}
+    gaps_ns = []
+
+    def observe(at_ns: int, node: int, event: Event) -> None:
+        if isinstance(event, Streamed):
+            streamed_ns[node] = at_ns
+        elif isinstance(event, Launched) and node in streamed_ns:
+            gaps_ns.append(at_ns - streamed_ns.pop(node))
+
+    options = RunOptions(transport=transport, timeout_s=_TIMEOUT_S, observers=(observe,))
+    pool.run(resolve(scenario), open_workload(scenario), options)
+    return statistics.median(gaps_ns) / 1e3 if gaps_ns else None

@@ -1,0 +1,72 @@
+"""Times control messages and KV writes from prefill to decode."""
+
+import asyncio
+import statistics
+import time
+
+from pdsim.messages import HeadSlice
+from pdsim.pages import pages_for
+from pdsim.ports import KVWrite
+from pdsim.timings import TransportTimings, WriteTiming
+from pdsim_backends.calibration.batches import prefill_batch
+from pdsim_backends.calibration.bench import Bench
+
+_ROUND_TRIPS = 50
+_REST_S = 0.002  # a message usually finds its reader asleep
+_WRITES = ((16, 1), (256, 1), (256, 4), (1024, 1), (1024, 4), (1024, 16), (4096, 1), (4096, 4))
+_REPEATS = 5
+
+
+async def answer_transfers(bench: Bench) -> None:
+    """Decode's half of `time_transfers`."""
+    for _ in range(_ROUND_TRIPS):
+        await bench.hear()
+        bench.tell()
+    await bench.keep_decoding()
+
+
+async def time_transfers(bench: Bench, budget_s: float) -> TransportTimings:
+    trips_s = []
+    for _ in range(_ROUND_TRIPS):
+        await asyncio.sleep(_REST_S)
+        began_s = time.perf_counter()
+        await bench.meet()
+        trips_s.append(time.perf_counter() - began_s)
+    async with bench.beside_decode():
+        writes = await _time_writes(bench, budget_s)
+    return TransportTimings(statistics.median(trips_s) / 2 * 1e6, writes)
+
+
+async def _time_writes(bench: Bench, budget_s: float) -> list[WriteTiming]:
+    shape = bench.pool.shape
+    room = min(capacity.pages for capacity in bench.deployment.capacities.values())
+    writes = []
+    for tokens, runs in _WRITES:
+        each = pages_for(tokens // runs, shape.page_size)
+        if runs * (each + 1) - 1 <= room:
+            target = tuple((run * (each + 1), each) for run in range(runs))
+            writes.append(KVWrite(0, ((0, runs * each),), target, HeadSlice(0, 0, shape.kv_heads)))
+    if writes:
+        await _write_ms(bench, writes[0])  # the first opens the connection
+    timings: list[WriteTiming] = []
+    deadline_s = time.monotonic() + budget_s
+    for write in writes * _REPEATS:
+        if not await bench.agree(len(timings) < 4 or time.monotonic() < deadline_s):
+            break
+        size_bytes = write.source[0][1] * shape.page_size * shape.token_bytes
+        pieces = len(write.target) * shape.layers * shape.buffers
+        timings.append(WriteTiming(size_bytes, pieces, await _write_ms(bench, write)))
+    return timings
+
+
+async def _write_ms(bench: Bench, write: KVWrite) -> float:
+    """As the engine does it: straight after a pass, with the metadata going first."""
+    transport = bench.ports.transport
+    if bench.turns:
+        await bench.time_one(prefill_batch([(0, 1)], bench.page_size))
+    began_s = time.perf_counter()
+    transport.store_metadata(0, None)
+    metadata = transport.write_metadata(bench.peer, 0, 0, 0)
+    if not (await transport.write_kv(bench.peer, write) and await metadata):
+        raise ConnectionError("a write to decode failed")
+    return (time.perf_counter() - began_s) * 1e3

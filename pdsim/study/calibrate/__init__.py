@@ -1,0 +1,1 @@
+"""Fits a hardware profile to timings of real forward passes, transports and collectives."""

@@ -1,0 +1,56 @@
+"""`pdsim calibrate`: measure or read timings, fit them, and write the profile."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.files import atomic_writer, prepare_folder, write_atomic
+from pdsim.scenario.hardware import Hardware, load_hardware
+from pdsim.scenario.schema import Scenario
+from pdsim.study.calibrate.profile import build_profile, dump_profile
+from pdsim.study.calibrate.readers import read_timings
+from pdsim.timings import Timings
+
+PROFILE_FILE, TIMINGS_FILE = FILES = ("profile.yaml", "timings.json")
+
+# Stands in for a calibration, which may be of another model, to size the pools while measuring.
+_ROOMY = "h200-sxm"
+
+
+def calibrate(
+    scenario: Scenario,
+    backend: str,
+    transports: Sequence[str],
+    timings_file: Path | None,
+    out: Path,
+    say: Callable[[str], None],
+) -> Hardware:
+    """Nothing in `out` changes until the whole profile is ready."""
+    if timings_file and transports:
+        raise InputError("--from measures nothing, so it takes no --transport; drop one of them")
+    if not timings_file and backend not in ("cpu", "gpu"):
+        raise InputError(f"calibration measures on cpu or gpu, not {backend!r}; set --backend")
+    # A scenario may name the very profile that this is to write, which is absent or damaged.
+    if Path(scenario.hardware) == (out / PROFILE_FILE).absolute():
+        scenario = replace(scenario, hardware=Scenario().hardware)
+    is_calibrated = load_hardware(scenario.hardware).calibration is not None
+    timings = read_timings(timings_file) if timings_file else None
+    is_refit = timings is not None and timings.backend is not None
+    prepare_folder(out, FILES, [str(timings_file)] if timings_file and not is_refit else [])
+    if timings is None:
+        measure = import_module("pdsim_backends.calibration.measure").measure
+        measured = replace(scenario, hardware=_ROOMY) if is_calibrated else scenario
+        timings = measure(measured, backend, transports, say)
+    assert isinstance(timings, Timings)
+    for note in timings.notes:
+        say(note)
+    text = dump_profile(build_profile(scenario, timings))
+    with atomic_writer(out / PROFILE_FILE) as profile:
+        profile.write(text)
+        profile.flush()
+        write_atomic(out / TIMINGS_FILE, msgspec.json.encode(timings).decode() + "\n")
+    return load_hardware(str((out / PROFILE_FILE).absolute()))

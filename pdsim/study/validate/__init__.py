@@ -1,0 +1,1 @@
+"""Compares a simulated run's latency with real runs of the same requests."""

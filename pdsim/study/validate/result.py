@@ -1,0 +1,37 @@
+"""The result of a validation."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from pdsim.findings import Finding, Verdict
+from pdsim.result import Result
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """Shares are fractions. What could not be worked out, or is not judged, is None."""
+
+    name: str  # a key of a run's result, or a stage
+    unit: str
+    predicted: float | None
+    measured: float | None  # the median of `runs`
+    runs: list[float]
+    error: float | None  # predicted / measured - 1
+    spread: float | None  # of the runs: (highest - lowest) / median
+    tolerance: float | None = None  # the spread takes its place, if that is larger
+    passed: bool | None = None
+
+
+class Validation(Struct, kw_only=True):
+    schema: int = 1
+    kind: Literal["validation"] = "validation"
+    verdict: Verdict | Literal["mismatch"]
+    finding: Finding | None  # of the first run, simulated or real, that had one
+    backend: str  # cpu, gpu, or bench_serving
+    transport: str | None
+    hardware: str
+    metrics: list[Comparison]
+    stages: list[Comparison]  # mean milliseconds
+    predicted: Result
+    measured: list[Result]  # empty for bench_serving
+    notes: list[str] = []

@@ -1,0 +1,170 @@
+"""`pdsim validate`: the same requests, simulated and real."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pdsim.backends import find_backend
+from pdsim.errors import InputError
+from pdsim.result import Result, RunOptions
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.problems import BadKey
+from pdsim.scenario.resolve import resolve
+from pdsim.scenario.schema import Scenario
+from pdsim.scenario.workload_schema import Scripted
+from pdsim.scenario.workloads import open_workload
+from pdsim.scenario.workloads.scripted import Script
+from pdsim.study.validate.compare import Tolerances, compare_metrics, compare_stages, figures_of
+from pdsim.study.validate.measured import Measured, read_measured, totals_of
+from pdsim.study.validate.result import Validation
+
+_WARM_UP_REQUESTS, _WARM_UP_OUTPUT_TOKENS = 6, 4
+_TOTALS_SLACK = 0.02  # a tokenizer adds or merges a few tokens
+
+
+@dataclass(frozen=True)
+class RealRuns:
+    backend: str = "gpu"
+    transport: str | None = None
+    repeats: int = 3
+    timeout_s: float | None = None
+    pool: Any = None  # a RankPool that outlives this validation, to spare starting ranks again
+
+
+def validate(
+    scenario: Scenario,
+    real: RealRuns,
+    measured_file: Path | None,
+    tolerances: Tolerances,
+    say: Callable[[str], None],
+) -> Validation:
+    deployment = resolve(scenario)
+    if measured_file:
+        measured = read_measured(measured_file)
+        predicted = _simulate(deployment, real.transport or measured.transport)
+        _check_same_requests(predicted, measured, measured_file)
+    else:
+        _check_real(deployment, real)
+        choose = import_module("pdsim_backends.requirements").choose_transport
+        predicted = _simulate(deployment, choose(real.backend, real.transport).name)
+        measured = Measured.of(real.backend, _run_real(deployment, real, say))
+    metrics = compare_metrics(figures_of(predicted), measured.figures, tolerances)
+    troubled = next((run for run in (*measured.results, predicted) if run.verdict != "ok"), None)
+    is_close = all(row.passed for row in metrics if row.tolerance is not None)
+    return Validation(
+        verdict=troubled.verdict if troubled else "ok" if is_close else "mismatch",
+        finding=troubled.finding if troubled else None,
+        backend=measured.backend,
+        transport=measured.transport or real.transport,
+        hardware=deployment.hardware.name,
+        metrics=metrics,
+        stages=compare_stages(figures_of(predicted), measured.figures),
+        predicted=predicted,
+        measured=measured.results,
+        notes=_notes(deployment, predicted, measured),
+    )
+
+
+def _simulate(deployment: Deployment, transport: str | None) -> Result:
+    workload = open_workload(deployment.scenario)
+    is_timed = transport in deployment.hardware.transports
+    options = RunOptions(transport=transport if is_timed else None)
+    result = find_backend("sim")(deployment, workload, options).result
+    if transport and not is_timed:
+        result.notes.append(f"the profile has no timings of {transport}, so `link` stands for it")
+    if result.verdict == "ok" and not result.completed:
+        raise InputError("no request completes, so there is nothing to compare; try `pdsim run`")
+    return result
+
+
+def _check_real(deployment: Deployment, real: RealRuns) -> None:
+    if real.backend not in ("cpu", "gpu"):
+        raise InputError(
+            f"real runs are on cpu or gpu, not {real.backend!r}; for another engine, give its "
+            "bench_serving result with --measured"
+        )
+    if real.repeats < 1:
+        raise InputError(f"there must be at least one real run, not {real.repeats}")
+    device = import_module("pdsim_backends.calibration.device").describe_device(real.backend)
+    hardware, scenario = deployment.hardware, deployment.scenario
+    calibration = hardware.calibration
+    if calibration and calibration.backend and calibration.device != device.name:
+        raise BadKey(
+            ("hardware",),
+            f"{hardware.name} was calibrated on {calibration.device}, and this machine has "
+            f"{device.name}; run `pdsim calibrate --backend {real.backend}` here",
+        )
+    if scenario.shared_card and any(side.tp_size > 1 for side in deployment.layouts.values()):
+        raise BadKey(
+            ("shared_card",),
+            "a TP group cannot take turns on one card, since its ranks wait for each other; "
+            "set tp_size to 1, or use a GPU for each rank",
+        )
+    if real.backend == "gpu" and device.count < len(deployment.places) and not scenario.shared_card:
+        raise BadKey(
+            ("shared_card",),
+            f"{len(deployment.places)} ranks on {device.count} GPU would slow each other in ways "
+            "that are not modelled; set shared_card: true, so that they take turns",
+        )
+
+
+def _run_real(deployment: Deployment, real: RealRuns, say: Callable[[str], None]) -> list[Result]:
+    """Up to the first that is not ok. The ranks stay alive, but each run starts from empty."""
+    options = RunOptions(transport=real.transport, timeout_s=real.timeout_s)
+    scenario, results = deployment.scenario, []
+    with ExitStack() as stack:
+        pool = real.pool or stack.enter_context(
+            import_module("pdsim_backends.pool").RankPool(real.backend)
+        )
+        say("starting the ranks and warming them")
+        faultless = replace(deployment, scenario=replace(scenario, faults=()))
+        warm_up = pool.run(faultless, _warm_up(scenario), options).result
+        if warm_up.verdict != "ok":
+            return [warm_up]
+        for repeat in range(real.repeats):
+            say(f"real run {repeat + 1} of {real.repeats}")
+            results.append(pool.run(deployment, open_workload(scenario), options).result)
+            if results[-1].verdict != "ok":
+                break
+    return results
+
+
+def _warm_up(scenario: Scenario) -> Script:
+    """A transport's first write to a peer opens the connection, which no later one pays for."""
+    count = max(_WARM_UP_REQUESTS, scenario.prefill.replicas * scenario.decode.replicas)
+    first = [each.request for each in islice(open_workload(scenario).arrivals(), count)]
+    return Script(
+        tuple(
+            Scripted(input_tokens=request.input_tokens, output_tokens=_WARM_UP_OUTPUT_TOKENS)
+            for request in first
+        )
+    )
+
+
+def _check_same_requests(predicted: Result, measured: Measured, file: Path) -> None:
+    ours, theirs = totals_of(predicted), measured.totals
+    is_whole = all(run.verdict == "ok" for run in (predicted, *measured.results))
+    if is_whole and any(abs(a - b) > _TOTALS_SLACK * b for a, b in zip(ours, theirs, strict=True)):
+        describe = "{:,} requests of {:,} input and {:,} output tokens".format
+        raise InputError(
+            f"{file} measured {describe(*theirs)}, but the scenario completes {describe(*ours)}; "
+            "give the scenario the same workload"
+        )
+
+
+def _notes(deployment: Deployment, predicted: Result, measured: Measured) -> list[str]:
+    hardware, notes = deployment.hardware, list(predicted.notes)
+    if not hardware.calibration and not deployment.scenario.timing:
+        notes.append(f"{hardware.name} is not calibrated; run `pdsim calibrate` for a closer fit")
+    elif hardware.calibration and hardware.calibration.backend and not measured.results:
+        notes.append(
+            f"{hardware.name} was calibrated on pdsim's own executor; for another engine, "
+            "use `pdsim calibrate --from` with its timings"
+        )
+    return list(dict.fromkeys(notes + [note for run in measured.results for note in run.notes]))
