@@ -4,19 +4,27 @@ import os
 import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pdsim.backends import find_backend
+from pdsim.backends import find_backend, find_protocol_backend
 from pdsim.errors import InputError
 from pdsim.events import Observer
 from pdsim.files import prepare_folder
-from pdsim.report.store import RUN_FILES, read_result, write_run
+from pdsim.protocols.results import CheckResult
+from pdsim.report.counterexample import save_counterexample
+from pdsim.report.store import RESULT_FILE, RUN_FILES, read_result, write_result, write_run
 from pdsim.result import Run, RunOptions
+from pdsim.scenario.hardware import Hardware
 from pdsim.scenario.load import AnyScenario, Source, load_scenario, open_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workloads import open_workload, workload_notes
 
-__all__ = ["InputError", "load", "read_result", "run"]
+if TYPE_CHECKING:
+    from pdsim.study.validate.result import Validation
+from pdsim.search.results import FuzzResult
+
+__all__ = ["InputError", "calibrate", "assert_no_findings", "check", "fuzz", "load", "read_result", "run", "validate"]
 
 FilePath = str | os.PathLike[str]
 
@@ -56,14 +64,18 @@ def run(
         on_progress=on_progress,
     )
     with open_scenario(scenario, overrides, trace=trace) as loaded:
-        if not isinstance(loaded, Scenario):
-            raise InputError("this is not a serving scenario")
-        deployment = resolve(loaded)
-        if out is not None:
-            prepare_folder(Path(out), RUN_FILES, filter(None, [loaded.workload.trace]))
-        workload = open_workload(loaded)
-        outcome = find_backend(backend)(deployment, workload, options)
-    outcome.result.notes = workload_notes(workload) + outcome.result.notes
+        if isinstance(loaded, Scenario):
+            deployment = resolve(loaded)
+            if out is not None:
+                inputs = (scenario, loaded.workload.trace, loaded.hardware)
+                prepare_folder(Path(out), RUN_FILES, inputs)
+            workload = open_workload(loaded)
+            outcome = find_backend(backend)(deployment, workload, options)
+            outcome.result.notes = workload_notes(workload) + outcome.result.notes
+        else:
+            if out is not None:
+                prepare_folder(Path(out), RUN_FILES)
+            outcome = Run(find_protocol_backend(backend, transport)(loaded), [])
     if outcome.result.finding and isinstance(scenario, str | os.PathLike):
         outcome.result.finding.replay = _replay(scenario, overrides, backend, trace, options)
     try:
@@ -73,6 +85,174 @@ def run(
         if on_done:
             on_done(outcome)
     return outcome
+
+
+def fuzz(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    seconds: float | None = None,
+    examples: int | None = None,
+    keep_going: bool = False,
+    against: "Source | None" = None,
+    backend: str = "sim",
+    transport: str | None = None,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    sglang_python: str | None = None,
+    on_progress: Callable[[int, int | None], None] | None = None,
+    on_done: Callable[[FuzzResult], None] | None = None,
+) -> FuzzResult:
+    """A search, as `pdsim fuzz` does it: for 30 seconds, unless given another limit.
+
+    Counterexamples are saved in `out`, or else in ./counterexamples. `on_done` is given the result
+    even if saving fails.
+    """
+    from pdsim.search.fuzz import FuzzOptions, search
+
+    overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    base = None if against is None else load_scenario(against)
+    options = FuzzOptions(
+        seconds, examples, keep_going, base, backend, transport, sglang_python, on_progress
+    )
+    with open_scenario(scenario, overrides) as loaded:
+        if out is not None:
+            prepare_folder(Path(out), [RESULT_FILE])
+        result, counterexamples = search(loaded, options)
+    try:
+        for bug, counterexample in zip(result.findings, counterexamples, strict=True):
+            bug.counterexample = save_counterexample(counterexample, bug.finding, scenario, out)
+            bug.finding.replay = _replay(bug.counterexample, [], backend, None, options.for_run)
+            if bug.finding is result.finding:
+                result.counterexample = bug.counterexample
+        if out is not None:
+            write_result(Path(out), result)
+    finally:
+        if on_done:
+            on_done(result)
+    return result
+
+
+def assert_no_findings(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    examples: int = 1000,
+    against: "Source | None" = None,
+    seed: int | None = None,
+    out: FilePath | None = None,
+) -> FuzzResult:
+    """For a test suite: a search that is the same every time, and fails with what it found."""
+    from pdsim.report.fuzz import render_fuzz
+
+    __tracebackhide__ = True
+    result = fuzz(scenario, overrides, examples=examples, against=against, seed=seed, out=out)
+    if result.interrupted:
+        raise KeyboardInterrupt
+    if result.verdict != "ok":
+        raise AssertionError(render_fuzz(result))
+    return result
+
+
+def check(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    on_done: Callable[[CheckResult], None] | None = None,
+) -> CheckResult:
+    """Every interleaving of a flag protocol, as `pdsim check` does it.
+
+    A counterexample is saved in `out`, or else in ./counterexamples. `on_done` is given the result
+    even if saving fails.
+    """
+    from pdsim.search.exhaustive.check import check_protocol
+
+    overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    with open_scenario(scenario, overrides) as loaded:
+        if isinstance(loaded, Scenario):
+            raise InputError(
+                "`check` takes a flag protocol, such as `kind: allreduce`; "
+                "search a serving scenario with `fuzz`"
+            )
+        if out is not None:
+            prepare_folder(Path(out), [RESULT_FILE])
+        result, counterexample = check_protocol(loaded)
+    try:
+        if counterexample and result.finding:
+            result.counterexample = save_counterexample(
+                counterexample, result.finding, scenario, out
+            )
+        if out is not None:
+            write_result(Path(out), result)
+    finally:
+        if on_done:
+            on_done(result)
+    return result
+
+
+def calibrate(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    out: FilePath,
+    backend: str = "gpu",
+    transports: Iterable[str] = (),
+    timings: FilePath | None = None,
+    on_step: Callable[[str], None] = lambda step: None,
+) -> Hardware:
+    """Times the scenario's model here, or fits `timings`, and writes `out`/profile.yaml."""
+    from pdsim.study.calibrate.run import calibrate
+
+    # Unchecked, since its hardware may be an old calibration that this one is to replace.
+    loaded = _serving(load_scenario(scenario, overrides, validate=False))
+    timings_file = None if timings is None else Path(timings)
+    return calibrate(loaded, backend, list(transports), timings_file, Path(out), on_step)
+
+
+def validate(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    backend: str = "gpu",
+    transport: str | None = None,
+    measured: FilePath | None = None,
+    runs: int = 3,
+    tolerance_percent: float = 5,
+    p99_tolerance_percent: float = 15,
+    trace: FilePath | None = None,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    timeout_s: float | None = None,
+    on_step: Callable[[str], None] = lambda step: None,
+    on_done: Callable[["Validation"], None] | None = None,
+) -> "Validation":
+    """Sets a simulation beside real runs, or beside the bench_serving result `measured`."""
+    from pdsim.study.validate.compare import Tolerances
+    from pdsim.study.validate.run import RealRuns, validate
+
+    overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    real = RealRuns(backend, transport, runs, timeout_s)
+    tolerances = Tolerances(tolerance_percent / 100, p99_tolerance_percent / 100)
+    measured_file = None if measured is None else Path(measured)
+    with open_scenario(scenario, overrides, trace=trace) as loaded:
+        if out is not None:
+            prepare_folder(Path(out), [RESULT_FILE], [str(measured)] if measured else [])
+        validation = validate(_serving(loaded), real, measured_file, tolerances, on_step)
+    try:
+        if out is not None:
+            write_result(Path(out), validation)
+    finally:
+        if on_done:
+            on_done(validation)
+    return validation
+
+
+def _serving(scenario: AnyScenario) -> Scenario:
+    if not isinstance(scenario, Scenario):
+        raise InputError("this is a protocol scenario; name a serving one, such as quickstart")
+    return scenario
 
 
 def _replay(

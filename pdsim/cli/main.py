@@ -13,8 +13,13 @@ from pdsim.report.text import printable
 # In the order of --help. Only the command that is called gets imported.
 COMMANDS = {
     "run": "pdsim.cli.run:run",
+    "fuzz": "pdsim.cli.fuzz:fuzz",
+    "check": "pdsim.cli.check:check",
+    "calibrate": "pdsim.cli.calibrate:calibrate",
+    "validate": "pdsim.cli.validate:validate",
     "init": "pdsim.cli.init:init",
     "list": "pdsim.cli.list:list_scenarios",
+    "doctor": "pdsim.cli.doctor:doctor",
     "schema": "pdsim.cli.schema:schema",
 }
 
