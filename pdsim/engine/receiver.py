@@ -66,8 +66,11 @@ class KVReceiver(Part):
         if not self.route(transfer):
             if replica not in self.unrouted:
                 self.unrouted[replica] = {}
-                self.ports.host.spawn("route lookup", self.look_up(replica))
+                self.start_lookup(replica)
             self.unrouted[replica][req.room] = transfer
+
+    def start_lookup(self, replica: int) -> None:
+        self.ports.host.spawn("route lookup", self.look_up(replica))
 
     def close(self, req: DecodeReq) -> None:
         if transfer := self.transfers.pop(req.room, None):
@@ -210,8 +213,10 @@ class KVReceiver(Part):
             # A probe says nothing about a transfer that was opened after it.
             watched = [each for each in self.transfers.values() if each.replica == replica]
             if watched:
-                answer = await self.ports.routes.probe(replica, self.http_timeout_ns)
-                self.on_probe(replica, answer, watched)
+                self.on_probe(replica, await self.probe(replica), watched)
+
+    async def probe(self, replica: int) -> int:
+        return await self.ports.routes.probe(replica, self.http_timeout_ns)
 
     def on_probe(self, replica: int, answer: int, watched: list[Transfer]) -> None:
         self.misses[replica] = self.misses[replica] + 1 if answer == SILENT else 0

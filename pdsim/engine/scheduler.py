@@ -25,7 +25,7 @@ from pdsim.messages import (
     Outcome,
 )
 from pdsim.pages import page_count
-from pdsim.points import FAULT_POINT
+from pdsim.points import FAULT_POINT, NOTE
 from pdsim.ports import RankPorts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
@@ -113,6 +113,7 @@ class Scheduler(Part, Generic[R]):
             if isinstance(message, Generate | Abort | Control):
                 shared.append(message)
             elif isinstance(message, Note):
+                self.reach(NOTE + message.name, message.rid)
                 self.on_note(message)
             else:
                 self.on_peer_message(message)
@@ -228,6 +229,9 @@ class Scheduler(Part, Generic[R]):
         """Give back all that the request holds, and forget it."""
         self.release_pages(req)
         self.release_slot(req)
+        self.forget(req)
+
+    def forget(self, req: R) -> None:
         self.close_transfer(req)
         del self.requests[req.rid]
         self.move(req, self._done_name)
