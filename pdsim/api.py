@@ -21,10 +21,22 @@ from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workloads import open_workload, workload_notes
 
 if TYPE_CHECKING:
+    from pdsim.study.sglang.confirm import Confirmation
     from pdsim.study.validate.result import Validation
 from pdsim.search.results import FuzzResult
 
-__all__ = ["InputError", "calibrate", "assert_no_findings", "check", "fuzz", "load", "read_result", "run", "validate"]
+__all__ = [
+    "InputError",
+    "calibrate",
+    "assert_no_findings",
+    "check",
+    "confirm",
+    "fuzz",
+    "load",
+    "read_result",
+    "run",
+    "validate",
+]
 
 FilePath = str | os.PathLike[str]
 
@@ -247,6 +259,35 @@ def validate(
         if on_done:
             on_done(validation)
     return validation
+
+
+def confirm(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    timeout_s: float | None = None,
+    sglang_python: str | None = None,
+    on_step: Callable[[str], None] = lambda step: None,
+    on_done: Callable[["Confirmation"], None] | None = None,
+) -> "Confirmation":
+    """Runs a counterexample on SGLang itself, and then a control without its trigger."""
+    from pdsim.study.sglang.confirm import confirm
+
+    overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    options = RunOptions(timeout_s=timeout_s, sglang_python=sglang_python)
+    with open_scenario(scenario, overrides) as loaded:
+        if out is not None:
+            prepare_folder(Path(out), [RESULT_FILE], [])
+        confirmation = confirm(_serving(loaded), options, on_step)
+    try:
+        if out is not None:
+            write_result(Path(out), confirmation)
+    finally:
+        if on_done:
+            on_done(confirmation)
+    return confirmation
 
 
 def _serving(scenario: AnyScenario) -> Scenario:

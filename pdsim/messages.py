@@ -61,6 +61,12 @@ class Abort(BaseMessage):
     rid: int
 
 
+class Inquire(BaseMessage):
+    """Router to a leader: say so if you do not know this request."""
+
+    rid: int
+
+
 class Control(BaseMessage):
     """A request that every rank of a replica must join: router to rank 0."""
 
@@ -142,6 +148,7 @@ class Note(BaseMessage):
 Message = (
     Generate
     | Abort
+    | Inquire
     | Control
     | ControlDone
     | LegEnded

@@ -46,6 +46,7 @@ RARE_STATES = (
     "timeout.waiting",
     "write_failed",
 )
+NOTE = "note."  # begins the point at which a patch's own message is taken in
 FAULT_POINT = "fault_point."  # begins the name of a patch's own fault point
 POINTS = frozenset(QUEUES + STEPS + RARE_STATES)
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "pdsim.cli.run:run",
     "fuzz": "pdsim.cli.fuzz:fuzz",
     "check": "pdsim.cli.check:check",
+    "confirm": "pdsim.cli.confirm:confirm",
     "calibrate": "pdsim.cli.calibrate:calibrate",
     "validate": "pdsim.cli.validate:validate",
     "init": "pdsim.cli.init:init",

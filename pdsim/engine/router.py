@@ -15,6 +15,7 @@ from pdsim.messages import (
     Control,
     ControlDone,
     Generate,
+    Inquire,
     LegEnded,
     Message,
     Note,
@@ -24,7 +25,7 @@ from pdsim.messages import (
 )
 from pdsim.ports import NodePorts
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES, Role
+from pdsim.scenario.keys import ROLES, Role, ns_from_s
 from pdsim.scenario.request import Request, request_of, sample_rid
 
 
@@ -50,9 +51,21 @@ class Router(Part):
         self._controls = count()
 
     async def run(self) -> None:
+        self.ports.host.spawn("leg watch", self.watch_legs())
         while True:
             await self.ports.mailbox.wait()
             self.read_inbox()
+
+    async def watch_legs(self) -> None:
+        """If one leg is lost, the other times out. If both are, only the router can notice."""
+        unheard: set[int] = set()
+        while True:
+            await self.ports.host.sleep(ns_from_s(self.deployment.scenario.timeouts.waiting_s))
+            both_open = [rid for rid, legs in self.legs.items() if len(legs) == len(ROLES)]
+            for rid in both_open:
+                if rid in unheard:
+                    self.courier.post(self.legs[rid]["decode"].leader, Inquire(rid))
+            unheard = set(both_open)
 
     def read_inbox(self) -> None:
         for message in self.ports.mailbox.drain():

@@ -18,6 +18,7 @@ from pdsim.messages import (
     Control,
     ControlDone,
     Generate,
+    Inquire,
     KVPoll,
     LegEnded,
     Message,
@@ -110,7 +111,7 @@ class Scheduler(Part, Generic[R]):
         shared: list[Message] = []
         for message in self.ports.mailbox.drain():
             self.changed = True
-            if isinstance(message, Generate | Abort | Control):
+            if isinstance(message, Generate | Abort | Inquire | Control):
                 shared.append(message)
             elif isinstance(message, Note):
                 self.reach(NOTE + message.name, message.rid)
@@ -138,6 +139,10 @@ class Scheduler(Part, Generic[R]):
             if message.rid in self.requests:
                 self.emit(AbortSeen(message.rid))
                 self.abort(self.requests[message.rid])
+        elif isinstance(message, Inquire):
+            if self.is_leader and message.rid not in self.requests:
+                lost = LegEnded(message.rid, self.place.role, "failed", "the request never arrived")
+                self.courier.post(self.ports.router, lost)
         elif isinstance(message, Control):
             await self.on_control(message)
 

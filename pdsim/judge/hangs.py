@@ -39,7 +39,7 @@ def starved(stuck: list[Stuck], unresolved: set[int], is_spinning: bool, control
             f"{how}, yet {rid_label(first.request)} stays in {first.queue} on {first.rank}, "
             f"needing {first.needs}"
         )
-        mechanism = "stuck in " + ", ".join(sorted({each.queue for each in waiting}))
+        mechanism = "stuck in: " + ", ".join(sorted({each.queue for each in waiting}))
     elif unresolved:
         summary = f"{how}, yet {rid_label(min(unresolved))} has no answer and no rank knows it"
         mechanism = "a request is lost"
@@ -49,7 +49,7 @@ def starved(stuck: list[Stuck], unresolved: set[int], is_spinning: bool, control
             f"{rid_label(first.request)} has ended for its client, but stays in {first.queue} on "
             f"{first.rank}, holding {first.holds}"
         )
-        mechanism = "ended, but left in " + ", ".join(sorted({each.queue for each in stuck}))
+        mechanism = "ended, but left in: " + ", ".join(sorted({each.queue for each in stuck}))
     elif controls:
         summary, mechanism = f"{how}, yet a control request has no answer", "control request lost"
     else:

@@ -45,7 +45,7 @@ def load_patch(name: str) -> type[Patch]:
         source = Path(file).read_bytes()
     except OSError as error:
         raise InputError(f"patches: cannot read {file}: {error.strerror}") from None
-    module = _run_source(str(Path(file).resolve()), source)
+    module = run_source(str(Path(file).resolve()), source)
     found = {
         key: value
         for key, value in vars(module).items()
@@ -73,7 +73,7 @@ def _bundled(name: str) -> type[Patch]:
 
 
 @lru_cache(maxsize=256)
-def _run_source(path: str, source: bytes) -> ModuleType:
+def run_source(path: str, source: bytes) -> ModuleType:
     """Keyed by content, so that an edited file is loaded afresh and an unchanged one once."""
     module = ModuleType("pdsim_patch_" + sha256(path.encode() + source).hexdigest()[:12])
     module.__file__ = path

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from pdsim.scenario.faults import Fault
+from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.keys import Count, Keys, NonNegative, Positive, Rate, Role, Size
 from pdsim.scenario.workload_schema import WorkloadKeys
 
@@ -88,6 +89,7 @@ class Scenario(Keys):
     timeouts: Timeouts = Timeouts()
     workload: WorkloadKeys = WorkloadKeys()
     faults: tuple[Fault, ...] = ()
+    fuzz: FuzzKeys = FuzzKeys()
 
     def side(self, role: Role) -> Prefill | Decode:
         return self.prefill if role == "prefill" else self.decode

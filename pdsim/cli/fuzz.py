@@ -1,0 +1,61 @@
+"""`pdsim fuzz`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from pdsim import api
+from pdsim.cli import options
+from pdsim.cli.output import ProgressBar, exit_with, show
+from pdsim.report.fuzz import render_fuzz
+from pdsim.report.store import to_json
+from pdsim.search.results import FuzzResult
+
+
+def fuzz(
+    scenario: options.ScenarioName,
+    seconds: Annotated[
+        float | None,
+        Option("--seconds", metavar="N", min=0, help="Search this long. 30 without --examples."),
+    ] = None,
+    examples: Annotated[
+        int | None, Option("--examples", metavar="N", min=1, help="Stop after N executions.")
+    ] = None,
+    keep_going: Annotated[
+        bool, Option("--keep-going", help="Go on past a finding, and group them by mechanism.")
+    ] = False,
+    against: Annotated[
+        str | None,
+        Option("--against", metavar="SCENARIO", help="Sort findings by this one's scheduler."),
+    ] = None,
+    backend: options.Backend = "sim",
+    transport: options.Transport = None,
+    overrides: options.Overrides = None,
+    seed: options.Seed = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    sglang_python: options.SglangPython = None,
+) -> None:
+    """Search for hangs, leaks and corrupt KV, and save the smallest case."""
+
+    def report(result: FuzzResult) -> None:
+        bar.close()
+        show(to_json(result) if json else render_fuzz(result))
+
+    with ProgressBar("executions") as bar:
+        result = api.fuzz(
+            scenario,
+            overrides or (),
+            seconds=seconds,
+            examples=examples,
+            keep_going=keep_going,
+            against=against,
+            backend=backend,
+            transport=transport,
+            seed=seed,
+            out=out,
+            sglang_python=sglang_python,
+            on_progress=bar.callback,
+            on_done=report,
+        )
+    exit_with(result.verdict)

@@ -1,0 +1,79 @@
+"""Remembers the runs that did something unusual, so that the search can go on from there."""
+
+from collections import Counter
+from random import Random
+
+from pdsim import events
+from pdsim.points import RARE_STATES
+from pdsim.search.execution import Execution
+
+Feature = tuple[object, ...]
+
+_RARE = frozenset(RARE_STATES)
+_DONE = (events.PREFILL_DONE, events.DECODE_DONE)
+
+
+class Corpus:
+    def __init__(self) -> None:
+        self._counts: Counter[Feature] = Counter()
+        self._holders: dict[Feature, Execution] = {}  # the smallest recent run with each feature
+
+    def add(self, execution: Execution) -> None:
+        features, holders = features_of(execution), self._holders
+        self._counts.update(features)
+        size = _size(execution)
+        for feature in features:
+            if feature not in holders or size <= _size(holders[feature]):
+                holders[feature] = execution
+
+    def pick(self, random: Random) -> Execution:
+        """The rarer the feature, the likelier. Being picked counts as being seen."""
+        weights = [count**-1.5 for count in self._counts.values()]
+        [feature] = random.choices(list(self._counts), weights)
+        self._counts[feature] += 1
+        return self._holders[feature]
+
+    def __bool__(self) -> bool:
+        return bool(self._counts)
+
+
+def features_of(execution: Execution) -> list[Feature]:
+    """Each step of a request, with where its two halves stood and what was still being written."""
+    features: dict[Feature, None] = {}
+    queues: dict[tuple[int, str], str] = {}
+    writes: Counter[int] = Counter()
+    abandoned: set[int] = set()  # forgotten by a rank, with a write still out
+    for _, _, event in execution.events:
+        step: object
+        if type(event) is events.Moved:
+            step = event.queue
+        elif type(event) is events.WriteStarted:
+            writes[event.rid] += 1
+            continue
+        elif type(event) is events.WriteEnded:
+            writes[event.rid] -= 1
+            step = event.part, event.ok
+        elif type(event) is events.Reached:
+            step = event.point
+        elif type(event) is events.TimedOut:
+            step = event.timer
+        elif type(event) is events.AbortSeen:
+            step = "abort"
+        else:
+            continue
+        rid = event.rid
+        halves = queues.get((rid, "p")), queues.get((rid, "d"))
+        features[step, halves, writes[rid] > 0, bool(abandoned)] = None
+        if type(event) is events.Moved:
+            queues[rid, event.queue[0]] = event.queue
+            if event.queue in _DONE and writes[rid]:
+                abandoned.add(rid)
+        elif not writes[rid]:
+            abandoned.discard(rid)
+    rare = [point for point in execution.visits if point in _RARE]
+    kinds = [type(fault).__name__ for fault in execution.scenario.faults]
+    return [*features, *dict.fromkeys((one, other) for one in rare for other in rare + kinds)]
+
+
+def _size(execution: Execution) -> int:
+    return len(execution.scenario.faults)

@@ -1,0 +1,161 @@
+"""The search loop: run a plan, then disturb its runs one move at a time."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from random import Random
+
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.findings import Finding
+from pdsim.scenario.fuzz_keys import FuzzKeys
+from pdsim.scenario.problems import BadKey
+from pdsim.scenario.resolve import resolve
+from pdsim.scenario.schema import Scenario
+from pdsim.search.corpus import Corpus
+from pdsim.search.execution import Execution, Executor, execute
+from pdsim.search.moves import Mover, allowed_kinds
+from pdsim.search.plans import Plan, draw_plans
+from pdsim.search.shrink import Shrinker
+
+_MOVES_PER_PLAN = 5
+_MOVES_FROM_CORPUS = 6
+_TOKENS_EVERY = 8  # executions
+_MOST_INVALID_PLANS = 2000
+_MOST_OWN_REQUESTS = 64
+
+
+@dataclass
+class Case:
+    """The smallest scenario found so far for one mechanism."""
+
+    scenario: Scenario
+    finding: Finding
+    executions: int  # when it was first found
+    cpu_seconds: float
+    hits: int = 1
+
+
+@dataclass
+class Exploration:
+    executions: int = 0  # shrinking left out
+    shrink_executions: int = 0
+    events: int = 0
+    cut_off: int = 0
+    reached: Counter[str] = field(default_factory=Counter)  # executions that reached each point
+    cases: dict[str, Case] = field(default_factory=dict)  # by mechanism
+    was_interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float | None = None
+    examples: int | None = None
+    keep_going: bool = False
+    shrinks: bool = True
+
+
+class Explorer:
+    def __init__(
+        self,
+        base: Scenario,
+        budget: Budget,
+        executor: Executor = execute,
+        on_progress: Callable[[int, int | None], None] | None = None,
+    ) -> None:
+        self.found = Exploration()
+        self._base = base
+        self._budget = budget
+        self._execute = executor
+        self._on_progress = on_progress
+        self._kinds = allowed_kinds(base.fuzz)
+        self._corpus = Corpus()
+        self._known: dict[str, Case] = {}  # by mechanism before shrinking
+        self._started_s, self._started_cpu_s = time.monotonic(), time.process_time()
+
+    def run(self) -> Exploration:
+        """Ctrl-C ends it early, and keeps what it has, a half-shrunk case too."""
+        try:
+            for execution in self.executions():
+                if execution.finding:
+                    self._on_finding(execution, execution.finding)
+                if self._is_spent():
+                    break
+        except KeyboardInterrupt:
+            self.found.was_interrupted = True
+        return self.found
+
+    def executions(self) -> Iterator[Execution]:
+        base, invalid = self._base, 0
+        if base.workload.script and len(base.workload.script) <= _MOST_OWN_REQUESTS:
+            yield self._run(replace(base, fuzz=FuzzKeys()))
+        for plan in draw_plans(base, self._kinds, base.seed):
+            try:
+                resolve(plan.scenario)
+            except InputError as error:
+                # Ranges may combine into a layout that cannot be.
+                invalid += 1
+                if invalid > _MOST_INVALID_PLANS:
+                    raise BadKey(("fuzz", "ranges"), f"no combination can run: {error}") from None
+                continue
+            invalid = 0
+            yield from self._disturb(plan)
+
+    def _disturb(self, plan: Plan) -> Iterator[Execution]:
+        """A few moves on from the plan's own run, then a few from the rarest runs of any plan."""
+        yield (first := self._run(plan.scenario))
+        random, keys, corpus = Random(plan.seed), self._base.fuzz, self._corpus
+        parents = [] if first.finding else [first]
+        if parents:
+            corpus.add(first)
+        for _ in range(_MOVES_PER_PLAN if parents else 0):
+            parent = parents[-1] if random.random() < 0.5 else random.choice(parents)
+            yield (child := self._run(Mover(parent, random).move(plan.fault_kinds, keys)))
+            if not child.finding:
+                corpus.add(child)
+                if len(child.events) != len(parent.events) + 1:  # else the move changed nothing
+                    parents.append(child)
+        for _ in range(_MOVES_FROM_CORPUS if corpus else 0):
+            yield (child := self._run(Mover(corpus.pick(random), random).move(self._kinds, keys)))
+            if not child.finding:
+                corpus.add(child)
+
+    def _run(self, scenario: Scenario) -> Execution:
+        found = self.found
+        execution = self._execute(scenario, found.executions % _TOKENS_EVERY == 0)
+        found.executions += 1
+        found.events += len(execution.events)
+        found.reached.update(execution.visits.keys())
+        if self._on_progress:
+            self._on_progress(found.executions, self._budget.examples)
+        return execution
+
+    def _on_finding(self, execution: Execution, finding: Finding) -> None:
+        found = self.found
+        found.cut_off += finding.verdict == "inconclusive"
+        if known := self._known.get(finding.mechanism):
+            known.hits += 1
+            return
+        cpu_s = time.process_time() - self._started_cpu_s
+        case = Case(execution.scenario, finding, found.executions, cpu_s)
+        shrinker = Shrinker(execution, self._base, self._execute)
+        try:
+            if self._budget.shrinks and finding.verdict != "inconclusive":
+                shrinker.run()
+        finally:
+            case.scenario, case.finding = shrinker.scenario, shrinker.finding
+            found.shrink_executions += shrinker.executions
+            known = found.cases.setdefault(case.finding.mechanism, case)
+            known.hits += known is not case
+            self._known[finding.mechanism] = self._known[case.finding.mechanism] = known
+
+    def _is_spent(self) -> bool:
+        budget, found = self._budget, self.found
+        has_finding = any(case.finding.verdict != "inconclusive" for case in found.cases.values())
+        return (
+            (has_finding and not budget.keep_going)
+            or (budget.examples is not None and found.executions >= budget.examples)
+            or (budget.seconds is not None and time.monotonic() - self._started_s >= budget.seconds)
+        )

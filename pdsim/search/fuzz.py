@@ -1,0 +1,84 @@
+"""Chooses the search for a scenario's kind."""
+
+import time
+from dataclasses import dataclass
+
+from pdsim.errors import InputError
+from pdsim.result import RunOptions
+from pdsim.scenario.load import AnyScenario
+from pdsim.scenario.protocol_keys import ProtocolScenario
+from pdsim.scenario.schema import Scenario
+from pdsim.search.execution import executor_for
+from pdsim.search.explore import Budget
+from pdsim.search.results import FoundBug, FuzzResult
+from pdsim.search.serving_fuzz import OnProgress, fuzz_serving
+
+_DEFAULT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class FuzzOptions:
+    seconds: float | None = None
+    examples: int | None = None
+    keep_going: bool = False
+    against: "AnyScenario | None" = None
+    backend: str = "sim"
+    transport: str | None = None
+    sglang_python: str | None = None
+    on_progress: OnProgress | None = None
+
+    @property
+    def budget(self) -> Budget:
+        is_open = self.seconds is None and self.examples is None
+        return Budget(_DEFAULT_SECONDS if is_open else self.seconds, self.examples, self.keep_going)
+
+    @property
+    def for_run(self) -> RunOptions:
+        return RunOptions(transport=self.transport, sglang_python=self.sglang_python)
+
+
+def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, list[AnyScenario]]:
+    """The result, and a counterexample for each of its findings."""
+    if not isinstance(scenario, Scenario):
+        return _search_protocol(scenario, options)
+    if options.against is not None and not isinstance(options.against, Scenario):
+        raise InputError("--against must name a serving scenario, whose scheduler is the base")
+    executor = executor_for(options.backend, options.for_run)
+    result, cases = fuzz_serving(
+        scenario, options.budget, executor, options.against, options.on_progress
+    )
+    return result, list(cases)
+
+
+def _search_protocol(
+    scenario: ProtocolScenario, options: FuzzOptions
+) -> tuple[FuzzResult, list[AnyScenario]]:
+    from pdsim.search.protocol_fuzz import fuzz_protocol
+
+    if options.against or options.keep_going or options.backend != "sim" or options.transport:
+        raise InputError(
+            "--against, --keep-going, --backend and --transport are for serving scenarios; "
+            "search a flag protocol without them, then replay its counterexample with `run`"
+        )
+    started_s, started_cpu_s, budget = time.monotonic(), time.process_time(), options.budget
+    found = fuzz_protocol(
+        scenario, seconds=budget.seconds, examples=budget.examples, on_progress=options.on_progress
+    )
+    result = FuzzResult(
+        verdict=found.verdict,
+        finding=found.finding,
+        executions=found.executions,
+        seconds=time.monotonic() - started_s,
+    )
+    if not found.finding or not found.counterexample:
+        return result, []
+    bug = FoundBug(
+        finding=found.finding,
+        requests=0,
+        faults=len(found.counterexample.delays),
+        hits=1,
+        first_execution=found.executions,
+        first_cpu_seconds=time.process_time() - started_cpu_s,
+    )
+    result.findings = [bug]
+    return result, [found.counterexample]

@@ -1,0 +1,44 @@
+"""Reads and changes a scenario by dotted key, without going through YAML."""
+
+from functools import reduce
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.scenario.load import load_scenario
+from pdsim.scenario.problems import BadKey
+from pdsim.scenario.schema import Scenario
+
+
+def get_key(scenario: Scenario, key: str) -> Any:
+    return reduce(lambda block, name: getattr(block, name, None), key.split("."), scenario)
+
+
+def with_keys(scenario: Scenario, values: dict[str, Any]) -> Scenario:
+    changes: dict[str, Any] = {}
+    for key, value in values.items():
+        name, _, inner = key.partition(".")
+        block = changes.get(name, getattr(scenario, name))
+        changes[name] = replace(block, **{inner: value}) if inner else value
+    return replace(scenario, **changes)
+
+
+def checked_ranges(scenario: Scenario) -> dict[str, list[Any]]:
+    """The `fuzz.ranges`, each value converted as if the scenario itself had it."""
+    ranges: dict[str, list[Any]] = {}
+    for key, values in (scenario.fuzz.ranges or {}).items():
+        where = ("fuzz", "ranges", key)
+        if key.count(".") > 1 or key.startswith(("workload", "faults", "fuzz", "model.")):
+            raise BadKey(where, "cannot be given a range; name a key such as decode.tp_size")
+        for value in values:
+            override = f"{key}={msgspec.json.encode(value).decode()}"
+            try:
+                changed = load_scenario(scenario, [override], validate=False)
+            except InputError as error:
+                raise BadKey(where, str(error).removeprefix("--set ")) from None
+            if not isinstance(changed, Scenario):
+                raise BadKey(where, "must leave this a serving scenario")
+            ranges.setdefault(key, []).append(get_key(changed, key))
+    return ranges

@@ -1,0 +1,240 @@
+"""A move adds one disturbance to a run, aimed at something that the run was seen to do.
+
+Anchors therefore always name a point that is reached, a patch's own points included, and a second
+fault can strike in a state that only the first brings about.
+"""
+
+from random import Random
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from pdsim.events import FaultStarted
+from pdsim.points import FAULT_POINT, NOTE
+from pdsim.scenario import faults
+from pdsim.scenario.fuzz_keys import FuzzKeys
+from pdsim.scenario.keys import ROLES, Role, ns_from_ms
+from pdsim.scenario.problems import BadKey, suggestion
+from pdsim.scenario.request import request_of
+from pdsim.scenario.schema import Scenario, Timing
+from pdsim.search.execution import Execution, Visit
+from pdsim.search.keys import get_key, with_keys
+
+KINDS: dict[str, type[faults.Fault]] = {
+    str(kind.__struct_config__.tag): kind for kind in get_args(faults.Fault)
+}
+# Aborts and late writes reach the most states, and matter most in combination.
+_WEIGHTS = {"abort": 6, "delay_write": 4, "delay_message": 3, "crash": 2, "pause": 2}
+_MESSAGES = ("destinations", "destinations", "status", "status", "cancel", "abort")
+
+
+def allowed_kinds(keys: FuzzKeys) -> tuple[str, ...]:
+    for index, kind in enumerate(keys.fault_kinds or ()):
+        if kind not in KINDS:
+            cause = f"there is no such fault; {suggestion(kind, KINDS)}"
+            raise BadKey(("fuzz", "fault_kinds", index), cause)
+    return tuple(KINDS) if keys.fault_kinds is None else keys.fault_kinds
+
+
+class Mover:
+    def __init__(self, parent: Execution, random: Random) -> None:
+        self._parent = parent
+        self._scenario = parent.scenario
+        self._timing = parent.scenario.timing or Timing()
+        self._script = parent.scenario.workload.script or ()
+        self._random = random
+        visits = self._aftermath() if random.random() < 0.6 else {}
+        visits = visits or parent.visits
+        # By name first, so that a rare point is as likely a target as a common one.
+        self._point = random.choice(list(visits))
+        self._visit = random.choice(visits[self._point])
+        request = self._visit[2]
+        self._request = request if request >= 0 else random.randrange(len(self._script))
+
+    def move(self, kinds: tuple[str, ...], keys: FuzzKeys) -> Scenario:
+        scenario, random = self._scenario, self._random
+        kinds = tuple(kind for kind in kinds if self._applies(kind))
+        moves = {
+            lambda: self._add_fault(kinds): 12
+            * bool(kinds and len(scenario.faults) < keys.max_faults),
+            self._add_request: (4 if scenario.faults else 1)
+            * (len(self._script) < keys.max_requests),
+            self._retime_fault: 3 * bool(self._lasting_faults()),
+            self._change_request: 1,
+            lambda: self._resize_pool(keys): 1,
+        }
+        return random.choices(list(moves), list(moves.values()))[0]()
+
+    def _aftermath(self) -> dict[str, list[Visit]]:
+        """What happened around the latest fault: to its request, or to any in the time it took."""
+        latest = len(self._scenario.faults) - 1
+        for at_ns, _, event in self._parent.events:
+            if type(event) is FaultStarted and event.index == latest:
+                end_ns = at_ns + event.for_ns + ns_from_ms(self._timing.prefill_ms)
+                request = request_of(event.rid) if event.rid >= 0 else None
+                request = request if self._random.random() < 0.7 else None
+                near = {
+                    point: [
+                        visit
+                        for visit in visits
+                        if at_ns <= visit[0] <= end_ns and request in (None, visit[2])
+                    ]
+                    for point, visits in self._parent.visits.items()
+                }
+                return {point: visits for point, visits in near.items() if visits}
+        return {}
+
+    def _add_fault(self, kinds: tuple[str, ...]) -> Scenario:
+        [kind] = self._random.choices(kinds, [_WEIGHTS.get(kind, 1) for kind in kinds])
+        return replace(self._scenario, faults=(*self._scenario.faults, self._fault(KINDS[kind])))
+
+    def _lasting_faults(self) -> list[tuple[int, int, str]]:
+        """The index, start and length key of each fault that took effect and lasts a while."""
+        return [
+            (event.index, at_ns, key)
+            for at_ns, _, event in self._parent.events
+            if type(event) is FaultStarted and event.for_ns
+            for key in (
+                "for_ms" if hasattr(self._scenario.faults[event.index], "for_ms") else "by_ms",
+            )
+        ]
+
+    def _retime_fault(self) -> Scenario:
+        """Let a fault end just after some later step, to reverse the order of the two."""
+        index, start_ns, key = self._random.choice(self._lasting_faults())
+        later = [
+            times
+            for visits in self._parent.visits.values()
+            if (times := [visit[0] for visit in visits if visit[0] > start_ns])
+        ]
+        end_ns = self._random.choice(self._random.choice(later)) if later else start_ns
+        changed = list(self._scenario.faults)
+        length_ms = round((end_ns - start_ns) / 1e6 + self._timing.decode_ms / 2)
+        changed[index] = replace(changed[index], **{key: max(1, length_ms)})
+        return replace(self._scenario, faults=tuple(changed))
+
+    def _resize_pool(self, keys: FuzzKeys) -> Scenario:
+        key = self._random.choice(("decode", "decode", "prefill")) + ".max_total_tokens"
+        if key in (keys.ranges or ()):
+            return self._change_request()
+        tokens = sum(each.input_tokens + each.output_tokens for each in self._script)
+        pages = min(get_key(self._scenario, key), tokens) // self._scenario.page_size
+        pages = max(1, pages + self._random.choice((-4, -2, -1, 1)))
+        return with_keys(self._scenario, {key: pages * self._scenario.page_size})
+
+    def _applies(self, kind: str) -> bool:
+        if kind == "blocking_sends":
+            is_on = any(isinstance(each, faults.BlockingSends) for each in self._scenario.faults)
+            return self._scenario.prefill.pp_size > 1 and not is_on
+        return kind != "fire_point" or bool(self._named(FAULT_POINT))
+
+    def _add_request(self) -> Scenario:
+        """Like one that fits, and often longer-lived, so that it is there to suffer any damage."""
+        like = self._random.choice(self._script)
+        like = replace(like, at_s=self._arrival_s(), samples=1, reject_first_token=False)
+        if self._random.random() < 0.6:
+            tokens = self._random.randint(1, like.input_tokens)
+            like = replace(
+                like,
+                input_tokens=tokens,
+                output_tokens=min(like.output_tokens + like.input_tokens - tokens, 12),
+                max_new_tokens=None,
+                prefix_tokens=min(like.prefix_tokens, tokens),
+            )
+        return with_keys(self._scenario, {"workload.script": (*self._script, like)})
+
+    def _change_request(self) -> Scenario:
+        script = list(self._script)
+        index = self._random.randrange(len(script))
+        if self._random.random() < 0.5:
+            script[index] = replace(script[index], at_s=self._arrival_s())
+        else:
+            tokens = min(script[index].output_tokens + self._random.randint(1, 6), 24)
+            script[index] = replace(script[index], output_tokens=tokens, max_new_tokens=None)
+        return with_keys(self._scenario, {"workload.script": tuple(script)})
+
+    def _arrival_s(self) -> float:
+        at_ns = self._parent.events[-1][0] if self._random.random() < 0.2 else self._visit[0]
+        return round(at_ns / 1e9 + self._random.choice((0.002, 0.01, 0.01, 0.1, 0.5)), 3)
+
+    def _fault(self, kind: type[faults.Fault]) -> faults.Fault:
+        random, request = self._random, self._request
+        keys: dict[str, Any] = {}
+        if issubclass(kind, faults.ReplicaFault):
+            keys = self._moment() | self._target(with_rank=issubclass(kind, faults.RankFault))
+        elif kind is faults.Abort:
+            is_other = random.random() < 0.15
+            keys = self._moment()
+            keys["request"] = random.randrange(len(self._script)) if is_other else request
+        elif issubclass(kind, faults.WriteFault):
+            keys = {"request": request, "part": random.choice(("kv", "kv", "metadata"))}
+            keys |= {"rank": self._some_rank("prefill"), "to_rank": self._some_rank("decode")}
+            if "prefill.chunk" in self._parent.visits and random.random() < 0.3:
+                keys["when"] = faults.Anchor("prefill.inflight", request)  # the last chunk alone
+        elif kind is faults.DelayMessage:
+            message = random.choice(_MESSAGES + self._named(NOTE))
+            rank = self._some_rank("decode" if message == "status" else "prefill")
+            keys = {"message": message, "request": request if message in _MESSAGES else None}
+            keys["rank"] = None if message == "abort" else rank
+        elif kind is faults.DelayLeg or kind is faults.LoseLeg:
+            keys = {"request": request, "role": random.choice(ROLES)}
+        elif kind is faults.FailLookup:
+            keys = {"times": random.choice((1, 1, 3)), "rank": self._some_rank("decode")}
+        elif kind is faults.FirePoint:
+            point = random.choice(self._named(FAULT_POINT))
+            _, node, about = random.choice(self._parent.visits[FAULT_POINT + point])
+            keys = {"point": point, "request": about if about >= 0 else None}
+            keys["rank"] = random.choice((None, self._parent.deployment.place(node).rank))
+        for key in ("by_ms", "for_ms"):
+            if key in kind.__struct_fields__:
+                keys[key] = self._duration_ms()
+        if kind is faults.Crash and random.random() < 0.8:
+            keys["restart_after_ms"] = random.choice((5, 5, self._duration_ms()))
+        return kind(**keys)
+
+    def _moment(self) -> dict[str, Any]:
+        random, (_, node, request) = self._random, self._visit
+        alike: list[Visit] = [
+            visit
+            for visit in self._parent.visits[self._point]
+            if visit[1] == node and request in (visit[2], -1)
+        ]
+        anchor = faults.Anchor(
+            self._point, request if request >= 0 else None, visit=1 + alike.index(self._visit)
+        )
+        if node and random.random() < 0.2:
+            anchor = replace(anchor, rank=self._parent.deployment.place(node).rank)
+        halves = (self._timing.decode_ms / 2, self._timing.prefill_ms / 2)
+        return {"when": anchor, "after_ms": random.choice((0, 0, 0, 0, 2, *halves))}
+
+    def _target(self, with_rank: bool) -> dict[str, Any]:
+        role = self._random.choice(ROLES)
+        replica = self._random.randrange(self._parent.deployment.layouts[role].replicas)
+        rank = {"rank": self._some_rank(role, share=0.8)} if with_rank else {}
+        return {"role": role, "replica": replica, **rank}
+
+    def _some_rank(self, role: Role, share: float = 0.5) -> int | None:
+        size = self._parent.deployment.layouts[role].world_size
+        return self._random.randrange(size) if size > 1 and self._random.random() < share else None
+
+    def _duration_ms(self) -> float:
+        """Just longer than something else that takes time."""
+        step, prefill, timeouts = (
+            self._timing.decode_ms,
+            self._timing.prefill_ms,
+            self._scenario.timeouts,
+        )
+        heartbeat_s = timeouts.heartbeat_interval_s * (timeouts.heartbeat_max_failures + 2)
+        short = (
+            step / 2,
+            1.5 * step,
+            prefill + step / 2,
+            prefill + 2.5 * step,
+            2 * prefill + 4.5 * step,
+        )
+        long = (1100 * timeouts.bootstrap_s, 1100 * timeouts.waiting_s, 1000 * heartbeat_s)
+        return round(self._random.choice(short + short + long), 1)
+
+    def _named(self, prefix: str) -> tuple[str, ...]:
+        points = self._parent.visits
+        return tuple(point.removeprefix(prefix) for point in points if point.startswith(prefix))

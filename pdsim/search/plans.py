@@ -1,0 +1,174 @@
+"""Hypothesis draws a plan: a few tiny requests, pools that barely hold them, and fault kinds.
+
+Nothing is drawn during a run, where Hypothesis would discard a livelock as an overrun.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeVar
+
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from pdsim.pages import pages_for
+from pdsim.scenario.fuzz_keys import FuzzKeys
+from pdsim.scenario.schema import Scenario, Timeouts, Timing
+from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
+from pdsim.search.keys import checked_ranges, with_keys
+
+T = TypeVar("T")
+
+# Slow enough for a wall clock to keep the order of events, so that cases replay on real processes.
+TIMING = Timing(prefill_ms=60, decode_ms=20)
+TIMEOUTS = Timeouts(bootstrap_s=2, waiting_s=2, heartbeat_interval_s=0.5, http_s=0.2)
+
+# The first of each is the plainest. Repeats are weights.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "page_size": (1, 1, 1, 2, 4),
+    "decode.num_reserved_decode_tokens": (0, 0, 1, 2, 4, 8),
+    "decode.clip_max_new_tokens": (4096, 4096, 1, 3),
+    "decode.max_running_requests": (None, None, None, 1, 2),
+    "prefill.max_running_requests": (None, None, None, 1, 2),
+    "prefill.max_prefill_tokens": (16384, 16384, 16384, 8),
+    "link.socket_buffer_messages": (1000, 1000, 1000, 1, 2),
+    "timing.prefill_ms": (60, 60, 10, 150),
+    "timing.decode_ms": (20, 20, 20, 90),
+    "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
+    "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
+}
+_ARRIVALS_S = (0, 0, 0, 0, 0.01, 0.05, 0.07, 0.11, 0.2, 0.4)
+_MOST_INPUT_TOKENS, _MOST_OUTPUT_TOKENS = 14, 9
+_ROOMY_TOKENS = 1024
+_FIRST_BATCH, _BATCH = 10, 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenario: Scenario  # without faults
+    fault_kinds: tuple[str, ...]  # those that are switched on
+    seed: int  # for the faults, which are aimed at what a run of the scenario was seen to do
+
+
+def draw_plans(base: Scenario, kinds: tuple[str, ...], seed_number: int) -> Iterator[Plan]:
+    """Without end, and the same for the same seed."""
+    strategy = _plans(plain(base), base.fuzz, checked_ranges(base), kinds)
+    for batch in count():
+        plans: list[Plan] = []
+
+        @seed(f"{seed_number}/{batch}")
+        @settings(
+            max_examples=_BATCH if batch else _FIRST_BATCH,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(strategy)
+        def collect(plan: Plan) -> None:
+            plans.append(plan)  # noqa: B023  (it is called before the next batch)
+
+        collect()
+        yield from plans
+
+
+def plain(base: Scenario) -> Scenario:
+    """The user's topology and scheduler, with every drawn key at its plainest."""
+    scenario = replace(
+        base,
+        timing=TIMING,
+        timeouts=TIMEOUTS,
+        workload=WorkloadKeys(script=()),
+        faults=(),
+        fuzz=FuzzKeys(),
+        description="",
+        shared_card=False,
+    )
+    return with_keys(scenario, PLAINEST)
+
+
+PLAINEST = {key: choices[0] for key, choices in _CHOICES.items()} | {
+    "context_length": None,
+    "prefill.chunked_prefill_size": 8192,
+    "prefill.max_total_tokens": _ROOMY_TOKENS,
+    "decode.max_total_tokens": _ROOMY_TOKENS,
+}
+
+
+class _Digits:
+    """Small choices, read off bytes that Hypothesis drew in one go. Zero gives the first option.
+
+    Hypothesis takes as long over each separate draw as the simulator does over several events.
+    """
+
+    def __init__(self, drawn: bytes) -> None:
+        self._number = int.from_bytes(drawn, "little")
+
+    def below(self, limit: int) -> int:
+        self._number, digit = divmod(self._number, limit)
+        return digit
+
+    def pick(self, options: tuple[T, ...] | list[T]) -> T:
+        return options[self.below(len(options))]
+
+    def one_in(self, odds: int) -> bool:
+        return self.below(odds) == odds - 1
+
+
+def _drawn(size: int) -> st.SearchStrategy[_Digits]:
+    return st.binary(min_size=size, max_size=size).map(_Digits)
+
+
+def _plans(
+    scenario: Scenario, keys: FuzzKeys, ranges: dict[str, list[Any]], kinds: tuple[str, ...]
+) -> st.SearchStrategy[Plan]:
+    def build(sizes: _Digits, swarm: _Digits, requests: list[_Digits]) -> Plan:
+        values = {key: sizes.pick(choices) for key, choices in ranges.items()}
+        script = tuple(_request(digits, keys) for digits in requests)
+        values = _sizes(sizes, script, values)
+        planned = with_keys(scenario, values | {"workload.script": script})
+        # Swarm testing: with few kinds at a time, each gets to combine with itself and the rest.
+        odds = swarm.pick((1, 2, 4))
+        enabled = tuple(kind for kind in kinds if swarm.one_in(odds)) or kinds
+        return Plan(planned, enabled, swarm.below(1 << 48))
+
+    requests = st.lists(_drawn(6), min_size=1, max_size=keys.max_requests)
+    return st.builds(build, _drawn(16 + len(ranges)), _drawn(12), requests)
+
+
+def _request(digits: _Digits, keys: FuzzKeys) -> Scripted:
+    input_tokens = 1 + digits.below(_MOST_INPUT_TOKENS)
+    output_tokens = 1 + digits.below(_MOST_OUTPUT_TOKENS)
+    return Scripted(
+        at_s=digits.pick(_ARRIVALS_S),
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        max_new_tokens=digits.pick((None,) * 5 + (output_tokens + 4, 1 + output_tokens // 2)),
+        prefix_tokens=digits.pick((0, 0, 0, input_tokens // 2, input_tokens)),
+        samples=keys.max_samples if digits.one_in(12) else 1,
+        reject_first_token=digits.one_in(24) and keys.reject_first_token,
+    )
+
+
+def _sizes(digits: _Digits, script: tuple[Scripted, ...], pinned: dict[str, Any]) -> dict[str, Any]:
+    values = {key: digits.pick(choices) for key, choices in _CHOICES.items()} | pinned
+    page_size, reserved = values["page_size"], values["decode.num_reserved_decode_tokens"]
+
+    def pool(needs: list[int], roomy_odds: int) -> int:
+        """Mostly between what the largest request needs and what all need together."""
+        if digits.below(roomy_odds) == 0:
+            return pages_for(max(_ROOMY_TOKENS, sum(needs)), page_size) * page_size
+        spare = digits.below(1 + sum(needs) - max(needs)) >> digits.below(3)
+        short = 1 + digits.below(4) if digits.one_in(10) else 0
+        return max(1, pages_for(max(needs) + spare - short, page_size)) * page_size
+
+    prompts = [each.input_tokens for each in script]
+    growths = [max(each.max_new_tokens or each.output_tokens, reserved) for each in script]
+    drawn = {
+        "prefill.chunked_prefill_size": page_size * digits.pick((8192, 8192, 2, 3, 5, 8)),
+        "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], 2),
+        "decode.max_total_tokens": pool(list(map(int.__add__, prompts, growths)), 5),
+        "context_length": 16 if digits.one_in(30) else None,
+    }
+    return drawn | values

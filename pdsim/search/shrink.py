@@ -1,0 +1,150 @@
+"""Makes a failing scenario as small as it can be while it fails in the same way.
+
+It works on the scenario itself, since faults refer to requests and pools must tighten as requests
+go: a shrinker that saw only the drawn bytes would keep neither in step.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import NODEFAULT
+from msgspec.structs import fields, replace
+
+from pdsim.errors import InputError
+from pdsim.findings import Finding
+from pdsim.scenario.faults import Fault
+from pdsim.scenario.schema import Scenario
+from pdsim.scenario.workload_schema import Scripted
+from pdsim.search.execution import Execution, Executor
+from pdsim.search.keys import checked_ranges, get_key, with_keys
+from pdsim.search.plans import PLAINEST
+
+_MOST_EXECUTIONS = 600
+_POOLS = ("decode.max_total_tokens", "prefill.max_total_tokens")
+
+
+class Shrinker:
+    def __init__(self, failing: Execution, base: Scenario, executor: Executor) -> None:
+        assert failing.finding
+        self.scenario, self.finding = failing.scenario, failing.finding
+        self.executions = 0
+        self._execute = executor
+        self._tried: set[str] = set()
+        ranges = checked_ranges(base)
+        self._pinned = set(ranges)
+        self._plainest = PLAINEST | {key: values[0] for key, values in ranges.items()}
+        if "model" not in ranges and not failing.deployment.model.is_toy:
+            self._plainest["model"] = "toy"  # which real processes can run on any machine
+        self._with_tokens = self.finding.mechanism.startswith("wrong")
+
+    def run(self) -> None:
+        passes = (self._fewer_faults, self._fewer_requests, self._plainer_keys, self._plainer_items)
+        before = None
+        while before is not self.scenario:
+            before = self.scenario
+            for candidates in passes:
+                while any(self._keeps(candidate) for candidate in candidates()):
+                    pass
+
+    def _keeps(self, candidate: Scenario) -> bool:
+        name = repr(candidate)
+        if name in self._tried or self.executions >= _MOST_EXECUTIONS:
+            return False
+        self._tried.add(name)
+        try:
+            finding = self._execute(candidate, self._with_tokens).finding
+        except InputError:
+            return False
+        self.executions += 1
+        if finding is None or not is_same_bug(finding, self.finding):
+            return False
+        self.scenario, self.finding = candidate, finding
+        return True
+
+    def _fewer_faults(self) -> Iterator[Scenario]:
+        faults = self.scenario.faults
+        for index in range(len(faults)):
+            yield replace(self.scenario, faults=faults[:index] + faults[index + 1 :])
+
+    def _fewer_requests(self) -> Iterator[Scenario]:
+        script = self.scenario.workload.script or ()
+        for index in reversed(range(len(script) if len(script) > 1 else 0)):
+            faults = (_without_request(fault, index) for fault in self.scenario.faults)
+            changes = {"workload.script": script[:index] + script[index + 1 :]}
+            smaller = with_keys(self.scenario, changes | {"faults": tuple(filter(None, faults))})
+            yield smaller
+            gone = script[index]
+            yield from self._tightened(smaller, gone.input_tokens, gone.output_tokens)
+
+    def _tightened(self, scenario: Scenario, *amounts: int) -> Iterator[Scenario]:
+        for key in _POOLS:
+            tokens = get_key(scenario, key)
+            if key not in self._pinned and tokens and tokens != PLAINEST[key]:
+                for less in dict.fromkeys((amounts[0], sum(amounts))):
+                    if tokens > less:
+                        yield with_keys(scenario, {key: tokens - less})
+
+    def _plainer_keys(self) -> Iterator[Scenario]:
+        for key, value in self._plainest.items():
+            if get_key(self.scenario, key) not in (value, None):
+                yield with_keys(self.scenario, {key: value})
+
+    def _plainer_items(self) -> Iterator[Scenario]:
+        scenario = self.scenario
+        script, faults = scenario.workload.script or (), scenario.faults
+        for index, request in enumerate(script):
+            for plainer, saved_tokens in _plainer_requests(request):
+                smaller = with_keys(scenario, {"workload.script": _put(script, index, plainer)})
+                yield smaller
+                if saved_tokens:
+                    yield from self._tightened(smaller, saved_tokens)
+        for index, fault in enumerate(faults):
+            for changed in _plainer_faults(fault):
+                yield replace(scenario, faults=_put(faults, index, changed))
+
+
+def is_same_bug(smaller: Finding, larger: Finding) -> bool:
+    """A hang's mechanism lists where things are stuck, and loses entries as bystanders go."""
+    if smaller.verdict != larger.verdict:
+        return False
+    ours, theirs = (each.mechanism.partition(": ") for each in (smaller, larger))
+    return ours[0] == theirs[0] and set(ours[2].split(", ")) <= set(theirs[2].split(", "))
+
+
+def _plainer_requests(request: Scripted) -> Iterator[tuple[Scripted, int]]:
+    for key in ("samples", "reject_first_token", "max_new_tokens", "prefix_tokens", "at_s"):
+        if getattr(request, key) != getattr(Scripted(), key):
+            yield replace(request, **{key: getattr(Scripted(), key)}), 0
+    for key in ("output_tokens", "input_tokens"):
+        tokens = getattr(request, key)
+        for fewer in dict.fromkeys((1, tokens // 2, tokens - 1)):
+            if 1 <= fewer < tokens:
+                yield replace(request, **{key: fewer}), tokens - fewer
+
+
+def _plainer_faults(fault: Fault) -> Iterator[Fault]:
+    for field in fields(fault):
+        is_optional = field.default is not NODEFAULT and field.name not in ("when", "request")
+        if is_optional and getattr(fault, field.name) != field.default:
+            yield replace(fault, **{field.name: field.default})
+    if fault.when:
+        for change in ({"rank": None}, {"visit": 1}):
+            if (anchor := replace(fault.when, **change)) != fault.when:
+                yield replace(fault, when=anchor)
+
+
+def _without_request(fault: Any, gone: int) -> Any:
+    """The fault with later requests renumbered, or None if it is about the one that goes."""
+    request = getattr(fault, "request", None)
+    if request == gone:
+        return None
+    if request is not None and request > gone:
+        fault = replace(fault, request=request - 1)
+    if anchor := getattr(fault, "when", None):
+        anchor = _without_request(anchor, gone) or replace(anchor, request=None)
+        fault = replace(fault, when=anchor)
+    return fault
+
+
+def _put(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:index], item, *items[index + 1 :])
