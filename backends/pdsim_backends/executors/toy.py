@@ -31,13 +31,12 @@ class ToyForward:
         self._place = place
         self._pool = pool
         self._all_reduce = all_reduce
+        self._computing_s = 0.0
         self._last_sampled: dict[int, int] = {}
 
     def prepare(self, batch: Batch) -> Enqueue[Output]:
         def enqueue() -> Callable[[], Output]:
-            if self._timing:
-                time.sleep(self._duration_s(batch, self._timing))
-            output = self._run(batch)
+            output = self._run_timed(batch, self._timing) if self._timing else self._run(batch)
             return lambda: output
 
         return enqueue
@@ -46,10 +45,17 @@ class ToyForward:
         for tokens in (1, min(_WARM_TOKENS, self._pool.shape.slots)):
             self._run(filler_batch(self._place, self._pool.shape, tokens, hidden_bytes=8))
 
-    def _duration_s(self, batch: Batch, timing: Timing) -> float:
-        if batch.kind == "prefill":
-            return timing.prefill_ms / self._place.layout.pp_size / 1e3
-        return timing.decode_ms / 1e3
+    def _run_timed(self, batch: Batch, timing: Timing) -> Output:
+        """KV is touched as late as can be, going by how long the last pass took to compute."""
+        is_prefill, stages = batch.kind == "prefill", self._place.layout.pp_size
+        duration_s = (timing.prefill_ms / stages if is_prefill else timing.decode_ms) / 1e3
+        end_s = time.monotonic() + duration_s
+        time.sleep(max(duration_s / 2, duration_s - self._computing_s))
+        began_s = time.monotonic()
+        output = self._run(batch)
+        self._computing_s = time.monotonic() - began_s
+        time.sleep(max(0, end_s - time.monotonic()))
+        return output
 
     def _run(self, batch: Batch) -> Output:
         slots = [self._pool.index(row.pages, row.start + row.count) for row in batch.rows]

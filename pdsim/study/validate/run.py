@@ -22,9 +22,10 @@ from pdsim.scenario.workloads import open_workload
 from pdsim.scenario.workloads.scripted import Script
 from pdsim.study.validate.compare import Tolerances, compare_metrics, compare_stages, figures_of
 from pdsim.study.validate.measured import Measured, read_measured, totals_of
-from pdsim.study.validate.result import Validation
+from pdsim.study.validate.result import Comparison, Validation
 
 _WARM_UP_REQUESTS, _WARM_UP_OUTPUT_TOKENS = 6, 4
+_NOISY_TOLERANCES = 3
 _TOTALS_SLACK = 0.02  # a tokenizer adds or merges a few tokens
 
 
@@ -67,7 +68,7 @@ def validate(
         stages=compare_stages(figures_of(predicted), measured.figures),
         predicted=predicted,
         measured=measured.results,
-        notes=_notes(deployment, predicted, measured),
+        notes=_notes(deployment, predicted, measured) + _noise_notes(metrics),
     )
 
 
@@ -168,3 +169,12 @@ def _notes(deployment: Deployment, predicted: Result, measured: Measured) -> lis
             "use `pdsim calibrate --from` with its timings"
         )
     return list(dict.fromkeys(notes + [note for run in measured.results for note in run.notes]))
+
+
+def _noise_notes(metrics: list[Comparison]) -> list[str]:
+    return [
+        f"the real runs differ by {row.spread:.0%} in {row.name}, so it proves little; "
+        "use more requests or a quieter machine"
+        for row in metrics
+        if row.tolerance and row.spread and row.spread > _NOISY_TOLERANCES * row.tolerance
+    ]
