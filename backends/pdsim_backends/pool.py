@@ -1,7 +1,9 @@
 """Real ranks that stay alive from one run to the next."""
 
 import asyncio
+import ctypes
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
 
@@ -23,6 +25,13 @@ from pdsim_backends.node.host import new_loop
 from pdsim_backends.requirements import choose_transport, require_libraries
 
 T = TypeVar("T")
+
+_LOOK_INTERVAL_S = 1
+_RUNAWAY_CPU_S = 5
+
+
+class Stopped(BaseException):
+    """Raised inside a task of the router's that never yields."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -154,8 +163,22 @@ class RankPool:
 
         future = asyncio.run_coroutine_threadsafe(guarded(work()), self._loop)
         try:
+            while not over.wait(_LOOK_INTERVAL_S):
+                self._stop_runaway()
             return future.result()
         except KeyboardInterrupt:
             future.cancel()
             over.wait(30)
             raise
+
+    def _stop_runaway(self) -> None:
+        """The watchdog shares the router's thread, so only this one can see it spin."""
+        answered, started_s = threading.Event(), time.process_time()
+        self._loop.call_soon_threadsafe(answered.set)
+        while not answered.wait(_LOOK_INTERVAL_S):
+            task = asyncio.current_task(self._loop)
+            is_spawned = task and not task.get_name().startswith("Task-")  # asyncio's default
+            if is_spawned and time.process_time() - started_s > _RUNAWAY_CPU_S:
+                thread = ctypes.c_ulong(self._thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Stopped))
+                return

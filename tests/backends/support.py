@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+from pdsim.backends import find_backend
 from pdsim.result import RunOptions
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
@@ -52,3 +53,7 @@ def run_real(world, deployment, **options):
     backend, transport = world
     options = RunOptions(transport=transport, **{"timeout_s": 120} | options)
     return pool(backend).run(deployment, open_workload(deployment.scenario), options)
+
+
+def run_simulated(deployment):
+    return find_backend("sim")(deployment, open_workload(deployment.scenario), RunOptions())

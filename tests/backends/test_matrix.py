@@ -1,12 +1,19 @@
 """The same scheduler on every transport: its tokens must be the simulator's."""
 
+from functools import cache
+
 import pytest
 
-from pdsim.backends import find_backend
-from pdsim.result import RunOptions
-from pdsim.scenario.workloads import open_workload
-from tests.backends.support import GPU_TRANSPORTS, REAL_WORLDS, deployment_of, run_real, world
+from tests.backends.support import (
+    GPU_TRANSPORTS,
+    REAL_WORLDS,
+    deployment_of,
+    run_real,
+    run_simulated,
+    world,
+)
 
+ALL_REDUCES = ("nccl", "nccl-window", "two-shot", "lamport")
 DP_ATTENTION = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
 TOPOLOGIES = {
     "TP 1 to 1": ({}, {}),
@@ -39,8 +46,7 @@ def crowded(prefill, decode, **keys):
 
 
 def check_against_simulator(backend, deployment, record_property):
-    workload = open_workload(deployment.scenario)
-    simulated = find_backend("sim")(deployment, workload, RunOptions()).result
+    simulated = run_simulated(deployment).result
     real = run_real(backend, deployment).result
     record_property("notes", "; ".join(real.notes))
     assert (real.verdict, real.finding) == ("ok", None)
@@ -66,7 +72,7 @@ def test_heads_that_several_ranks_hold(backend, model, record_property):
     check_against_simulator(backend, deployment, record_property)
 
 
-@pytest.mark.parametrize("all_reduce", ["nccl", "nccl-window", "two-shot", "lamport"])
+@pytest.mark.parametrize("all_reduce", ALL_REDUCES)
 @pytest.mark.parametrize(
     "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name != "gloo"]
 )
@@ -75,3 +81,30 @@ def test_all_reduce(backend, all_reduce, record_property):
     side = {"tp_size": 2, "all_reduce": all_reduce}
     _, real = check_against_simulator(backend, crowded(side, side), record_property)
     assert f"all-reduce: {all_reduce}" in real.notes
+
+
+@cache
+def small_llama(backend, all_reduce):
+    """One request, so that the batches, and with them the rounding, are the same in every run."""
+    sizes = {"hidden_size": 1024, "intermediate_size": 2048, "vocab_size": 4096}
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    side = {"tp_size": 2, "all_reduce": all_reduce, "max_running_requests": 2}
+    side["max_total_tokens"] = 2048
+    deployment = deployment_of(
+        model={"base": "llama-3.1-8b"} | sizes | heads,
+        prefill=side,
+        decode=side,
+        workload={"script": [{"at_s": 0, "input_tokens": 200, "output_tokens": 8}]},
+    )
+    return run_real(backend, deployment).result
+
+
+@pytest.mark.parametrize("all_reduce", ALL_REDUCES)
+@pytest.mark.parametrize("backend", [world("gpu", "mooncake")])
+def test_llama_with_the_all_reduce_in_its_graphs(backend, all_reduce, record_property):
+    """A sum of two has one order only, so every all-reduce must give the same tokens."""
+    record_property("row", all_reduce)
+    result = small_llama(backend, all_reduce)
+    assert (result.verdict, result.completed) == ("ok", 1)
+    assert f"all-reduce: {all_reduce}" in result.notes
+    assert result.tokens_digest == small_llama(backend, "nccl").tokens_digest

@@ -21,7 +21,7 @@ from pdsim_backends.node.routes import RouteServer
 
 _PATIENCE_S = 10  # with a rank that should answer at once, on a machine that may be loaded
 _STOP_PATIENCE_S = 20
-_DOUBT_S = 2
+_DOUBT_S = 3  # with one that may never answer
 
 
 class Stage:
@@ -103,9 +103,7 @@ class Stage:
 
         async def inspect(rank: RankProcess) -> tuple[int, Snapshot | None]:
             try:
-                answer = await asyncio.wait_for(
-                    rank.ask(wire.Inspect(), wire.Inspected), _PATIENCE_S
-                )
+                answer = await asyncio.wait_for(rank.ask(wire.Inspect(), wire.Inspected), _DOUBT_S)
             except (TimeoutError, RankLost):
                 return rank.node, None
             return rank.node, answer.snapshot
