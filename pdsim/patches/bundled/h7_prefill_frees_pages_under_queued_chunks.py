@@ -1,0 +1,24 @@
+"""H7: prefill lets go of a failed inflight request at once, while its chunks are still queued.
+
+The transfer workers are not told. They send whatever the pages and the slot hold by then, and
+report success.
+"""
+
+from pdsim.events import PREFILL_INFLIGHT
+from pdsim.patches import Patch, PrefillReq, PrefillScheduler
+
+
+class PrefillFreesPagesUnderQueuedChunks(Patch):
+    class Prefill(PrefillScheduler):
+        def cancel_transfer(self, req: PrefillReq) -> None:
+            if req.queue != PREFILL_INFLIGHT:
+                super().cancel_transfer(req)
+
+        def hold(self, req: PrefillReq) -> None:
+            if req.queue == PREFILL_INFLIGHT:
+                self.release(req)
+            else:
+                super().hold(req)
+
+
+PATCH = PrefillFreesPagesUnderQueuedChunks
