@@ -42,6 +42,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self.retracted = self.add_queue(DECODE_RETRACTED)
         self.handshaking: dict[int, DecodeReq] = {}  # those in prealloc without agreed routes
         self.first_tokens: dict[int, Metadata] = {}  # of those that have yet to run
+        self.last_batch_size = 0
         self.receiver = parts.make(KVReceiver, self)
         self.memory = parts.make(DecodeMemory, self)
 
@@ -168,6 +169,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         if self.memory.full_requests():
             await self.make_room()
         reqs = list(self.running.values())
+        self.last_batch_size = len(reqs)
         if not reqs:
             return None, reqs
         rows = [Row(r.rid, r.request, r.pages, r.kv_tokens, 1, r.next_input) for r in reqs]
@@ -213,6 +215,11 @@ class DecodeScheduler(Scheduler[DecodeReq]):
     def complete(self, req: DecodeReq) -> None:
         self.answer(req, "completed")
         self.retire(req)
+
+    def is_caught_up(self) -> bool:
+        if self.prealloc or self.waiting or self.retracted or self.quarantine or self.finishing:
+            return False
+        return len(self.running) == self.last_batch_size
 
     def horizon(self) -> Horizon | None:
         steps = _ENDLESS

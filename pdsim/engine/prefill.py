@@ -181,6 +181,13 @@ class PrefillScheduler(Scheduler[PrefillReq]):
     def close_transfer(self, req: PrefillReq) -> None:
         self.sender.close(req.room)
 
+    def is_caught_up(self) -> bool:
+        if self.waiting or self.quarantine or self.in_flight or self.batcher.chunked:
+            return False
+        if self.sender.stirred or self.ports.pp.size > 1:
+            return False
+        return not any(self.sender.rooms[req.room].failure for req in self.inflight.values())
+
     def flush_cache(self) -> None:
         self.batcher.cache.reset()
         super().flush_cache()

@@ -309,12 +309,19 @@ class Scheduler(Part, Generic[R]):
         horizon = None
         if self.is_patched:
             self.check_invariants()
-        elif launched and not self.changed:
-            horizon = self.horizon()
-        quiet = not self.changed and (horizon is not None or not launched)
+            quiet = not self.changed and not launched
+        else:
+            quiet = not self.changed or self.is_caught_up()
+            if quiet and launched:
+                horizon = self.horizon()
+                quiet = horizon is not None
         deadline_ns, self.deadline_ns, self.changed = self.deadline_ns, None, False
         if coast := await self.host.rest(quiet, deadline_ns, horizon):
             self.catch_up(coast)
+
+    def is_caught_up(self) -> bool:
+        """Whether this iteration's changes left the next nothing to do. It only saves time."""
+        return False
 
     def horizon(self) -> Horizon | None:
         return None

@@ -1,6 +1,6 @@
 """The `fuzz` block of a scenario."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -15,3 +15,4 @@ class FuzzKeys(Keys):
     max_faults: Annotated[int, Meta(ge=0, le=32)] = 4
     max_samples: Annotated[int, Meta(ge=1, le=8)] = 2
     reject_first_token: bool = True
+    profile: Literal["sglang"] | None = None  # draw only what that backend can express

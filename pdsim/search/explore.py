@@ -14,6 +14,8 @@ from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.problems import BadKey
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
+from pdsim.scenario.sglang import obstacles
+from pdsim.search import profiles
 from pdsim.search.corpus import Corpus
 from pdsim.search.execution import Execution, Executor, execute
 from pdsim.search.moves import Mover, allowed_kinds
@@ -55,6 +57,7 @@ class Budget:
     examples: int | None = None
     keep_going: bool = False
     shrinks: bool = True
+    most_shrink_executions: int = 600
 
 
 class Explorer:
@@ -65,6 +68,8 @@ class Explorer:
         executor: Executor = execute,
         on_progress: Callable[[int, int | None], None] | None = None,
     ) -> None:
+        if base.fuzz.profile:
+            base, executor = profiles.narrowed(base), profiles.screened(executor)
         self.found = Exploration()
         self._base = base
         self._budget = budget
@@ -89,11 +94,15 @@ class Explorer:
 
     def executions(self) -> Iterator[Execution]:
         base, invalid = self._base, 0
-        if base.workload.script and len(base.workload.script) <= _MOST_OWN_REQUESTS:
+        if 0 < len(base.workload.script or ()) <= _MOST_OWN_REQUESTS and self._can_run(base):
             yield self._run(replace(base, fuzz=FuzzKeys()))
         for plan in draw_plans(base, self._kinds, base.seed):
+            if base.fuzz.profile:
+                plan = profiles.with_margins(plan, base)
             try:
                 resolve(plan.scenario)
+                if base.fuzz.profile:
+                    profiles.screen(plan.scenario)
             except InputError as error:
                 # Ranges may combine into a layout that cannot be.
                 invalid += 1
@@ -110,17 +119,27 @@ class Explorer:
         parents = [] if first.finding else [first]
         if parents:
             corpus.add(first)
+            if keys.profile and "abort" in self._kinds and keys.max_faults:
+                yield from map(self._run, profiles.abort_sweep(first, random))
         for _ in range(_MOVES_PER_PLAN if parents else 0):
             parent = parents[-1] if random.random() < 0.5 else random.choice(parents)
-            yield (child := self._run(Mover(parent, random).move(plan.fault_kinds, keys)))
+            yield (child := self._run(self._move(parent, random, plan.fault_kinds)))
             if not child.finding:
                 corpus.add(child)
                 if len(child.events) != len(parent.events) + 1:  # else the move changed nothing
                     parents.append(child)
         for _ in range(_MOVES_FROM_CORPUS if corpus else 0):
-            yield (child := self._run(Mover(corpus.pick(random), random).move(self._kinds, keys)))
+            yield (child := self._run(self._move(corpus.pick(random), random, self._kinds)))
             if not child.finding:
                 corpus.add(child)
+
+    def _move(self, parent: Execution, random: Random, kinds: tuple[str, ...]) -> Scenario:
+        while True:
+            if self._can_run(moved := Mover(parent, random).move(kinds, self._base.fuzz)):
+                return moved
+
+    def _can_run(self, scenario: Scenario) -> bool:
+        return not self._base.fuzz.profile or not obstacles(resolve(scenario))
 
     def _run(self, scenario: Scenario) -> Execution:
         found = self.found
@@ -143,7 +162,7 @@ class Explorer:
         shrinker = Shrinker(execution, self._base, self._execute)
         try:
             if self._budget.shrinks and finding.verdict != "inconclusive":
-                shrinker.run()
+                shrinker.run(self._budget.most_shrink_executions)
         finally:
             case.scenario, case.finding = shrinker.scenario, shrinker.finding
             found.shrink_executions += shrinker.executions

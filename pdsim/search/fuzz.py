@@ -1,19 +1,23 @@
 """Chooses the search for a scenario's kind."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pdsim.errors import InputError
+from pdsim.points import RARE_STATES
 from pdsim.result import RunOptions
+from pdsim.scenario import sglang
 from pdsim.scenario.load import AnyScenario
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import executor_for
 from pdsim.search.explore import Budget
+from pdsim.search.keys import with_keys
 from pdsim.search.results import FoundBug, FuzzResult
 from pdsim.search.serving_fuzz import OnProgress, fuzz_serving
 
 _DEFAULT_SECONDS = 30
+_MOST_SHRINKS_ON_SGLANG = 60  # of about a second each
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,15 @@ def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, lis
     if options.against is not None and not isinstance(options.against, Scenario):
         raise InputError("--against must name a serving scenario, whose scheduler is the base")
     executor = executor_for(options.backend, options.for_run)
+    budget = options.budget
+    states: tuple[str, ...] = RARE_STATES
+    if options.backend == "sglang":
+        if options.against:
+            raise InputError("--against compares patches, which SGLang does not run; leave it out")
+        scenario, states = with_keys(scenario, {"fuzz.profile": "sglang"}), sglang.RARE_STATES
+        budget = replace(budget, most_shrink_executions=_MOST_SHRINKS_ON_SGLANG)
     result, cases = fuzz_serving(
-        scenario, options.budget, executor, options.against, options.on_progress
+        scenario, budget, executor, options.against, options.on_progress, states
     )
     return result, list(cases)
 

@@ -29,6 +29,7 @@ def fuzz_serving(
     executor: Executor = execute,
     against: Scenario | None = None,
     on_progress: OnProgress | None = None,
+    rare_states: tuple[str, ...] = RARE_STATES,
 ) -> tuple[FuzzResult, list[Scenario]]:
     """The result, and a counterexample for each of its findings."""
     started_s = time.monotonic()
@@ -54,8 +55,8 @@ def fuzz_serving(
         shrink_executions=found.shrink_executions,
         events_per_execution=found.events / max(1, found.executions),
         cut_off=found.cut_off,
-        reached={state: found.reached[state] for state in RARE_STATES if found.reached[state]},
-        not_reached=[state for state in RARE_STATES if not found.reached[state]],
+        reached={state: found.reached[state] for state in rare_states if found.reached[state]},
+        not_reached=[state for state in rare_states if not found.reached[state]],
         lines_not_run=lines_not_run,
         interrupted=found.was_interrupted,
     )

@@ -19,7 +19,6 @@ from pdsim.search.execution import Execution, Executor
 from pdsim.search.keys import checked_ranges, get_key, with_keys
 from pdsim.search.plans import PLAINEST
 
-_MOST_EXECUTIONS = 600
 _POOLS = ("decode.max_total_tokens", "prefill.max_total_tokens")
 
 
@@ -37,7 +36,8 @@ class Shrinker:
             self._plainest["model"] = "toy"  # which real processes can run on any machine
         self._with_tokens = self.finding.mechanism.startswith("wrong")
 
-    def run(self) -> None:
+    def run(self, most_executions: int) -> None:
+        self._most_executions = most_executions
         passes = (self._fewer_faults, self._fewer_requests, self._plainer_keys, self._plainer_items)
         before = None
         while before is not self.scenario:
@@ -48,7 +48,7 @@ class Shrinker:
 
     def _keeps(self, candidate: Scenario) -> bool:
         name = repr(candidate)
-        if name in self._tried or self.executions >= _MOST_EXECUTIONS:
+        if name in self._tried or self.executions >= self._most_executions:
             return False
         self._tried.add(name)
         try:
