@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from pdsim.errors import InputError
-from pdsim.result import Run, RunOptions
+from pdsim.result import Result, Run, RunOptions
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.request import Workload
 
+if TYPE_CHECKING:
+    from pdsim.scenario.protocol import ProtocolScenario
+
+ProtocolBackend = Callable[["ProtocolScenario"], Result]
 Backend = Callable[[Deployment, Workload, RunOptions], Run]
 
 _ENTRY_POINTS = {
@@ -16,6 +21,22 @@ _ENTRY_POINTS = {
     "gpu": "pdsim_backends.run:run_gpu",
     "sglang": "pdsim_backends.sglang.run:run",
 }
+
+
+_PROTOCOL_ENTRY_POINTS = {
+    "sim": "pdsim.sim.protocol:run_in_simulator",
+    "gpu": "pdsim_backends.lamport.replay:run_on_gpu",
+}
+
+
+def find_protocol_backend(name: str, transport: str | None) -> ProtocolBackend:
+    if name not in _PROTOCOL_ENTRY_POINTS:
+        raise InputError(f"a flag protocol has no backend {name!r}; use sim or gpu")
+    if transport is not None:
+        raise InputError("a flag protocol moves no KV; leave out --transport")
+    module, function = _PROTOCOL_ENTRY_POINTS[name].split(":")
+    backend: ProtocolBackend = getattr(import_module(module), function)
+    return backend
 
 
 def find_backend(name: str) -> Backend:

@@ -7,6 +7,8 @@ from typer import Option
 from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import ProgressBar, exit_with, show
+from pdsim.protocols.results import ProtocolResult
+from pdsim.report.protocol import render_protocol_run
 from pdsim.report.store import to_json
 from pdsim.report.terminal import render_result
 from pdsim.result import Run
@@ -31,7 +33,10 @@ def run(
 
     def report(outcome: Run) -> None:
         bar.close()
-        show(to_json(outcome.result) if json else render_result(outcome.result))
+        if isinstance(outcome.result, ProtocolResult) and not json:
+            show(render_protocol_run(outcome.result))
+        else:
+            show(to_json(outcome.result) if json else render_result(outcome.result))
 
     with ProgressBar("requests") as bar:
         outcome = api.run(

@@ -1,9 +1,9 @@
 """Builds a flag protocol's model, with the user's own protocol or patches."""
 
-import runpy
 from pathlib import Path
 from typing import Any
 
+from pdsim.patches.load import run_source
 from pdsim.protocols.catalog import bundled_protocol
 from pdsim.protocols.model import Model, Protocol
 from pdsim.scenario.problems import BadKey
@@ -40,9 +40,12 @@ def load_model(scenario: ProtocolScenario) -> Model:
 
 def _load_class(key: str, reference: str, base: type[Protocol[Any]]) -> type[Protocol[Any]]:
     file, _, name = reference.rpartition(":")
-    if not Path(file).is_file():
-        raise BadKey((key,), f"{reference!r} names no file; write it as file.py:ClassName")
-    found = runpy.run_path(file).get(name)
+    try:
+        source = Path(file).read_bytes()
+    except (OSError, ValueError):
+        problem = f"{reference!r} names no readable file; write it as file.py:ClassName"
+        raise BadKey((key,), problem) from None
+    found = getattr(run_source(str(Path(file).resolve()), source), name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise BadKey((key,), f"{file} has no subclass of {base.__name__} named {name!r}")
     return found

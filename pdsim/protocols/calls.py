@@ -6,9 +6,9 @@ Every rank reads the same keys, so a refusal is the same on all of them and prec
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pdsim.errors import InputError
 from pdsim.protocols.ops import PACKET_BYTES
 from pdsim.scenario.allreduce import Algorithm, AllReduceScenario, CallKeys
+from pdsim.scenario.problems import BadKey, KeyPath
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,18 @@ def plan_calls(keys: AllReduceScenario) -> list[Entry]:
                 entries.append(given)
                 detached = not detached
             continue
-        call = _resolve(keys, given, f"calls[{index}]", (number, host_round, previous))
+        call = _resolve(keys, given, ("calls", index), (number, host_round, previous))
         if call.graph in graphs:
             captured = graphs[call.graph]
             if _shape(call) != _shape(captured):
-                raise InputError(
-                    f"calls[{index}]: graph {call.graph!r} was captured with another size, "
-                    "algorithm or grid; repeat those, or name a new graph"
+                raise BadKey(
+                    ("calls", index),
+                    f"graph {call.graph!r} was captured with another size, "
+                    "algorithm or grid; repeat those, or name a new graph",
                 )
             call = replace(captured, number=number, stream=call.stream, detached=detached)
         elif detached:
-            raise InputError(f"calls[{index}]: the workspace is detached; put `restore` before it")
+            raise BadKey(("calls", index), "the workspace is detached; put `restore` before it")
         else:
             host_round, previous = host_round + 1, (call.packets, call.two_shot)
             if call.graph is not None:
@@ -66,16 +67,17 @@ def plan_calls(keys: AllReduceScenario) -> list[Entry]:
         entries.append(call)
         number += 1
     if not number:
-        raise InputError("calls: there is no call; add a size in packets, such as 1")
+        raise BadKey(("calls",), "there is no call; add a size in packets, such as 1")
     return entries
 
 
 def uses_multicast(keys: AllReduceScenario) -> bool:
     lacking = [rank for rank, has in enumerate(multicast_support(keys)) if not has]
     if keys.multicast is True and lacking:
-        raise InputError(
-            f"multicast: the card of rank {lacking[0]} does not support it, so all {keys.ranks} "
-            "ranks refuse; use `multicast: auto` or `false`"
+        raise BadKey(
+            ("multicast",),
+            f"the card of rank {lacking[0]} does not support it, so all {keys.ranks} "
+            "ranks refuse; use `multicast: auto` or `false`",
         )
     return bool(keys.multicast) and not lacking
 
@@ -84,8 +86,8 @@ def multicast_support(keys: AllReduceScenario) -> tuple[bool, ...]:
     if isinstance(keys.multicast_support, bool):
         return (keys.multicast_support,) * keys.ranks
     if len(keys.multicast_support) != keys.ranks:
-        raise InputError(
-            f"multicast_support: give one value, or one for each of {keys.ranks} ranks"
+        raise BadKey(
+            ("multicast_support",), f"give one value, or one for each of {keys.ranks} ranks"
         )
     return keys.multicast_support
 
@@ -97,35 +99,38 @@ def _shape(call: Call) -> tuple[int, Algorithm, int]:
 def _resolve(
     keys: AllReduceScenario,
     given: int | CallKeys,
-    where: str,
+    where: KeyPath,
     position: tuple[int, int, tuple[int, bool] | None],
 ) -> Call:
     call = CallKeys(packets=given) if isinstance(given, int) else given
     packets = _packets(call, where)
     if keys.validate_size and packets > (keys.workspace_packets or packets):
-        raise InputError(
-            f"{where}: a message of {packets} packets is larger than the workspace of "
-            f"{keys.workspace_packets}, so all {keys.ranks} ranks refuse; raise `workspace_packets`"
+        raise BadKey(
+            where,
+            f"a message of {packets} packets is larger than the workspace of "
+            f"{keys.workspace_packets}, so all ranks refuse; raise `workspace_packets`",
         )
     algorithm = call.algorithm or keys.algorithm
     if family(algorithm) != family(keys.algorithm):
-        raise InputError(
-            f"{where}: {algorithm} cannot share a workspace with {keys.algorithm}; "
-            f"use a {family(keys.algorithm)} algorithm"
+        raise BadKey(
+            where,
+            f"{algorithm} cannot share a workspace with {keys.algorithm}; "
+            f"use a {family(keys.algorithm)} algorithm",
         )
     number, host_round, previous = position
     blocks = call.blocks or keys.blocks
     return Call(number, packets, algorithm, blocks, call.stream, call.graph, host_round, previous)
 
 
-def _packets(call: CallKeys, where: str) -> int:
+def _packets(call: CallKeys, where: KeyPath) -> int:
     if call.bytes is None:
         return call.packets or 1
     if call.packets is not None:
-        raise InputError(f"{where}: give `packets` or `bytes`, not both")
+        raise BadKey(where, "give `packets` or `bytes`, not both")
     if call.bytes % PACKET_BYTES:
-        raise InputError(
-            f"{where}: {call.bytes} bytes is misaligned, so all ranks refuse; "
-            f"pad the message to a multiple of {PACKET_BYTES}"
+        raise BadKey(
+            where,
+            f"{call.bytes} bytes is misaligned, so all ranks refuse; "
+            f"pad the message to a multiple of {PACKET_BYTES}",
         )
     return call.bytes // PACKET_BYTES

@@ -1,6 +1,7 @@
 """Reads the finding off a machine that has stopped."""
 
 import re
+from itertools import pairwise
 
 from pdsim.findings import Finding, Moment, Wait
 from pdsim.protocols.cursor import Step
@@ -88,7 +89,7 @@ def _timeline(machine: Machine, timed: bool) -> list[Moment]:
     trace = machine.trace
     at_once = {
         event
-        for event, following in zip(trace, trace[1:], strict=False)
+        for event, following in pairwise(trace)
         if isinstance(event, Taken)
         and isinstance(following, Landing)
         and following.store is event

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
-from pdsim.errors import InputError
 from pdsim.protocols.bits import Format
 from pdsim.protocols.calls import Call, plan_calls, uses_multicast
 from pdsim.protocols.device import Device
@@ -22,6 +21,7 @@ from pdsim.protocols.ops import (
     word,
 )
 from pdsim.scenario.allreduce import AllReduceScenario
+from pdsim.scenario.problems import BadKey
 
 # The control region: three words of round state, the arrival counter, then a word for each block.
 ROUND_BYTES = 3 * WORD_BYTES
@@ -95,7 +95,7 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
         self.most_blocks = max(call.blocks for call in self.calls)
         self.world_size = keys.world_size or keys.ranks
         if self.world_size < keys.ranks:
-            raise InputError(f"world_size: {self.world_size} is less than ranks ({keys.ranks})")
+            raise BadKey(("world_size",), f"{self.world_size} is less than ranks ({keys.ranks})")
         self.expected_sum = cache(self._expected_sum)
         widths = {keys.fill_stream: 1}
         for call in self.calls:

@@ -1,19 +1,26 @@
-"""What `run`, `check` and `fuzz` give for a flag protocol."""
+"""What `run` and `check` give for a flag protocol."""
+
+from typing import Any, Self
 
 from msgspec import Struct
 
 from pdsim.findings import Finding, Verdict
+from pdsim.result import Result
 
 
-class ProtocolResult(Struct, kw_only=True):
-    schema: int = 1
-    verdict: Verdict
-    finding: Finding | None = None
-    backend: str
-    digest: str | None = None  # of a simulation's steps and landings
-    steps: int | None = None
-    duration: float | None = None  # simulated seconds
-    notes: list[str] = []
+class ProtocolResult(Result):
+    """The keys of any run's result. A protocol serves no requests, so theirs are 0 or null."""
+
+    @classmethod
+    def of(cls, backend: str, finding: Finding | None, digest: str, **known: Any) -> Self:
+        fields: dict[str, Any] = {
+            name: None if name.endswith("_ms") else 0
+            for name in cls.__struct_fields__
+            if name not in ("schema", "transport", "skipped_checks", "notes")
+        }
+        fields |= {"stages": {}, "ttft_breakdown_ms": {}, "tokens_digest": None}
+        fields |= {"backend": backend, "finding": finding, "digest": digest}
+        return cls(**fields | {"verdict": finding.verdict if finding else "ok"} | known)
 
 
 class CheckResult(Struct, kw_only=True):

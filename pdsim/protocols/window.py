@@ -7,7 +7,6 @@ own window and offset. An ordinary kernel sends its data, so placement does not 
 from dataclasses import dataclass, field
 from functools import partial
 
-from pdsim.errors import InputError
 from pdsim.protocols.bits import Format
 from pdsim.protocols.model import Actors, Protocol
 from pdsim.protocols.ops import (
@@ -24,6 +23,7 @@ from pdsim.protocols.ops import (
     number,
     word,
 )
+from pdsim.scenario.problems import BadKey
 from pdsim.scenario.protocol import PoolStep, WindowScenario
 
 _PRESENT = 1 << 31  # in a word of an exchange; the other bits carry its value
@@ -152,7 +152,7 @@ def _tensor_sizes(keys: WindowScenario) -> dict[str, tuple[int, ...]]:
     sizes: dict[str, tuple[int, ...]] = {}
     for index, step in enumerate(keys.steps):
         if problem := _problem(step, sizes, keys.ranks):
-            raise InputError(f"steps[{index}]: {problem}")
+            raise BadKey(("steps", index), problem)
         if step.allocate is not None:
             given = step.packets
             sizes[step.allocate] = (given,) * keys.ranks if isinstance(given, int) else given

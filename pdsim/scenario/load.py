@@ -82,6 +82,8 @@ def dump_scenario(
 ) -> str:
     """Short YAML without defaults. Paths are absolute unless given the folder it will lie in."""
     data = {"version": 1} | {key: getattr(scenario, key) for key in always} | _plain(scenario)
+    if "schedule" in data:  # long, so it goes below the keys that people read
+        data["schedule"] = data.pop("schedule")
     if relative_to is not None:
         _map_paths(data, lambda path: _relative(path, relative_to))
     return "".join(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from pdsim.scenario.allreduce import AllReduceScenario
 from pdsim.scenario.keys import Keys
@@ -45,7 +45,7 @@ class RingScenario(ProtocolScenario, tag="ring", frozen=True):
 class CustomScenario(ProtocolScenario, tag="protocol", frozen=True):
     protocol: str = ""  # file.py:Name
     ranks: Ranks = 2
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 PROTOCOL_KINDS: dict[str, type[ProtocolScenario]] = {

@@ -1,8 +1,8 @@
 """The keys that every flag-protocol scenario has."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, dataclass_transform
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from pdsim.scenario.keys import Count, Keys, Size
 
@@ -39,6 +39,7 @@ class Turn(Keys):
     parts: tuple[Count, ...] | None = None  # which words of that store; null: all that remain
 
 
+@dataclass_transform(frozen_default=True)
 class ProtocolScenario(
     Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"
 ):
@@ -55,4 +56,5 @@ class ProtocolScenario(
     latency: Latency = Latency()
     delays: tuple[Delay, ...] = ()
     schedule: tuple[Turn, ...] = ()
-    repair: dict[str, Any] = {}  # the keys to change so that a known finding goes away
+    # The keys to change so that a known finding goes away.
+    repair: dict[str, Any] = field(default_factory=dict)

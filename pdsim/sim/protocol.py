@@ -7,24 +7,29 @@ from typing import Any
 
 import simpy
 
-from pdsim.errors import InputError
+from pdsim.patches.protocols import load_model
 from pdsim.protocols.cursor import OutOfBudgetError, Step
 from pdsim.protocols.evidence import finding_of
 from pdsim.protocols.machine import Machine, Taken
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import PACKET_BYTES, Choose
 from pdsim.protocols.results import ProtocolResult
+from pdsim.scenario.problems import BadKey
 from pdsim.scenario.protocol_keys import Delay, ProtocolScenario, Turn
 
 Process = Generator[simpy.Event, Any, None]
 
 
-def run_protocol(model: Model, timing: ProtocolScenario | None = None) -> ProtocolResult:
-    """`timing` supplies the seed, latencies, delays and schedule; by default the model's keys."""
+def run_in_simulator(scenario: ProtocolScenario) -> ProtocolResult:
+    return run_protocol(load_model(scenario), scenario)
+
+
+def run_protocol(model: Model, timing: ProtocolScenario) -> ProtocolResult:
+    """`timing` supplies the seed, latencies, delays and schedule."""
     try:
-        return Simulation(model, timing or model.keys).run()
+        return Simulation(model, timing).run()
     except OutOfBudgetError as error:
-        return ProtocolResult(verdict="inconclusive", backend="sim", notes=[str(error)])
+        return ProtocolResult.of("sim", None, "", verdict="inconclusive", notes=[str(error)])
 
 
 class Simulation:
@@ -44,12 +49,11 @@ class Simulation:
         self._env.run()
         machine = self.machine
         finding = finding_of(machine, timed=not self._timing.schedule)
-        return ProtocolResult(
-            verdict=finding.verdict if finding else "ok",
-            finding=finding,
-            backend="sim",
-            digest=self._digest(),
-            steps=sum(map(len, machine.taken)),
+        return ProtocolResult.of(
+            "sim",
+            finding,
+            self._digest(),
+            events=sum(map(len, machine.taken)),
             duration=machine.now_ns / 1e9,
             notes=self._notes,
         )
@@ -145,7 +149,7 @@ class Simulation:
 
     def _actor(self, name: str, key: str) -> int:
         if name not in self._actors:
-            raise InputError(f"{key}: there is no actor {name!r}; use {', '.join(self._actors)}")
+            raise BadKey((key,), f"there is no actor {name!r}; use {', '.join(self._actors)}")
         return self._actors[name]
 
     def _digest(self) -> str:

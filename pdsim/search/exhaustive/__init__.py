@@ -1,1 +1,1 @@
-"""Every interleaving of a small flag protocol. docs/protocols.md argues why each reduction holds."""
+"""Every interleaving of a small flag protocol. docs/protocols.md says why the reductions hold."""

@@ -35,8 +35,12 @@ class _Progress:
 
 def check_protocol(scenario: ProtocolScenario) -> tuple[CheckResult, ProtocolScenario | None]:
     """The result, and the counterexample as a scenario that `run` replays."""
+    return check_model(load_model(scenario))
+
+
+def check_model(model: Model) -> tuple[CheckResult, ProtocolScenario | None]:
     started_s = time.perf_counter()
-    model = load_model(scenario)
+    scenario = model.keys
     progress = _Progress()
     finished = True
     try:

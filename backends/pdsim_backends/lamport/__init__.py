@@ -1,0 +1,1 @@
+"""Real CUDA kernels for the Lamport all-reduce, built at run time from scenario keys."""

@@ -1,0 +1,62 @@
+"""Compiles lamport.cu for a scenario's keys. This needs NVRTC, but no GPU."""
+
+from functools import cache
+from importlib.resources import files
+
+from pdsim.errors import InputError
+from pdsim.scenario.allreduce import AllReduceScenario
+from pdsim_backends.lamport.driver import bindings, checked
+
+MOST_RANKS = 16
+FUNCTIONS = ("one_shot", "two_shot", "one_shot_looped", "fill", "read_clock")
+_HEADERS = ("ptx.cuh", "packets.cuh")
+_LEAST_CAPABILITY = 80
+
+
+def compile_kernels(keys: AllReduceScenario, capability: int, *, forced: bool = False) -> bytes:
+    if keys.ranks > MOST_RANKS:
+        raise InputError(f"ranks: the CUDA kernels take at most {MOST_RANKS}, not {keys.ranks}")
+    if capability < _LEAST_CAPABILITY:
+        raise InputError(
+            f"the Lamport kernels need compute capability 8.0; this card has {capability / 10}"
+        )
+    return _compile((f"--gpu-architecture=sm_{capability}", *options(keys, forced=forced)))
+
+
+def options(keys: AllReduceScenario, *, forced: bool) -> list[str]:
+    defines = {
+        "RANKS": keys.ranks,
+        "BUFFERS": keys.buffers,
+        "DTYPE": keys.dtype.upper(),
+        "POLL": keys.poll.upper().replace("-", "_"),
+        "COMPARE": keys.compare.upper(),
+        "NEGATIVE_SENTINEL": int(keys.sentinel == "negative-zero"),
+        "SANITIZE": int(keys.sanitize),
+        "SAME_CALL_CLEAR": int(keys.clear == "same-call"),
+        "CLEAR_CURRENT_EXTENT": int(keys.clear_extent == "current"),
+        "HOST_ROUND": int(keys.round_state == "host"),
+        "ARRIVAL_COUNTER": int(keys.arrival_counter),
+        "FORCED": int(forced),
+    }
+    flags = ["--std=c++17", f"--ftz={str(keys.fast_math).lower()}"]
+    return flags + [f"-D{name}={value}" for name, value in defines.items()]
+
+
+@cache
+def _compile(flags: tuple[str, ...]) -> bytes:
+    nvrtc = bindings("nvrtc")
+    folder = files("pdsim_backends.lamport")
+    source, *headers = ((folder / name).read_bytes() for name in ("lamport.cu", *_HEADERS))
+    names = [name.encode() for name in _HEADERS]
+    program = checked(nvrtc.nvrtcCreateProgram(source, b"lamport.cu", len(names), headers, names))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        if int(status):
+            log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            checked(nvrtc.nvrtcGetProgramLog(program, log))
+            raise RuntimeError(f"lamport.cu did not compile:\n{log.decode()}")
+        cubin = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
+        checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

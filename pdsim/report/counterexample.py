@@ -1,0 +1,24 @@
+"""Saves what a search found as a scenario that `pdsim run` replays."""
+
+import os
+import shlex
+from pathlib import Path
+
+from pdsim.files import write_new
+from pdsim.findings import Finding
+from pdsim.scenario.load import AnyScenario, Source, dump_scenario
+
+
+def save_counterexample(
+    counterexample: AnyScenario,
+    finding: Finding,
+    source: Source,
+    out: str | os.PathLike[str] | None,
+) -> str:
+    """Gives the file's path, and puts the command that replays it in the finding."""
+    folder = Path("counterexamples" if out is None else out)
+    name = Path(source).stem if isinstance(source, str | os.PathLike) else "scenario"
+    text = dump_scenario(counterexample, relative_to=folder)
+    path = write_new(folder / f"{name}-{finding.verdict}.yaml", text)
+    finding.replay = shlex.join(["pdsim", "run", str(path)])
+    return str(path)

@@ -1,0 +1,14 @@
+import pytest
+from pdsim_backends.lamport.driver import Gpu
+
+from pdsim.errors import InputError
+
+
+@pytest.fixture
+def gpu():
+    try:
+        device = Gpu()
+    except InputError as error:
+        pytest.skip(str(error))
+    with device:
+        yield device
