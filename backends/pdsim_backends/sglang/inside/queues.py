@@ -7,6 +7,7 @@ from pdsim import events
 from pdsim.findings import Stuck
 from pdsim.scenario.keys import Role
 from pdsim.scenario.request import request_of
+from pdsim.scenario.sglang import ABORT_POINT
 from pdsim_backends.sglang.inside.gate import Gate
 from pdsim_backends.sglang.inside.ledger import watch_pages, watch_slots
 from pdsim_backends.sglang.inside.names import rid_of
@@ -24,8 +25,10 @@ class Queues:
         self.slots = watch_slots(gate, scheduler.req_to_metadata_buffer_idx_allocator)
         self._places: dict[int, str] = {}
 
-    def __contains__(self, rid: int) -> bool:
-        return rid in self._places
+    def aborted(self, rid: int) -> None:
+        if queue := self._places.get(rid):
+            self._gate.tell(events.AbortSeen(rid))
+            self._gate.tell(events.Reached(ABORT_POINT + queue, rid))
 
     def launched(self, shape: Forward, batch: Any) -> None:
         pages, offset = batch.out_cache_loc.tolist(), 0

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pdsim.events import AbortSeen, TimedOut
+from pdsim.events import TimedOut
 from pdsim.messages import Generate
 from pdsim.scenario.keys import ns_from_s
 from pdsim_backends.sglang.inside import blocking
@@ -173,8 +173,7 @@ class _Observer:
 
     def note_abort(self, abort: Any) -> None:
         self._observe()  # the request may have come in the same list
-        if (rid := rid_of(abort.rid)) in self._queues:
-            self._gate.tell(AbortSeen(rid))
+        self._queues.aborted(rid_of(abort.rid))
 
     def _launch(self, batch: Any, *args: Any, **kwargs: Any) -> None:
         self._busy = True

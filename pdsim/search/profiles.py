@@ -1,0 +1,72 @@
+"""The `sglang` profile: a search that draws only what SGLang itself can then be given."""
+
+from collections.abc import Iterator
+from random import Random
+
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.scenario import faults
+from pdsim.scenario.resolve import resolve
+from pdsim.scenario.schema import Scenario
+from pdsim.scenario.sglang import ABORTABLE, FAULT_OBSTACLES, MIN_POOL_TOKENS, obstacles
+from pdsim.search.execution import Execution, Executor
+from pdsim.search.keys import with_keys
+from pdsim.search.moves import KINDS, allowed_kinds
+from pdsim.search.plans import Plan, plain
+
+_PINNED = {"page_size": (1,), "link.socket_buffer_messages": (1000,)}
+# SGLang turns away a prompt that leaves less of the pool, and cuts an output that leaves less.
+_PROMPT_MARGIN_TOKENS, _OUTPUT_MARGIN_TOKENS = 7, 2
+
+
+def narrowed(base: Scenario) -> Scenario:
+    keys, model = base.fuzz, resolve(base).model
+    keys = replace(
+        keys,
+        ranges=(keys.ranges or {}) | _PINNED,
+        fault_kinds=tuple(k for k in allowed_kinds(keys) if KINDS[k] not in FAULT_OBSTACLES),
+        reject_first_token=False,
+    )
+    base = replace(base, fuzz=keys, model=base.model if model.is_toy else "toy")
+    found = obstacles(resolve(plain(base)))
+    if fixed := [each for each in found if each.partition(":")[0] not in (keys.ranges or {})]:
+        raise InputError("SGLang cannot run this deployment on a CPU:\n  " + "\n  ".join(fixed))
+    return base
+
+
+def with_margins(drawn: Plan, base: Scenario) -> Plan:
+    """Pools that are as tight for SGLang as they were drawn for the reference scheduler."""
+    plan, pinned = drawn.scenario, base.fuzz.ranges or {}
+    longest = max(request.input_tokens for request in plan.workload.script or ())
+    prefill, decode = plan.prefill.max_total_tokens or 0, plan.decode.max_total_tokens or 0
+    pools = {
+        "prefill.max_total_tokens": prefill + _PROMPT_MARGIN_TOKENS - _OUTPUT_MARGIN_TOKENS,
+        "decode.max_total_tokens": max(
+            decode + _OUTPUT_MARGIN_TOKENS, min(decode, longest) + _PROMPT_MARGIN_TOKENS
+        ),
+    }
+    sizes = {key: max(size, MIN_POOL_TOKENS) for key, size in pools.items() if key not in pinned}
+    return Plan(with_keys(plan, sizes), drawn.fault_kinds, drawn.seed)
+
+
+def screen(scenario: Scenario) -> None:
+    if found := obstacles(resolve(scenario)):
+        raise InputError(found[0])
+
+
+def screened(executor: Executor) -> Executor:
+    def execute(scenario: Scenario, with_tokens: bool) -> Execution:
+        screen(scenario)
+        return executor(scenario, with_tokens)
+
+    return execute
+
+
+def abort_sweep(parent: Execution, random: Random) -> Iterator[Scenario]:
+    """The same run with one abort, for each queue that some request was seen to enter."""
+    for queue in ABORTABLE:
+        if visits := parent.visits.get(queue):
+            request = random.choice(visits)[2]
+            abort = faults.Abort(request=request, when=faults.Anchor(queue, request))
+            yield replace(parent.scenario, faults=(*parent.scenario.faults, abort))
