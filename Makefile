@@ -47,7 +47,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	@touch $@ $(VENV)/.core
 
 $(VENV)/.real: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e ".[dev,serve,cluster,real,mooncake-cpu]"
+	$(INSTALL) -e ".[dev,dev-real,serve,cluster,real,mooncake-cpu]"
 	@touch $@ $(VENV)/.dev $(VENV)/.core
 
 SGLANG_NEEDS := backends/pdsim_backends/sglang/requirements
