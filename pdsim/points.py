@@ -1,7 +1,12 @@
 """The engine's named points. A fault can anchor on any of them, and on a patch's own."""
 
+from collections.abc import Callable
+from typing import Any
+
 from pdsim import events
 from pdsim.events import Event
+
+Point = tuple[str, list[int]]
 
 QUEUES = (
     events.PREFILL_BOOTSTRAP,
@@ -51,20 +56,19 @@ FAULT_POINT = "fault_point."  # begins the name of a patch's own fault point
 POINTS = frozenset(QUEUES + STEPS + RARE_STATES)
 
 
-def point_of(event: Event) -> tuple[str, list[int]] | None:
+_POINT_OF: dict[type, Callable[[Any], Point | None]] = {
+    events.Moved: lambda event: (event.queue, [event.rid]),
+    events.Reached: lambda event: (event.point, [event.rid]),
+    events.Streamed: lambda event: ("decode.token", event.rids),
+    events.WriteStarted: lambda e: ("prefill.write", [e.rid]) if e.part == "kv" else None,
+    events.WriteEnded: lambda e: ("prefill.written", [e.rid]) if e.part == "kv" else None,
+    events.Submitted: lambda event: ("router.submitted", [event.request.id]),
+    events.TimedOut: lambda event: (f"timeout.{event.timer}", [event.rid]),
+}
+MARKING_EVENTS = frozenset(_POINT_OF)
+
+
+def point_of(event: Event) -> Point | None:
     """The point that an event marks, and the rids that reached it."""
-    if type(event) is events.Moved:
-        return event.queue, [event.rid]
-    if type(event) is events.Reached:
-        return event.point, [event.rid]
-    if type(event) is events.Streamed:
-        return "decode.token", event.rids
-    if type(event) is events.WriteStarted and event.part == "kv":
-        return "prefill.write", [event.rid]
-    if type(event) is events.WriteEnded and event.part == "kv":
-        return "prefill.written", [event.rid]
-    if type(event) is events.Submitted:
-        return "router.submitted", [event.request.id]
-    if type(event) is events.TimedOut:
-        return f"timeout.{event.timer}", [event.rid]
-    return None
+    read = _POINT_OF.get(type(event))
+    return read(event) if read else None

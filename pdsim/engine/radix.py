@@ -20,7 +20,7 @@ class Node:
         self.parent = parent
         self.stream = stream
         self.start: int = parent.end if parent else 0
-        self.end = end
+        self.end: int = end
         self.pages = pages
         self.children: dict[int, Node] = {}
         self.locks = 0

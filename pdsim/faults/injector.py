@@ -10,10 +10,11 @@ from pdsim.faults import mailbox, transfer
 from pdsim.faults.director import Director, ReplicaAction
 from pdsim.faults.schedule import Schedule, hits, is_about, matches
 from pdsim.faults.timing import FaultyGroup, FaultyHost
-from pdsim.points import POINTS, point_of
+from pdsim.points import MARKING_EVENTS, POINTS, point_of
 from pdsim.ports import Group, NodePorts, RankPorts
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.keys import ROLES
 from pdsim.scenario.problems import BadKey, suggestion
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Place
@@ -73,7 +74,11 @@ class Injector:
             wrapped.fault_point = self._fault_point(rank, ports)
         anchors: dict[str, list[tuple[int, faults.Anchor]]] = {}
         for index, fault in enumerate(self._schedule.faults):
-            if fault.when and matches(fault.when.rank, rank):
+            if (
+                fault.when
+                and matches(fault.when.rank, rank)
+                and _may_reach(place, fault.when.point)
+            ):
                 anchors.setdefault(fault.when.point, []).append((index, fault.when))
         if anchors:
             wrapped.emit = self._watch_for(anchors, ports)
@@ -85,7 +90,7 @@ class Injector:
 
         def emit(event: Event) -> None:
             ports.emit(event)
-            if reached := point_of(event):
+            if type(event) in MARKING_EVENTS and (reached := point_of(event)):
                 for index, anchor in anchors.get(reached[0], ()):
                     if any(is_about(anchor.request, rid) for rid in reached[1]):
                         visits[index] += 1
@@ -115,6 +120,11 @@ class Injector:
             return False
 
         return fires
+
+
+def _may_reach(place: Place | None, point: str) -> bool:
+    side = point.partition(".")[0]
+    return side not in (*ROLES, "router") or side == (place.role if place else "router")
 
 
 def check_names(scenario: Scenario) -> None:

@@ -1,7 +1,7 @@
 """When each fault starts, and which are in force."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
@@ -22,6 +22,7 @@ class Schedule:
             if fault.when is None
         }
         self.on_trigger: dict[int, Callable[[], None]] = {}
+        self._by_kind: dict[type, list[tuple[int, Any]]] = {}
 
     def trigger(self, index: int, at_ns: int) -> bool:
         """False if it had been triggered already."""
@@ -35,10 +36,13 @@ class Schedule:
     def has(self, *kinds: type[faults.BaseFault]) -> bool:
         return any(isinstance(fault, kinds) for fault in self.faults)
 
-    def started(self, kind: type[F], now_ns: int) -> Iterator[tuple[int, F]]:
-        for index, fault in enumerate(self.faults):
-            if isinstance(fault, kind) and self.starts_ns.get(index, now_ns + 1) <= now_ns:
-                yield index, fault
+    def started(self, kind: type[F], now_ns: int) -> list[tuple[int, F]]:
+        if kind not in self._by_kind:
+            self._by_kind[kind] = [
+                each for each in enumerate(self.faults) if isinstance(each[1], kind)
+            ]
+        alike, starts_ns = self._by_kind[kind], self.starts_ns
+        return alike and [each for each in alike if starts_ns.get(each[0], now_ns + 1) <= now_ns]
 
     def time_left_ns(
         self,

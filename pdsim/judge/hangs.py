@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pdsim.findings import Finding, Stuck, Verdict, Wait
 from pdsim.scenario.request import rid_label
 
-_STUCK_SHOWN = 24
+STUCK_SHOWN = 24
 
 
 def blocked(waits: list[Wait], stuck: list[Stuck]) -> Finding:
@@ -24,7 +24,7 @@ def blocked(waits: list[Wait], stuck: list[Stuck]) -> Finding:
         mechanism="blocked: " + ", ".join(sorted(places)),
         requests=_rids(each.request for each in stuck),
         waits=waits,
-        stuck=stuck[:_STUCK_SHOWN],
+        stuck=stuck[:STUCK_SHOWN],
     )
 
 
@@ -60,7 +60,7 @@ def starved(stuck: list[Stuck], unresolved: set[int], is_spinning: bool, control
         summary=summary,
         mechanism=mechanism,
         requests=_rids(each.request for each in waiting or stuck) or _rids(sorted(unresolved)),
-        stuck=stuck[:_STUCK_SHOWN],
+        stuck=stuck[:STUCK_SHOWN],
     )
 
 

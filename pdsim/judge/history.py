@@ -148,7 +148,8 @@ class History:
             case events.WriteStarted(rid, to, "kv", runs):
                 return f"starts writing {rid_label(rid)} to pages {describe(runs)} of {name(to)}"
             case events.WriteEnded(rid, to, part, ok) if part == "kv" or not ok:
-                return f"the {part} of {rid_label(rid)} {'lands on' if ok else 'fails to reach'} {name(to)}"
+                fate = "lands on" if ok else "fails to reach"
+                return f"the {part} of {rid_label(rid)} {fate} {name(to)}"
             case events.AbortSeen(rid):
                 return f"sees the abort of {rid_label(rid)}"
             case events.TimedOut(rid, timer):

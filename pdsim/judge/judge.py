@@ -11,6 +11,7 @@ from pdsim.judge.history import PAGE_EVENTS, History
 from pdsim.judge.ledger import Ledger
 from pdsim.judge.ownership import Ownership
 from pdsim.judge.progress import Progress
+from pdsim.judge.stages import Stages
 from pdsim.judge.summary import summarise
 from pdsim.judge.tokens import Misread, Tokens
 from pdsim.result import Result, Run
@@ -45,7 +46,7 @@ class Judge:
         self._tokens = Tokens(deployment, has_tokens, self.history, self.report)
         self.busy = self._progress.busy
         self._leaders = {place.node: place for place in deployment.places if place.is_leader}
-        self._dead: set[int] = set()
+        self._silenced: set[int] = set()  # the dead, and after `close` all
         self._controls: dict[int, int] = {}  # the unanswered, and a node of each one's replica
         self._has_workload_ended = self._is_closed = False
         self._handlers: dict[type, Callable[[int, int, Any], None]] = {
@@ -60,6 +61,8 @@ class Judge:
             events.Released: self._ownership.on_released,
             events.Cached: self._ownership.on_cached,
             events.PoolReset: self._ownership.on_pool_reset,
+            events.WriteStarted: _ignore,
+            events.WriteEnded: _ignore,
             events.AbortSeen: self._ownership.on_abort_seen,
             events.TimedOut: self._progress.on_timed_out,
             events.Reached: self._on_reached,
@@ -71,20 +74,24 @@ class Judge:
             events.Violated: self._on_violated,
             events.Crashed: self._on_crashed,
         }
+        self._stages: Stages | None = None
+        if deployment.layouts["prefill"].pp_size > 1:
+            self._stages = Stages(deployment, self.report)
+            self._handlers[events.Launched] = self._on_stage_launched
 
     # What a world tells it
 
     def observe(self, at_ns: int, node: int, event: Event) -> None:
-        if node in self._dead or self._is_closed:
+        if node in self._silenced:
             return
         page = self.history.page
         page.append((at_ns, node, event))
         if len(page) >= PAGE_EVENTS:
             self.history.turn_page()
-        if handler := self._handlers.get(type(event)):
-            handler(at_ns, node, event)
-        for observer in self._observers:
-            observer(at_ns, node, event)
+        self._handlers[type(event)](at_ns, node, event)
+        if self._observers:
+            for observer in self._observers:
+                observer(at_ns, node, event)
 
     def report(self, finding: Finding) -> None:
         if self.finding:
@@ -138,6 +145,10 @@ class Judge:
     def patience_ns(self) -> int:
         return self._progress.patience_ns
 
+    def work_seen(self) -> tuple[int, int]:
+        """It grows while requests pour in, even within one instant."""
+        return len(self.ledger.records), len(self._progress.live)
+
     def is_idle(self) -> bool:
         return not (
             self.ledger.unresolved
@@ -157,6 +168,7 @@ class Judge:
         if self._is_closed:
             return
         self._is_closed = True
+        self._silenced = set(range(len(self.deployment.places) + 1))
         for rid, request in list(self.ledger.requests.items()):
             if self.finding:
                 return
@@ -224,6 +236,8 @@ class Judge:
         progress, rid, queue = self._progress, event.rid, event.queue
         if queue in (events.PREFILL_DONE, events.DECODE_DONE):
             visited = progress.live.pop((node, rid), None)
+            if self._stages:
+                self._stages.on_done(node, rid)
             progress.last_ns = at_ns
             if self._ownership.aborted:
                 self._ownership.aborted.discard((node, rid))
@@ -237,6 +251,11 @@ class Judge:
                 progress.last_ns = at_ns
         if leader := self._leaders.get(node):
             self.ledger.on_leader_moved(at_ns, leader, rid, queue)
+
+    def _on_stage_launched(self, at_ns: int, node: int, event: events.Launched) -> None:
+        assert self._stages
+        self._progress.on_launched(at_ns, node, event)
+        self._stages.on_launched(node, event)
 
     def _on_first_token(self, at_ns: int, node: int, event: events.FirstToken) -> None:
         self._progress.last_ns = at_ns
@@ -256,7 +275,7 @@ class Judge:
 
     def _on_control_sent(self, at_ns: int, node: int, event: events.ControlSent) -> None:
         target = self.deployment.replica(event.role, event.replica)[0].node
-        if target not in self._dead:
+        if target not in self._silenced:
             self._controls[event.id] = target
             self._progress.last_ns = at_ns
 
@@ -265,13 +284,17 @@ class Judge:
 
     def _on_killed(self, at_ns: int, node: int, event: events.ReplicaKilled) -> None:
         nodes = {place.node for place in self.deployment.replica(event.role, event.replica)}
-        self._dead |= nodes
+        self._silenced |= nodes
         self._ownership.forget(nodes)
+        if self._stages:
+            self._stages.forget(nodes)
         self._progress.on_killed(at_ns, (event.role, event.replica), nodes)
         self._controls = {key: each for key, each in self._controls.items() if each not in nodes}
 
     def _on_restarted(self, at_ns: int, node: int, event: events.ReplicaRestarted) -> None:
-        self._dead -= {place.node for place in self.deployment.replica(event.role, event.replica)}
+        self._silenced -= {
+            place.node for place in self.deployment.replica(event.role, event.replica)
+        }
         self._progress.on_restarted(at_ns, (event.role, event.replica))
 
     def _on_violated(self, at_ns: int, node: int, event: events.Violated) -> None:
@@ -296,3 +319,7 @@ class Judge:
                 details=list(event.traceback),
             )
         )
+
+
+def _ignore(at_ns: int, node: int, event: Event) -> None:
+    """For events that only explain a finding."""

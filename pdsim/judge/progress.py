@@ -44,7 +44,8 @@ class Progress:
         self._busy_until_ns = self._longest_work_ns = 0
         self._prefill_credit = 0  # tokens that may yet be computed for the first time
         self._touched: set[int] = set()  # request ids
-        self._timed_out: set[int] = set()
+        self._given_up: set[int] = set()  # by their clients, which excuses no other request
+        self._timed_out: dict[int, set[str]] = {}  # the roles on which each rid did
         self._windows: list[list[int]] = []  # in which every open request is touched
         self._outages: dict[tuple[str, int], list[int]] = {}
         self._network_upset_ns = -1  # until when messages or clocks could not be trusted
@@ -84,7 +85,9 @@ class Progress:
         if isinstance(fault, faults.Partition | faults.FailLookup):
             end_ns += 2 * self._http_ns  # a call that began in it must time out and back off
         self.faults_end_ns = max(self.faults_end_ns, end_ns)
-        if event.rid >= 0:
+        if isinstance(fault, faults.Abort):
+            self._given_up.add(fault.request)
+        elif event.rid >= 0:
             self._touched.add(request_of(event.rid))
         else:
             self._windows.append([at_ns, end_ns])
@@ -113,10 +116,11 @@ class Progress:
 
     def on_timed_out(self, at_ns: int, node: int, event: TimedOut) -> None:
         rid, record = event.rid, self._ledger.records[event.rid]
-        if rid in self._timed_out:
-            return
-        self._timed_out.add(rid)
         role = self._deployment.place(node).role if node else "router"
+        roles = self._timed_out.setdefault(rid, set())
+        if role in roles or request_of(rid) in self._given_up:
+            return
+        roles.add(role)
         ran_out = f"timed out on {self._deployment.name(node)} ({event.timer} timer)"
         handed_over_ns = record.stage_ends_ns[_HANDED_OVER]
         if (
@@ -134,12 +138,23 @@ class Progress:
             return
         if not any(self.is_touched(each, at_ns) for each in {rid, *(key[1] for key in self.live)}):
             summary = f"{ran_out}, though nothing had run since {active_ns / 1e6:.3f} ms"
-            self._stall(rid, summary, f"{role} moves only by its {event.timer} timeout")
+            other_side = self._other_side(rid, role)
+            self._stall(rid, summary, f"{role} moves only by its {event.timer} timeout{other_side}")
+
+    def _other_side(self, rid: int, role: str) -> str:
+        """What the request's other half was doing, which is what tells such stalls apart."""
+        queues = {visited[-1] for (_, each), visited in self.live.items() if each == rid}
+        if others := sorted(queue for queue in queues if not queue.startswith(role)):
+            return f", with its other half in: {', '.join(others)}"
+        has_timed_out = len(self._timed_out[rid]) > 1
+        return ", after its other half " + ("timed out" if has_timed_out else "had gone")
 
     def check_failure(self, rid: int, request: Request) -> None:
         """For a request that did not complete."""
         record = self._ledger.records[rid]
         if self.is_touched(rid, self._ledger.resolved_ns[rid]) or rid in self._timed_out:
+            return
+        if request_of(rid) in self._given_up:
             return
         if record.outcome == "rejected" and not self.fits_easily(request):
             return

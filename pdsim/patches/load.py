@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
 from types import ModuleType
+from typing import Any
 
 from pdsim.engine.parts import Parts
 from pdsim.errors import InputError
@@ -21,7 +22,8 @@ _RELEASES = {"sglang-0.5.3": "sglang_0_5_3", "sglang-0.5.23": "sglang_0_5_23"}
 
 
 def load_parts(scenario: Scenario) -> Parts:
-    return _combined(load_patches(scenario))
+    patches: tuple[Any, ...] = load_patches(scenario)
+    return _combined(patches)
 
 
 def load_patches(scenario: Scenario) -> tuple[type[Patch], ...]:
@@ -92,5 +94,5 @@ def run_source(path: str, source: bytes) -> ModuleType:
 
 
 @lru_cache(maxsize=256)
-def _combined(patches: tuple[type[Patch], ...]) -> Parts:
+def _combined(patches: tuple[Any, ...]) -> Parts:
     return combine(patches)

@@ -1,6 +1,6 @@
 """Remembers the runs that did something unusual, so that the search can go on from there."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from random import Random
 
 from pdsim import events
@@ -11,12 +11,21 @@ Feature = tuple[object, ...]
 
 _RARE = frozenset(RARE_STATES)
 _DONE = (events.PREFILL_DONE, events.DECODE_DONE)
+_EVENTS_PER_FAULT = 60  # fewer faults leave room for more, and fewer events run faster
+_STEPS = {
+    events.Moved,
+    events.WriteStarted,
+    events.WriteEnded,
+    events.Reached,
+    events.TimedOut,
+    events.AbortSeen,
+}
 
 
 class Corpus:
     def __init__(self) -> None:
         self._counts: Counter[Feature] = Counter()
-        self._holders: dict[Feature, Execution] = {}  # the smallest recent run with each feature
+        self._holders: dict[Feature, Execution] = {}  # the smallest run with each feature
 
     def add(self, execution: Execution) -> None:
         features, holders = features_of(execution), self._holders
@@ -41,10 +50,12 @@ def features_of(execution: Execution) -> list[Feature]:
     """Each step of a request, with where its two halves stood and what was still being written."""
     features: dict[Feature, None] = {}
     queues: dict[tuple[int, str], str] = {}
-    writes: Counter[int] = Counter()
+    writes: defaultdict[int, int] = defaultdict(int)
     abandoned: set[int] = set()  # forgotten by a rank, with a write still out
     for _, _, event in execution.events:
         step: object
+        if type(event) not in _STEPS:
+            continue
         if type(event) is events.Moved:
             step = event.queue
         elif type(event) is events.WriteStarted:
@@ -57,10 +68,9 @@ def features_of(execution: Execution) -> list[Feature]:
             step = event.point
         elif type(event) is events.TimedOut:
             step = event.timer
-        elif type(event) is events.AbortSeen:
-            step = "abort"
         else:
-            continue
+            assert type(event) is events.AbortSeen
+            step = "abort"
         rid = event.rid
         halves = queues.get((rid, "p")), queues.get((rid, "d"))
         features[step, halves, writes[rid] > 0, bool(abandoned)] = None
@@ -76,4 +86,4 @@ def features_of(execution: Execution) -> list[Feature]:
 
 
 def _size(execution: Execution) -> int:
-    return len(execution.scenario.faults)
+    return len(execution.events) + _EVENTS_PER_FAULT * len(execution.scenario.faults)

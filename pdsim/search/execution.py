@@ -8,7 +8,7 @@ from pdsim.backends import find_backend
 from pdsim.events import Event
 from pdsim.findings import Finding
 from pdsim.judge.history import Stamped
-from pdsim.points import point_of
+from pdsim.points import MARKING_EVENTS, point_of
 from pdsim.result import RunOptions
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.request import request_of
@@ -38,10 +38,10 @@ class Execution:
         """Each point that was reached, in order of time."""
         visits: dict[str, list[Visit]] = {}
         for at_ns, node, event in self.events:
-            if reached := point_of(event):
-                visits.setdefault(reached[0], []).extend(
-                    [(at_ns, node, request_of(rid) if rid > 0 else rid) for rid in reached[1]]
-                )
+            if type(event) in MARKING_EVENTS and (reached := point_of(event)):
+                known = visits.setdefault(reached[0], [])
+                for rid in reached[1]:
+                    known.append((at_ns, node, request_of(rid) if rid > 0 else rid))
         return visits
 
 

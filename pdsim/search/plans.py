@@ -38,6 +38,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
     "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
 }
+_REQUEST_COUNTS = (1, 1, 2, 2, 2, 2, 3, 3, 4)
 _ARRIVALS_S = (0, 0, 0, 0, 0.01, 0.05, 0.07, 0.11, 0.2, 0.4)
 _MOST_INPUT_TOKENS, _MOST_OUTPUT_TOKENS = 14, 9
 _ROOMY_TOKENS = 1024
@@ -123,9 +124,10 @@ def _drawn(size: int) -> st.SearchStrategy[_Digits]:
 def _plans(
     scenario: Scenario, keys: FuzzKeys, ranges: dict[str, list[Any]], kinds: tuple[str, ...]
 ) -> st.SearchStrategy[Plan]:
-    def build(sizes: _Digits, swarm: _Digits, requests: list[_Digits]) -> Plan:
+    def build(sizes: _Digits, swarm: _Digits, requests: _Digits) -> Plan:
         values = {key: sizes.pick(choices) for key, choices in ranges.items()}
-        script = tuple(_request(digits, keys) for digits in requests)
+        count = min(keys.max_requests, sizes.pick((*_REQUEST_COUNTS, keys.max_requests)))
+        script = tuple(_request(requests, keys) for _ in range(count))
         values = _sizes(sizes, script, values)
         planned = with_keys(scenario, values | {"workload.script": script})
         # Swarm testing: with few kinds at a time, each gets to combine with itself and the rest.
@@ -133,7 +135,7 @@ def _plans(
         enabled = tuple(kind for kind in kinds if swarm.one_in(odds)) or kinds
         return Plan(planned, enabled, swarm.below(1 << 48))
 
-    requests = st.lists(_drawn(6), min_size=1, max_size=keys.max_requests)
+    requests = _drawn(4 * keys.max_requests)
     return st.builds(build, _drawn(16 + len(ranges)), _drawn(12), requests)
 
 

@@ -20,7 +20,9 @@ class Meeting:
         self.kernel = kernel
         self.judge = judge
         self.members = members
-        self.arrived: dict[int, tuple[Task, Signature]] = {}
+        self.arrived: dict[int, Task] = {}
+        self.signature: Signature = ("", "", 0, ())  # of those that have arrived
+        self._others = len(members) - 1
         self.values: list[Any] = [None] * len(members)
         self.unreceived: defaultdict[tuple[int, int], deque[tuple[Turn, Task | None]]] = (
             defaultdict(deque)
@@ -32,29 +34,31 @@ class Meeting:
     ) -> Awaitable[Any]:
         task, arrived = self.kernel.current, self.arrived
         self.values[rank] = value
-        for other_task, other in arrived.values():
-            if other != signature:
-                calls = {other_task: _describe(other), task: _describe(signature)}
-                self.judge.mismatch(
-                    f"{' against '.join(sorted({other[1], signature[1]}))} in a collective",
-                    {each.node: call for each, call in calls.items()},
-                    [*other[3], *signature[3]],
-                )
-                break
-            if len(arrived) == len(self.members) - 1:
-                result = combine(self.values)
-                for waiter, _ in arrived.values():
-                    waiter.wake(list(result))
-                self.arrived = {}
-                return ready(list(result))
-            break
-        arrived[rank], task.blocker = (task, signature), self
+        if not arrived:
+            self.signature = signature
+        elif signature != self.signature:
+            self._report_mismatch(next(iter(arrived.values())), task, signature)
+        elif len(arrived) == self._others:
+            result = combine(self.values)
+            for waiter in arrived.values():
+                waiter.value = result[:]
+                self.kernel.ready.append(waiter)
+            arrived.clear()
+            return ready(result[:])
+        arrived[rank], task.blocker = task, self
         return suspend()
 
+    def _report_mismatch(self, first: Task, task: Task, signature: Signature) -> None:
+        other = self.signature
+        self.judge.mismatch(
+            f"{' against '.join(sorted({other[1], signature[1]}))} in a collective",
+            {first.node: _describe(other), task.node: _describe(signature)},
+            [*other[3], *signature[3]],
+        )
+
     def describe_wait(self, task: Task) -> tuple[str, tuple[str, ...]]:
-        signature = next(call for waiter, call in self.arrived.values() if waiter is task)
         absent = [place for rank, place in enumerate(self.members) if rank not in self.arrived]
-        return f"{signature[0]} {signature[1]!r}", tuple(place.name for place in absent)
+        return f"{self.signature[0]} {self.signature[1]!r}", tuple(place.name for place in absent)
 
 
 class _Peer:

@@ -4,6 +4,7 @@ SimPy's own processes allocate several objects for each wait and cannot be froze
 task here is one reusable SimPy event that resumes its coroutine when it is processed.
 """
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from types import coroutine
 from typing import Any, Generic, Protocol, TypeVar, cast
@@ -41,11 +42,9 @@ class Call:
 
     __slots__ = ("argument", "callbacks", "function")
     _ok = True
-
-    def __init__(self, function: Callable[[Any], None], argument: Any) -> None:
-        self.function = function
-        self.argument = argument
-        self.callbacks = _CALL
+    argument: Any
+    callbacks: tuple[Callable[["Call"], None]]
+    function: Callable[[Any], None]
 
 
 def _call(call: Call) -> None:
@@ -71,29 +70,32 @@ class Task:
         self.is_alive = True
 
     def resume(self) -> None:
-        if not self.is_alive:
-            return
-        kernel = self.kernel
-        kernel.current, self.blocker, self.resumed_ns = self, None, kernel.env._now
-        try:
-            if self.body.send(self.value) is not None:
-                self.body.throw(TypeError("only ports may be awaited, not asyncio or the like"))
-        except StopIteration:
-            del kernel.tasks[self]
-        except (Exception, SystemExit, Stopped) as error:
-            self.is_alive = False
-            kernel.on_error(self, error)
+        """Run it, and then any task that it made ready."""
+        kernel, task = self.kernel, self
+        now_ns, ready = kernel.env._now, kernel.ready
+        while True:
+            if task.is_alive:
+                kernel.current, task.blocker, task.resumed_ns = task, None, now_ns
+                try:
+                    if task.body.send(task.value) is not None:
+                        task.body.throw(TypeError("only ports may be awaited, not asyncio"))
+                except StopIteration:
+                    del kernel.tasks[task]
+                except (Exception, SystemExit, Stopped) as error:
+                    task.is_alive = False
+                    kernel.on_error(task, error)
+            if not ready:
+                break
+            task = ready.popleft()
         kernel.current = kernel.nobody
 
-    def wake(self, value: Any = None, delay_ns: int = 0) -> None:
-        """Run it after `delay_ns`; at once if that is 0 and no task is running."""
+    def wake(self, value: Any = None) -> None:
+        """Run it now, or as soon as the running task waits."""
         self.value = value
-        kernel = self.kernel
-        if delay_ns or kernel.current is not kernel.nobody:
-            self.callbacks = _RESUME
-            kernel.schedule(self, self.priority, delay_ns)
-        else:
+        if self.kernel.current is self.kernel.nobody:
             self.resume()
+        else:
+            self.kernel.ready.append(self)
 
 
 _RESUME = (Task.resume,)
@@ -107,9 +109,10 @@ class Kernel:
     def __init__(self, on_error: Callable[[Task, BaseException], None]) -> None:
         # Typed loosely: SimPy's clock is a float to mypy, and `_now` spares a property call.
         self.env: Any = simpy.Environment()
-        self.schedule: Callable[[Task | Call, int, int], None] = self.env.schedule
+        self.schedule: Callable[[Any, Any, int], None] = self.env.schedule
         self.on_error = on_error
         self.tasks: dict[Task, None] = {}
+        self.ready: deque[Task] = deque()
         self.nobody = cast(Task, None)
         self.current = self.nobody
 
@@ -121,15 +124,22 @@ class Kernel:
     def call(
         self, delay_ns: int, priority: int, function: Callable[[T], None], argument: T
     ) -> None:
-        self.schedule(Call(function, argument), priority, delay_ns)
+        call = Call()
+        call.function, call.argument, call.callbacks = function, argument, _CALL
+        self.schedule(call, priority, delay_ns)
 
     def spawn(self, node: int, name: str, body: ports.Task) -> None:
         task = Task(self, node, name, body)
         self.tasks[task] = None
-        self.schedule(task, task.priority, 0)
+        if self.current is self.nobody:
+            self.schedule(task, task.priority, 0)
+        else:
+            self.ready.append(task)
 
     def sleep(self, duration_ns: int) -> Awaitable[None]:
-        self.current.wake(None, max(1, duration_ns))
+        task = self.current
+        task.callbacks, task.value = _RESUME, None
+        self.schedule(task, task.priority, duration_ns if duration_ns > 0 else 1)
         return suspend()
 
     def kill(self, nodes: Callable[[int], bool]) -> None:

@@ -91,7 +91,8 @@ class Pace:
                 return False
             cohort.deadline_ns = min(cohort.since_ns + backoff_ns, cohort.deadline_ns or 1 << 62)
         elif cohort.horizon:
-            cohort.glide = self._device and self._device.glide(cohort.horizon, self._tick_ns)
+            if self._device:
+                cohort.glide = self._device.glide(cohort.horizon, self._tick_ns)
             if not cohort.glide:
                 return False
         else:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count
 
+from pdsim.judge.hangs import STUCK_SHOWN
 from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
 from pdsim.result import Run, RunOptions
@@ -13,6 +14,7 @@ from pdsim.scenario.request import Workload
 from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways
+from pdsim.sim.symmetry import in_whole, slice_of
 from pdsim.sim.world import World
 
 _STEPS_BETWEEN_LOOKS = 20_000
@@ -36,13 +38,17 @@ def simulate(
 ) -> Judge:
     computes_tokens = computes_tokens and deployment.model.is_toy
     parts = load_parts(deployment.scenario)
-    judge = Judge(deployment, "sim", has_tokens=computes_tokens, observers=options.observers)
     skips = not options.literal
-    world = World(deployment, judge, parks=skips, glides=skips, computes_tokens=computes_tokens)
+    part = slice_of(deployment) if skips else deployment
+    observers = in_whole(options.observers, part, deployment)
+    judge = Judge(part, "sim", has_tokens=computes_tokens, observers=observers)
+    world = World(part, judge, skips, skips, computes_tokens, costs_of=deployment)
     try:
-        with stop_runaways(world.kernel) if parts.mixins else nullcontext():
+        with stop_runaways(world.kernel, judge.work_seen) if parts.mixins else nullcontext():
             world.start(parts, workload)
             Driver(world, workload, options, steps_without_progress).run()
+        if judge.finding and judge.finding.verdict == "stall":
+            judge.finding.stuck = world.stuck()[:STUCK_SHOWN]
         judge.close()
         judge.notes += dict.fromkeys(note for cost in world.costs.values() for note in cost.notes())
     finally:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pdsim.sim.kernel import Kernel, Stopped
@@ -11,7 +11,7 @@ _CPU_LIMIT_S = 2.0
 
 
 @contextmanager
-def stop_runaways(kernel: Kernel) -> Iterator[None]:
+def stop_runaways(kernel: Kernel, work_seen: Callable[[], object]) -> Iterator[None]:
     """It needs the main thread and a CPU-time signal; without them it does nothing."""
     if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
         yield
@@ -21,7 +21,7 @@ def stop_runaways(kernel: Kernel) -> Iterator[None]:
     def look(*_: object) -> None:
         nonlocal last_seen
         task = kernel.current
-        seen = task and (task, task.resumed_ns)
+        seen = task and (kernel.now_ns, work_seen())
         if seen and seen == last_seen:
             raise Stopped(f"the {task.name} ran for {_CPU_LIMIT_S:g} s without yielding")
         last_seen = seen

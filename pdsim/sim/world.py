@@ -41,6 +41,7 @@ class World:
         parks: bool = True,
         glides: bool = True,
         computes_tokens: bool = True,
+        costs_of: Deployment | None = None,  # the whole, if this is a slice of it
     ) -> None:
         self.deployment = deployment
         self.judge = judge
@@ -49,7 +50,7 @@ class World:
         self.network = Network(self.kernel, deployment)
         links = Links(self.kernel, deployment.scenario.link, judge.busy)
         self.fabric = Fabric(self.kernel, deployment, links)
-        self.costs = {role: CostModel(deployment, role) for role in ROLES}
+        self.costs = {role: CostModel(costs_of or deployment, role) for role in ROLES}
         self.schedulers: dict[int, Scheduler[Any]] = {}
         self.paces: dict[tuple[Role, int], Pace] = {}
         self._parks = parks
