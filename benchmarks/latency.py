@@ -87,9 +87,9 @@ def main() -> int:
                 continue
             write_atomic(arguments.out / f"{name}.json", to_json(validations[name]))
             say(f"{name}: {validations[name].verdict} in {time.monotonic() - began_s:.0f} s")
-    tables = metrics_table(validations) + "\n" + stages_table(validations)
-    write_atomic(arguments.out / "tables.md", tables)
-    print(tables)
+    metrics = metrics_table(validations)
+    write_atomic(arguments.out / "tables.md", f"{metrics}\n{stages_table(validations)}")
+    print(metrics, end="")
     return int(sum(each.verdict == "ok" for each in validations.values()) < len(names))
 
 

@@ -24,6 +24,7 @@ class WriteTiming(Struct, frozen=True, array_like=True):
     size_bytes: Size
     pieces: Size
     time_ms: Positive
+    card_ms: float | None = None  # by which it lengthened decode's steps on a shared card
 
 
 class TransportTimings(Keys):

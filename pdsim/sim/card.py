@@ -11,6 +11,11 @@ class Card:
         self.turn_ns = turn_ns
         self.free_ns = 0
 
+    def interrupt(self, now_ns: int, duration_ns: int) -> None:
+        """Work that takes no turn, such as a KV write, puts off the turns that follow."""
+        if self.free_ns > now_ns:
+            self.free_ns += duration_ns
+
 
 class Turns:
     """One stream's work. It joins the card's queue only when its previous turn has ended, so a

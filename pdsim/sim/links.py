@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 from pdsim.scenario.schema import Link
+from pdsim.sim.card import Card
 from pdsim.sim.kernel import LANDING, Kernel
 
 
@@ -27,6 +28,7 @@ class Flow:
 class Links:
     def __init__(self, kernel: Kernel, link: Link, on_busy: Callable[[int, int], None]) -> None:
         self.latency_ns = max(1, round(link.latency_us * 1000))
+        self.shared_card: Card | None = None
         self._kernel = kernel
         self._link = link
         self._on_busy = on_busy
@@ -43,6 +45,9 @@ class Links:
     ) -> None:
         wire_ns = size_bytes / self._link.bandwidth_gb_per_s + pieces * self._link.piece_us * 1000
         wire_ns += self._link.write_us * 1000
+        if self.shared_card:
+            card_us = self._link.card_us + self._link.card_us_per_gb * size_bytes / 1e9
+            self.shared_card.interrupt(self._kernel.now_ns, round(card_us * 1000))
         flow = Flow(source, target, wire_ns, land, argument)
         self._flows[source].append(flow)
         self._flows[target].append(flow)

@@ -89,3 +89,9 @@ def test_a_measured_transport_takes_the_place_of_the_link(tmp_path):
     assert slower == pytest.approx(times_ms(scenario)[0][0] + 7, abs=0.3)
     with pytest.raises(InputError, match="no timings of gloo"):
         pdsim.run(scenario, transport="gloo")
+
+
+def test_a_write_takes_time_from_the_passes_on_a_shared_card():
+    scenario = TIMED | script((0, 8, 21), (0.155, 8, 1)) | {"shared_card": True}
+    # The first write finds the card idle, and the second finds it decoding.
+    assert times_ms(scenario | {"link": {"card_us": 3000}})[0] == pytest.approx((100, 403), abs=0.2)

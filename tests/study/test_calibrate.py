@@ -108,7 +108,7 @@ def test_bench_one_batch_results(tmp_path):
 
 def test_tiles_transports_collectives_and_the_host(tmp_path):
     writes = [
-        WriteTiming(size, pieces, 0.3 + pieces * 0.002 + size / 20e6)
+        WriteTiming(size, pieces, 0.3 + pieces * 0.002 + size / 20e6, 0.1 + size / 1e9)
         for size in (10**5, 10**8)
         for pieces in (64, 1024)
     ]
@@ -117,7 +117,7 @@ def test_tiles_transports_collectives_and_the_host(tmp_path):
     keys = {"transports": {"nccl": TransportTimings(80, writes)}, "all_reduces": calls}
     keys |= {"token_multiple": 128, "tick_us": 123, "turn_us": 45}
     hardware = fit(tmp_path, own_timings(Device("NVIDIA H100 80GB HBM3"), tiles=tiles, **keys))
-    assert msgspec.structs.astuple(hardware.transports["nccl"]) == (80, 300, 2, 20)
+    assert msgspec.structs.astuple(hardware.transports["nccl"]) == (80, 300, 2, 20, 100, 1000)
     assert [msgspec.structs.astuple(x) for x in hardware.all_reduce] == [(2, 9, 300, "two-shot")]
     assert (hardware.overhead.tick_us, hardware.overhead.turn_us) == (123, 45)
     padded = ("prefill", 1, 400, 0)

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from pdsim.batch import Batch
 from pdsim.messages import Address, Note
@@ -17,17 +16,18 @@ from pdsim_backends.executors.pool import KVPool, PoolShape
 from pdsim_backends.executors.turns import Turns
 from pdsim_backends.worker.station import Station
 
-T = TypeVar("T")
+Span = tuple[float, float]  # seconds, on a clock that the processes of one machine share
 
 _BACKGROUND_BATCH_SIZE, _BACKGROUND_CONTEXT = 8, 512
 
 
 class Stopwatch:
-    """Stands between an executor and the card, and times the last turn."""
+    """Stands between an executor and the card, and times each turn."""
 
     def __init__(self, turns: Turns | None) -> None:
         self.turns = turns
         self.asked_s = self.began_s = self.ended_s = 0.0
+        self.spans: list[Span] = []
 
     def acquire(self) -> None:
         self.asked_s = time.perf_counter()
@@ -37,6 +37,7 @@ class Stopwatch:
 
     def release(self) -> None:
         self.ended_s = time.perf_counter()
+        self.spans.append((self.began_s, self.ended_s))
         if self.turns:
             self.turns.release()
 
@@ -96,9 +97,10 @@ class Bench:
         yield
         await self.meet()
 
-    async def keep_decoding(self) -> None:
+    async def keep_decoding(self) -> list[Span]:
         """On a shared card prefill's work meets decode's, so it is measured that way."""
         await self.meet()
+        self.watch.spans.clear()
         if self.turns:
             size, slots = _BACKGROUND_BATCH_SIZE, self.pool.shape.slots
             context = min(_BACKGROUND_CONTEXT, slots // size - self.page_size)
@@ -111,6 +113,7 @@ class Bench:
                 running = queued
             await running
         await self.meet()
+        return list(self.watch.spans)
 
     def _has_news(self) -> bool:
         self._unheard += len(self.ports.mailbox.drain())

@@ -19,7 +19,9 @@ from pdsim.scenario.schema import Decode, Prefill, Scenario
 from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
 from pdsim.scenario.workloads import open_workload
 from pdsim.timings import AllReduceTiming, BatchTiming, Timings, TransportTimings
+from pdsim_backends.calibration.bench import Span
 from pdsim_backends.calibration.device import describe_device
+from pdsim_backends.calibration.transfers import with_card_time
 from pdsim_backends.pool import RankPool
 from pdsim_backends.requirements import choose_transport
 
@@ -56,7 +58,11 @@ def measure(
                 failure = error
                 continue
             prefill, decode = found["prefill0/rank0"], found["decode0/rank0"]
-            measured[name] = msgspec.convert(prefill["transport"], TransportTimings)
+            measured[name] = with_card_time(
+                msgspec.convert(prefill["transport"], TransportTimings),
+                msgspec.convert(prefill["write_spans"], list[Span]),
+                msgspec.convert(decode["step_spans"], list[Span]),
+            )
             if timings is None:
                 tick_us = _tick_us(pool, deployment, name)
                 timings = replace(_forward_timings(prefill, decode), tick_us=tick_us)

@@ -42,7 +42,7 @@ async def measure(
                 found["batches"] = await time_prefills(bench, _PREFILL_BUDGET_S)
             found["token_multiple"] = token_multiple(station.device)
             await bench.meet()
-        found["transport"] = await time_transfers(bench, _WRITE_BUDGET_S)
+        found["transport"], found["write_spans"] = await time_transfers(bench, _WRITE_BUDGET_S)
     else:
         if with_forward:
             await bench.keep_decoding()
@@ -50,7 +50,7 @@ async def measure(
             found["batches"], found["lone_gap_ms"], found["turn_gap_ms"] = decodes
             found["host_copy_gb_per_s"] = await time_host_copy(bench)
             await bench.meet()
-        await answer_transfers(bench)
+        found["step_spans"] = await answer_transfers(bench)
     bench.executor.close()
     return msgspec.to_builtins(found)
 

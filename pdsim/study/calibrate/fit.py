@@ -135,7 +135,7 @@ def _predict_ms(deployment: Deployment, batches: Sequence[BatchTiming]) -> Float
             return prefill.prefill_ns([(cached, new)] * size, size * new)
         return decode.decode_ns(size, size * (cached + 1), size)[0]
 
-    return np.array([time_ns(batch) for batch in batches]) / 1e6
+    return np.array([time_ns(batch) / 1e6 for batch in batches])
 
 
 def _tile_factors(

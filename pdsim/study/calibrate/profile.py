@@ -24,15 +24,17 @@ from pdsim.scenario.hardware import (
     bundled_hardware,
     load_hardware,
 )
+from pdsim.scenario.keys import ROLES
 from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout
 from pdsim.study.calibrate.fit import fit_forward, fit_sum, slowness
-from pdsim.timings import BatchTiming, Timings
+from pdsim.timings import BatchTiming, Timings, WriteTiming
 
 _FEWEST_SHAPES = 3
 _FASTEST_GB_PER_S = 1e5  # where size made no difference that could be measured
 _PLAUSIBLE_SLOWNESS = (0.9, 200)  # beyond these, timings are not of this model on this GPU
+_CARD_OFFSET_US = 1000
 _HEADING = "# Written by `pdsim calibrate`. To edit it by hand, remove the checksum.\n"
 
 
@@ -136,7 +138,7 @@ def _base(scenario: Scenario, timings: Timings) -> tuple[Hardware, bool]:
 
 def _deployment(scenario: Scenario, timings: Timings, hardware: Hardware) -> Deployment:
     """All that a cost model reads."""
-    layouts = {role: Layout.of(scenario.side(role)) for role in ("prefill", "decode")}
+    layouts = {role: Layout.of(scenario.side(role)) for role in ROLES}
     if timings.tp_size:
         layouts = dict.fromkeys(layouts, Layout(1, timings.tp_size, 1, 1))
     return Deployment(
@@ -203,8 +205,20 @@ def _transports(timings: Timings, residuals: dict[str, Residual]) -> dict[str, T
             rows = [(1, write.pieces, write.size_bytes) for write in writes]
             costs, residuals[name] = fit_sum(rows, [write.time_ms * 1e3 for write in writes])
             write_us, piece_us, byte_us = costs
-            fits[name] = TransportFit(transport.message_us, write_us, piece_us, _gb_per_s(byte_us))
+            fits[name] = TransportFit(
+                transport.message_us, write_us, piece_us, _gb_per_s(byte_us), *_card_costs(writes)
+            )
     return fits
+
+
+def _card_costs(writes: list[WriteTiming]) -> list[float]:
+    shared = [write for write in writes if write.card_ms is not None]
+    if not shared:
+        return []
+    # Each is a difference of noisy times, often near zero, so errors are weighed beside an offset.
+    totals_us = [max(write.card_ms or 0, 0) * 1e3 + _CARD_OFFSET_US for write in shared]
+    (card_us, per_gb_us), _ = fit_sum([(1, write.size_bytes / 1e9) for write in shared], totals_us)
+    return [max(0, card_us - _CARD_OFFSET_US), per_gb_us]
 
 
 def _all_reduce(timings: Timings, residuals: dict[str, Residual]) -> tuple[AllReduceFit, ...]:

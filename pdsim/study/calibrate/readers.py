@@ -43,7 +43,7 @@ def read_timings(path: Path) -> Timings:
     text = read_text(path)
     if not text.lstrip().startswith(("{", "[")):
         return Timings(source=f"the timings in {path.name}", batches=list(_csv(path, text)))
-    batches = []
+    batches: list[BatchTiming] = []
     for line, record in json_records(path, text):
         try:
             if "batches" in record:
@@ -67,7 +67,7 @@ def _one_batch(run: _OneBatch) -> Iterator[BatchTiming]:
 def _csv(path: Path, text: str) -> Iterator[BatchTiming]:
     lines = text.split("\n")
     header_line, delimiter, columns = _find_header(path, lines)
-    numbers = Numbers(usual_mark=None if delimiter == ";" else ".")
+    numbers = Numbers(usual_mark="," if delimiter == ";" else ".")
     parsers: list[Callable[[str], object]] = [folded, *[numbers.tokens] * 3, numbers.number]
     width = len(_cells(lines[header_line - 1], delimiter))
     for line, content in enumerate(lines[header_line:], header_line + 1):
