@@ -22,6 +22,7 @@ from pdsim.timings import AllReduceTiming, BatchTiming, Timings, TransportTiming
 from pdsim_backends.calibration.bench import Span
 from pdsim_backends.calibration.device import describe_device
 from pdsim_backends.calibration.transfers import with_card_time
+from pdsim_backends.launch.process import RankLost
 from pdsim_backends.pool import RankPool
 from pdsim_backends.requirements import choose_transport
 
@@ -50,7 +51,7 @@ def measure(
         for name in dict.fromkeys(transports or _USUAL_TRANSPORTS[backend]):
             say(f"timing {name}" if timings else f"timing forward passes, the host and {name}")
             try:
-                found = pool.call(deployment, f"{_PROGRAMS}:measure", name, not timings, _TIMEOUT_S)
+                found = _call(pool, deployment, "measure", name, timings is None)
             except InputError as error:
                 if transports:
                     raise
@@ -91,8 +92,21 @@ def measure(
 
 def time_all_reduce(pool: RankPool, ranks: int) -> list[AllReduceTiming]:
     deployment = resolve(Scenario(model="toy", prefill=Prefill(tp_size=ranks)))
-    found = pool.call(deployment, f"{_PROGRAMS}:measure_all_reduce", "gloo", None, _TIMEOUT_S)
+    found = _call(pool, deployment, "measure_all_reduce", "gloo")
     return msgspec.convert(found["prefill0/rank0"], list[AllReduceTiming])
+
+
+def _call(
+    pool: RankPool, deployment: Deployment, program: str, transport: str, argument: Any = None
+) -> dict[str, Any]:
+    try:
+        return pool.call(deployment, f"{_PROGRAMS}:{program}", transport, argument, _TIMEOUT_S)
+    except TimeoutError:
+        cause = f"the ranks did not finish in {_TIMEOUT_S} s"
+    except RankLost as lost:
+        last_line = lost.traceback.rstrip().rpartition("\n")[2] or "its process ended"
+        cause = f"{deployment.name(lost.rank.node)} failed ({last_line})"
+    raise InputError(f"while timing over {transport}, {cause}; try `pdsim doctor`")
 
 
 def _one_of_each(scenario: Scenario) -> Scenario:
