@@ -10,7 +10,7 @@ from pdsim.judge import hangs
 from pdsim.judge.history import PAGE_EVENTS, History
 from pdsim.judge.ledger import Ledger
 from pdsim.judge.ownership import Ownership
-from pdsim.judge.progress import Progress
+from pdsim.judge.progress import Look, Progress
 from pdsim.judge.stages import Stages
 from pdsim.judge.summary import summarise
 from pdsim.judge.tokens import Misread, Tokens
@@ -34,6 +34,7 @@ class Judge:
         self.resolved = 0
         self.notes: list[str] = []  # the world's own, for the result
         self.clock: Callable[[], int] = lambda: 0  # the simulator's, for what is not an event
+        self.look: Look = lambda since_ns: ([], [])
         self.on_workload_end: Callable[[], None] = lambda: None
         self.history = History(deployment)
         self.ledger = Ledger()
@@ -42,7 +43,7 @@ class Judge:
         self._has_tokens = has_tokens
         self._observers = tuple(observers)
         self._ownership = Ownership(deployment, self.report)
-        self._progress = Progress(deployment, self.ledger, self.report)
+        self._progress = Progress(deployment, self.ledger, self.report, lambda ns: self.look(ns))
         self._tokens = Tokens(deployment, has_tokens, self.history, self.report)
         self.busy = self._progress.busy
         self._leaders = {place.node: place for place in deployment.places if place.is_leader}

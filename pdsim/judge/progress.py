@@ -4,10 +4,11 @@ Blind spots: a fault on any rank or link excuses every request that is open whil
 timeout is excused by any progress in its second half, even on another replica.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 
 from pdsim.events import FaultStarted, Launched, TimedOut
-from pdsim.findings import Finding
+from pdsim.findings import Finding, Stuck, Wait
+from pdsim.judge import hangs
 from pdsim.judge.ledger import Ledger
 from pdsim.result import STAGES
 from pdsim.scenario import faults
@@ -19,10 +20,13 @@ _HARMLESS = (faults.FlushCache, faults.HealthCheck, faults.BlockingSends)
 _HANDED_OVER = STAGES.index("prefill_transfer_kv_cache")
 _FOREVER = 1 << 62
 
+# Where a world can tell at once: the tasks blocked since a given time, and where requests stand.
+Look = Callable[[int], tuple[list[Wait], list[Stuck]]]
+
 
 class Progress:
     def __init__(
-        self, deployment: Deployment, ledger: Ledger, report: Callable[[Finding], None]
+        self, deployment: Deployment, ledger: Ledger, report: Callable[[Finding], None], look: Look
     ) -> None:
         self.last_ns = 0
         self.faults_end_ns = 0
@@ -32,6 +36,7 @@ class Progress:
         self._deployment = deployment
         self._ledger = ledger
         self._report = report
+        self._look = look
         timeouts = deployment.scenario.timeouts
         self._http_ns = ns_from_s(timeouts.http_s)
         self._latency_ns = round(deployment.scenario.link.latency_us * 1000) + 1
@@ -137,9 +142,14 @@ class Progress:
         if at_ns - active_ns - 4 * self._latency_ns < event.waited_ns // 2:
             return
         if not any(self.is_touched(each, at_ns) for each in {rid, *(key[1] for key in self.live)}):
+            waits, stuck = self._look(at_ns - event.waited_ns // 2)
+            if waits:
+                # The timeout is only the first sign of a scheduler that is blocked elsewhere.
+                self._report(hangs.blocked(waits, stuck))
+                return
             summary = f"{ran_out}, though nothing had run since {active_ns / 1e6:.3f} ms"
-            other_side = self._other_side(rid, role)
-            self._stall(rid, summary, f"{role} moves only by its {event.timer} timeout{other_side}")
+            mechanism = f"{role} moves only by its {event.timer} timeout"
+            self._stall(rid, summary, mechanism + self._other_side(rid, role), stuck)
 
     def _other_side(self, rid: int, role: str) -> str:
         """What the request's other half was doing, which is what tells such stalls apart."""
@@ -180,6 +190,11 @@ class Progress:
             and tokens + growth <= decode
         )
 
-    def _stall(self, rid: int, what: str, mechanism: str) -> None:
+    def _stall(self, rid: int, what: str, mechanism: str, stuck: Sequence[Stuck] = ()) -> None:
         summary = f"{rid_label(rid)} {what}, and no fault accounts for that"
-        self._report(Finding(verdict="stall", summary=summary, mechanism=mechanism, requests=[rid]))
+        shown = list(stuck[: hangs.STUCK_SHOWN])
+        self._report(
+            Finding(
+                verdict="stall", summary=summary, mechanism=mechanism, requests=[rid], stuck=shown
+            )
+        )

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count
 
-from pdsim.judge.hangs import STUCK_SHOWN
 from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
 from pdsim.result import Run, RunOptions
@@ -47,8 +46,6 @@ def simulate(
         with stop_runaways(world.kernel, judge.work_seen) if parts.mixins else nullcontext():
             world.start(parts, workload)
             Driver(world, workload, options, steps_without_progress).run()
-        if judge.finding and judge.finding.verdict == "stall":
-            judge.finding.stuck = world.stuck()[:STUCK_SHOWN]
         judge.close()
         judge.notes += dict.fromkeys(note for cost in world.costs.values() for note in cost.notes())
     finally:

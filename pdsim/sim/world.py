@@ -47,6 +47,7 @@ class World:
         self.judge = judge
         self.kernel = Kernel(self._on_error)
         judge.clock = lambda: self.kernel.now_ns
+        judge.look = lambda since_ns: (self.waits(since_ns), self.stuck())
         self.network = Network(self.kernel, deployment)
         links = Links(self.kernel, deployment.scenario.link, judge.busy)
         self.fabric = Fabric(self.kernel, deployment, links)
@@ -55,6 +56,7 @@ class World:
         self.paces: dict[tuple[Role, int], Pace] = {}
         self._parks = parks
         self._card = Card(self.costs["decode"].turn_ns) if deployment.scenario.shared_card else None
+        links.shared_card = self._card
         # A fault, or another rank's turn, may fall between any two steps.
         self._glides = glides and not deployment.scenario.faults and not self._card
         self._is_toy = computes_tokens and deployment.model.is_toy
