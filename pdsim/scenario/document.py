@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from pdsim.errors import InputError
-from pdsim.scenario.limits import MAX_NESTING, MAX_VALUES
+from pdsim.scenario.limits import MAX_DOCUMENT_BYTES, MAX_NESTING, MAX_VALUES
 from pdsim.scenario.problems import BadKey, KeyPath, dotted, shown
 from pdsim.scenario.text import read_text
 
@@ -26,6 +26,7 @@ _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
 }
+_MAX_LINES_KEPT = 100_000
 _TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 _SLIPS = {
     "\t": "indent with spaces, not tabs",
@@ -73,6 +74,8 @@ def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
     try:
         return _Builder(text, name).build()
     except (yaml.YAMLError, UnicodeError) as error:
+        if text.count(",") + text.count("[") > MAX_VALUES:
+            raise InputError(_syntax_problem(error, text, name)) from None
         try:  # YAML takes all of JSON but for tabs in some places and surrogate pairs
             rewritten = json.dumps(json.loads(text, object_pairs_hook=_unique), ensure_ascii=False)
             return _Builder(rewritten, name).build()[0], {}
@@ -120,7 +123,7 @@ class _Builder:
         self._name = name
         self._lines: dict[KeyPath, int] = {}
         self._anchors: dict[str, Any] = {}
-        self._values = 0
+        self._values = self._characters = 0
 
     def build(self) -> tuple[Any, dict[KeyPath, int]]:
         data = None
@@ -149,7 +152,7 @@ class _Builder:
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             for item in self._children():
-                self._lines[(*key, len(value))] = _line_of(item)
+                self._remember((*key, len(value)), item)
                 value.append(self._value(item, (*key, len(value))))
         else:
             value = self._mapping(key)
@@ -157,32 +160,42 @@ class _Builder:
             self._anchors[event.anchor] = value
         return value
 
+    def _remember(self, key: KeyPath, event: yaml.Event) -> None:
+        """In a huge file, a late key is reported at the line of the block that holds it."""
+        if len(self._lines) < _MAX_LINES_KEPT or len(key) == 1:
+            self._lines[key] = _line_of(event)
+
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
     def _mapping(self, key: KeyPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._refusal(event, "a key must be a plain word")
             path = (*key, event.value)
             if event.value in own:
                 raise self._refusal(
-                    event, f"{dotted(path)} is also set on line {self._lines[path]}; keep one"
+                    event, f"{dotted(path)} is also set on line {lines[event.value]}; keep one"
                 )
-            self._lines[path] = _line_of(event)
+            lines[event.value] = _line_of(event)
+            self._remember(path, event)
             own[event.value] = self._value(next(self._events), path)
         merged = own.pop("<<", [])
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):
-                raise InputError(f"{self._name}:{self._lines[(*key, '<<')]}: << takes a mapping")
+                raise InputError(f"{self._name}:{lines['<<']}: << takes a mapping")
             own = defaults | own
         return own
 
     def _copy(self, value: Any, alias: yaml.Event, depth: int) -> Any:
         """An alias gets its own copy, so that an override changes one place only."""
         self._count(alias, depth)
+        self._characters += len(value) if isinstance(value, str) else 0
+        if self._characters > MAX_DOCUMENT_BYTES:
+            raise self._refusal(alias, "past the limit on a file's size, with aliases expanded")
         if isinstance(value, dict):
             return {name: self._copy(item, alias, depth + 1) for name, item in value.items()}
         if isinstance(value, list):

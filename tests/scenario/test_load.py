@@ -105,6 +105,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("# nothing", "sets no key"),
         ("a: &a [*a]", "no &a is complete"),
         pytest.param("a: " + "[" * 100_000, "nested deeper than the limit", id="nesting"),
+        pytest.param(f"a: &a {'x' * 99999}\nb: [{'*a,' * 999}]", "aliases expanded", id="text"),
         pytest.param(BOMB, "with aliases expanded", id="aliases"),
         pytest.param("#" * (MAX_DOCUMENT_BYTES + 1), "larger than the limit", id="size"),
     ],

@@ -215,6 +215,7 @@ def test_a_sorted_trace_is_streamed(open_trace):
         ("MAX_REQUESTS", range(9), {}),
         ("MAX_REQUESTS", range(9), {"end_s": 99}),
         ("MAX_UNSORTED_ROWS", range(9, 0, -1), {}),
+        ("MAX_UNSORTED_ROWS", range(9, 0, -1), {"end_s": 99}),
     ],
 )
 def test_row_limits(open_trace, monkeypatch, limit, times, keys):

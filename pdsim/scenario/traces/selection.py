@@ -37,10 +37,13 @@ class Selection:
 
         with open_reading(path, keys.date_order) as reading:
             self.format, self.has_times = reading.format, reading.has_times
-            if keys.requests is None and keys.end_s is None and _is_too_long(path):
+            lines = _count_lines(path) if keys.requests is None and keys.end_s is None else 0
+            if lines > MAX_REQUESTS + 1:
                 raise self._too_many()
             is_sorted = self._survey(reading.rows)
         if not is_sorted:
+            if lines > MAX_UNSORTED_ROWS + 1 and not keys.start_s:
+                raise self._too_many_to_sort()
             self._sort()
         self._conclude()
 
@@ -109,10 +112,7 @@ class Selection:
             rows = (row for row in self._inside(self._read()) if row.time_ns <= last_ns)
         kept = list(islice(rows, MAX_UNSORTED_ROWS + 1))
         if len(kept) > MAX_UNSORTED_ROWS:
-            raise InputError(
-                f"{self._path}: its times are out of order, and at most {MAX_UNSORTED_ROWS:,} "
-                f"rows are sorted in memory; sort the file, or {_CUT_IT}"
-            )
+            raise self._too_many_to_sort()
         self._sorted_rows = sorted(kept, key=by_time)
         self._survey(self._sorted_rows)
 
@@ -140,6 +140,12 @@ class Selection:
                 f"the trace has only {self.total:,} of the {keys.requests:,} requests"
             )
 
+    def _too_many_to_sort(self) -> InputError:
+        return InputError(
+            f"{self._path}: its times are out of order, and at most {MAX_UNSORTED_ROWS:,} "
+            f"rows are sorted in memory; sort the file, or {_CUT_IT}"
+        )
+
     def _too_many(self) -> InputError:
         return InputError(f"{self._path}: past the limit of {MAX_REQUESTS:,} rows; {_CUT_IT}")
 
@@ -149,12 +155,12 @@ def _is_request(row: Row) -> bool:
     return row.input_tokens > 0 and row.output_tokens > 0
 
 
-def _is_too_long(path: Path) -> bool:
-    """Counting lines takes seconds where parsing them would take minutes."""
+def _count_lines(path: Path) -> int:
+    """Up to the limit. It takes seconds where parsing them would take minutes."""
     lines = 0
     with open_text(path) as file:
         while lines <= MAX_REQUESTS + 1 and (chunk := file.read(2**20)):
             lines += chunk.count("\n")
             if "\n" not in chunk:
                 break  # the parser decides whether a line this long is too long
-    return lines > MAX_REQUESTS + 1
+    return lines

@@ -106,7 +106,7 @@ def _holds_no_request(row: list[str], header: Header) -> bool:
         return True
     if row[0].startswith("#"):  # so does a spreadsheet's #DIV/0!, but that row has its numbers
         return row[0].startswith("# ") or not any(map(is_number, row[1:]))
-    return [folded(cell) for cell in row] == header.names
+    return len(row) == len(header.names) and [folded(cell) for cell in row] == header.names
 
 
 def _find_header(lines: Iterator[str]) -> Header:
