@@ -168,6 +168,9 @@ class DecodeScheduler(Scheduler[DecodeReq]):
                 self.join(req)
         if self.memory.full_requests():
             await self.make_room()
+        return self.next_step()
+
+    def next_step(self) -> tuple[Batch | None, list[DecodeReq]]:
         reqs = list(self.running.values())
         self.last_batch_size = len(reqs)
         if not reqs:
