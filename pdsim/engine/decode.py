@@ -185,6 +185,9 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         """The prompt needs no forward pass here: stream the token that came with it."""
         self.move(req, DECODE_RUNNING)
         req.next_input = req.last_token
+        self.stream_first_token(req)
+
+    def stream_first_token(self, req: DecodeReq) -> None:
         if first := self.first_tokens.pop(req.rid, None):
             if self.is_leader:
                 self.emit(FirstToken(req.rid, first.token, first.cached_tokens, first.details))
