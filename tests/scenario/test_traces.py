@@ -101,6 +101,11 @@ def test_files_as_people_save_them(open_trace, name):
     assert workload_notes(workload) == []
 
 
+def test_a_grouped_count_settles_a_grouped_time(open_trace):
+    content = SEMICOLONS + "0;1;1\n1.185;1.087;1\n"
+    assert rows_of(open_trace(content)) == [(0, 1, 1), (1185, 1087, 1)]
+
+
 def test_an_array_longer_than_one_read(open_trace):
     assert rows_of(open_trace(json.dumps(MOONCAKE[:1] * 2000))) == EXPECTED[:1] * 2000
 

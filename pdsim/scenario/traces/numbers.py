@@ -49,6 +49,8 @@ class Numbers:
         is_grouped_count = is_whole and self._usual_mark not in text
         is_plain = self._usual_mark == "." and "," not in text
         if not self._marks_seen and (is_grouped_count or is_plain):
+            if is_grouped_count:
+                self._marks_seen.add(self._usual_mark)
             return self._usual_mark
         readings = _readings(text)
         raise ValueError(
