@@ -27,8 +27,8 @@ from pdsim.search.results import FuzzResult
 
 __all__ = [
     "InputError",
-    "calibrate",
     "assert_no_findings",
+    "calibrate",
     "check",
     "confirm",
     "fuzz",
