@@ -7,7 +7,7 @@ SGLANG ?= 0.5.3.post1 0.5.23
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-real sglang test-interop lint
+.PHONY: run test test-real sglang test-interop gpu-test lint
 
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
@@ -26,6 +26,16 @@ sglang: $(SGLANG:%=.venv-sglang-%/.done)
 # Against SGLang's schedulers, router and clients. SLICE=1 leaves out the slow tests.
 test-interop: $(VENV)/.dev sglang
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "interop $(if $(SLICE),and not slow)" tests/interop
+
+# On a machine with a GPU. Writes reports/gpu.md and build/gpu-test/junit.xml. The environment is
+# its own, because Mooncake's CPU and CUDA builds cannot share one.
+gpu-test: .venv-gpu/.done
+	.venv-gpu/bin/python scripts/gpu_test.py $(if $(STAGES),--only $(STAGES))
+
+.venv-gpu/.done: pyproject.toml
+	$(PYTHON) -m venv --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,real,gpu]"
+	@touch $@
 
 # The backends' types come from torch, so mypy covers them once test-real has installed it.
 lint: $(VENV)/.dev

@@ -1,17 +1,19 @@
 """The GPU validation job, which `make gpu-test` runs. It writes a report and JUnit XML.
 
-Every stage goes on past failures. Jobs of one stage run side by side, on the same cards.
+Every stage goes on past failures. The jobs of one stage run side by side on the same cards, and
+each keeps to one transport and topology, so that its ranks stay alive from test to test.
 """
 
 import argparse
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
 import xml.etree.ElementTree as ET
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from pdsim_backends.doctor import examine
@@ -19,121 +21,119 @@ from pdsim_backends.doctor import examine
 from pdsim.files import write_atomic
 
 ROOT = Path(__file__).resolve().parent.parent
-TRANSPORTS = ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
-JOB_TIMEOUT_S = 1800
+TRANSPORTS = {
+    name.replace("-", ""): name
+    for name in ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
+}
+ON_RANKS = [
+    "tests/conformance",
+    "tests/backends/test_matrix.py",
+    "tests/backends/test_faults.py",
+    "tests/backends/test_fault_plans.py",
+]
+COORDINATOR = "tests/backends/test_coordinator.py"
+TOPOLOGIES = ["tp1to1", "tp2to2", "tp2to1", "tp1to2"]
+OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or llama)"
 
-
-@dataclass
-class Job:
-    """A pytest selection, or a benchmark whose output goes into the report as it is."""
-
-    arguments: list[str]
-    column: str = "result"
-    is_benchmark: bool = False
-    output: str = ""
-    cases: list[ET.Element] = field(default_factory=list)
-
-
-def on_each_transport(path: str, words: str = "", shards: int = 1) -> list[Job]:
-    return [
-        Job(
-            [path, "-k", f"gpu_{name.replace('-', '')}_ {words}" + f" and part{n}" * (shards > 1)],
-            name,
-        )
-        for name in TRANSPORTS
-        for n in range(shards)
-    ]
-
-
-def stages() -> dict[str, tuple[str, list[Job]]]:
-    matrix = "tests/backends/test_matrix.py"
-    jobs = {
-        "ports": ("Port conformance", on_each_transport("tests/conformance")),
-        "groups": ("Group coordinator", [Job(["tests/backends/test_coordinator.py"])]),
-        "tokens": (
-            "`toy` tokens against the simulator's, with chunking and retraction",
-            on_each_transport(matrix, "and test_tokens"),
+# Each job is a pytest selection, or a benchmark whose table goes into the report as it is.
+STAGES = {
+    "ranks": [
+        [*ON_RANKS, "-k", "llama"],
+        [COORDINATOR],
+        *(
+            [*ON_RANKS, "-k", f"gpu_{transport}_ and {topology}"]
+            for topology in [*TOPOLOGIES, OTHER_TOPOLOGIES]
+            for transport in TRANSPORTS
         ),
-        "all-reduce": (
-            "TP 2 to 2 under each all-reduce",
-            on_each_transport(matrix, "and test_all_reduce"),
-        ),
-    }
-    covered = {job.arguments[0] for _, stage in jobs.values() for job in stage}
-    others = Job(["tests", *(f"--ignore={path}" for path in sorted(covered))])
-    return jobs | {
-        "kernels": ("Executors and kernels", [others]),
-        "transfer": (
-            "KV transfer of 4,096 tokens (`python benchmarks/transfer.py`)",
-            [Job(["benchmarks/transfer.py"], is_benchmark=True)],
-        ),
-    }
+    ],
+    "kernels": [["tests", *(f"--ignore={path}" for path in [*ON_RANKS, COORDINATOR])]],
+    "transfer": [["benchmarks/transfer.py"]],
+}
+# By the first of these that occurs in a test's file and name.
+SECTIONS = {
+    "test_matrix.test_tokens": "`toy` tokens equal the simulator's, with chunking and retraction",
+    "test_matrix.test_all_reduce": "The same at TP 2 to 2, under each all-reduce",
+    "test_matrix.test_llama": "A small Llama at TP 2 to 2, with each all-reduce in its CUDA graphs",
+    "test_fault_plans": "`reference` has no finding under fault plans drawn by the fuzzer",
+    "test_faults": "A replica killed and restarted (the other transports refuse this fault)",
+    "conformance": "Port conformance",
+    "test_coordinator": "Group coordinator",
+    "benchmarks": "A 4,096-token KV transfer, by `python benchmarks/transfer.py`",
+    "": "Other tests",
+}
 
 
-def run_job(job: Job, name: str, folder: Path) -> None:
-    junit = folder / f"{name}.xml"
+def run_job(folder: Path, timeout_s: float, name: str, arguments: list[str]) -> list[ET.Element]:
+    junit, log = folder / f"{name}.xml", folder / f"{name}.log"
     junit.unlink(missing_ok=True)
-    command = [sys.executable, *job.arguments]
-    if not job.is_benchmark:
-        command[1:1] = ["-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider"]
-        command += [f"--junitxml={junit}", "-o", "junit_family=xunit1"]
-    log = folder / f"{name}.log"
+    is_benchmark = arguments[0].startswith("benchmarks")
+    pytest = ["-m", "pytest", "-v", "-m", "gpu", "-p", "no:cacheprovider", "--tb=short"]
+    pytest += [f"--junitxml={junit}", "-o", "junit_family=xunit1", "--durations=5"]
+    command = [sys.executable, *([] if is_benchmark else pytest), *arguments]
     with log.open("w") as output:
-        try:
-            status = subprocess.run(
-                command, cwd=ROOT, stdout=output, stderr=output, timeout=JOB_TIMEOUT_S
-            ).returncode
-        except subprocess.TimeoutExpired:
-            status = -1
-    job.output = log.read_text(errors="replace")
-    job.cases = list(ET.parse(junit).iter("testcase")) if junit.exists() else []
+        job = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output)
+        # An interrupt lets pytest write what it has.
+        for wait_s, stop in ((timeout_s, signal.SIGINT), (20, signal.SIGKILL)):
+            try:
+                job.wait(wait_s)
+            except subprocess.TimeoutExpired:
+                job.send_signal(stop)
+        status = job.wait()
+    cases = list(ET.parse(junit).iterfind(".//testcase[@name]")) if junit.exists() else []
     junit.unlink(missing_ok=True)
-    failed = status not in (0, 5)  # 5: the selection is empty
-    if job.is_benchmark or (failed and not any(map(has_failed, job.cases))):
-        job.cases.append(ET.Element("testcase", classname="gpu_test", name=name))
-        if failed:
-            ET.SubElement(job.cases[-1], "failure", message=f"status {status}").text = job.output
+    if is_benchmark or status not in (0, 1) or (status and not any(map(has_failed, cases))):
+        label = arguments[0] if is_benchmark else f"the job for {arguments[-1]}"
+        cases.append(case := ET.Element("testcase", classname="", name=label))
+        ET.SubElement(case, "system-out").text = log.read_text(errors="replace")[-20_000:]
+        if status:
+            ET.SubElement(case, "failure", message=f"it ended with status {status}")
+    return cases
 
 
 def has_failed(case: ET.Element) -> bool:
     return case.find("failure") is not None or case.find("error") is not None
 
 
-def row_of(case: ET.Element) -> str:
-    """A test names its own row through a property; the rest are grouped by function."""
-    named = case.find("properties/property[@name='row']")
-    if named is not None:
-        return named.get("value", "")
-    return re.sub(r"^test_|\[.*", "", case.get("name", "")).replace("_", " ")
+def properties(case: ET.Element, name: str) -> list[str]:
+    return [each.get("value", "") for each in case.findall(f".//property[@name='{name}']")]
 
 
 def cell(cases: list[ET.Element]) -> str:
-    failed = sum(map(has_failed, cases))
-    skipped = sum(case.find("skipped") is not None for case in cases)
-    if failed:
-        return f"**{failed} of {len(cases)} failed**"
-    if skipped == len(cases):
-        return "not run"
-    said = [
-        p.get("value", "") for c in cases for p in c.findall("properties/property[@name='cell']")
-    ]
-    return ", ".join(said) or "ok" + f" ({len(cases) - skipped})" * (len(cases) > 1)
+    ran = [case for case in cases if case.find("skipped") is None]
+    if failed := sum(map(has_failed, ran)):
+        return f"**{failed} of {len(ran)} failed**"
+    said = [text for case in ran for text in properties(case, "cell")]
+    return ", ".join(said) or {0: "not run", 1: "ok"}.get(len(ran), f"ok ({len(ran)} tests)")
 
 
-def table(jobs: list[Job]) -> list[str]:
-    if jobs[0].is_benchmark:
-        lines = [line for line in jobs[0].output.splitlines() if line.startswith("|")]
-        return lines + ["", "**It failed, or missed a target.**"] * has_failed(jobs[0].cases[0])
-    columns = list(dict.fromkeys(job.column for job in jobs if job.cases))
-    rows: dict[str, dict[str, list[ET.Element]]] = {}
-    for job in jobs:
-        for case in job.cases:
-            rows.setdefault(row_of(case), {name: [] for name in columns})[job.column].append(case)
+def table(cases: list[ET.Element]) -> list[str]:
+    """A test names its row through a property, or else shares one with its function's others."""
+    if cases[0].get("name", "").startswith("benchmarks"):
+        lines = re.findall(r"^\|.*", cases[0].findtext("system-out", ""), re.MULTILINE)
+        return lines + ["", "**It failed, or missed its target.**"] * has_failed(cases[0])
+    cells: dict[tuple[str, str], list[ET.Element]] = {}
+    for case in cases:
+        name = case.get("name", "")
+        row = [*properties(case, "row"), re.sub(r"^test_|\[.*", "", name).replace("_", " ")][0]
+        transport = re.search(r"[\[-]gpu_([a-z]+)_", name)
+        cells.setdefault((row, TRANSPORTS[transport[1]] if transport else "result"), []).append(
+            case
+        )
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     return [
         f"| | {' | '.join(columns)} |",
         "|---" * (1 + len(columns)) + "|",
-        *(f"| {row} | {' | '.join(map(cell, cells.values()))} |" for row, cells in rows.items()),
+        *(f"| {r} | {' | '.join(cell(cells.get((r, c), [])) for c in columns)} |" for r in rows),
     ]
+
+
+def sections(cases: list[ET.Element]) -> list[str]:
+    grouped: dict[str, list[ET.Element]] = {title: [] for title in SECTIONS.values()}
+    for case in cases:
+        name = f"{case.get('classname')}.{case.get('name')}"
+        grouped[next(title for key, title in SECTIONS.items() if key in name)].append(case)
+    parts = (["", f"## {title}", "", *table(each)] for title, each in grouped.items() if each)
+    return [line for part in parts for line in part]
 
 
 def machine() -> tuple[str, list[str]]:
@@ -150,44 +150,46 @@ def machine() -> tuple[str, list[str]]:
             "its symmetric kernels, and no byte crossed NVLink."
         )
     if not checks["all_reduce: multimem"].ok:
-        not_run.append("The multimem all-reduce, which needs multicast. Its fall-back did run.")
+        not_run.append("The multimem all-reduce, which needs multicast.")
     return f"{len(cards)} x {cards[0]}, {checks['--backend cpu'].detail}", not_run
 
 
 def main() -> int:
-    every = stages()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=every, default=list(every), metavar="STAGE")
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--out", type=Path, default=ROOT / "build/gpu-test", help="logs and JUnit")
     parser.add_argument("--report", type=Path, default=ROOT / "reports/gpu.md")
-    arguments = parser.parse_args()
+    parser.add_argument("--job-timeout", type=float, default=1800, metavar="SECONDS")
+    options = parser.parse_args()
     hardware, not_run = machine()
-    arguments.out.mkdir(parents=True, exist_ok=True)
+    options.out.mkdir(parents=True, exist_ok=True)
     os.environ["OMP_NUM_THREADS"] = "1"
+    left_out = [f"`{stage}`" for stage in STAGES if stage not in options.only]
+    not_run += [f"In this run, the stage {stage}." for stage in left_out]
+    command = "make gpu-test" + f' STAGES="{" ".join(options.only)}"' * bool(left_out)
 
-    suites, sections = ET.Element("testsuites"), []
-    for stage in arguments.only:
-        title, jobs = every[stage]
-        started = time.monotonic()
+    suites, run = ET.Element("testsuites"), partial(run_job, options.out, options.job_timeout)
+    for stage in options.only:
+        jobs, started = STAGES[stage], time.monotonic()
         with ThreadPoolExecutor(len(jobs)) as threads:
-            names = [f"{stage}-{n}" for n in range(len(jobs))]
-            list(threads.map(run_job, jobs, names, [arguments.out] * len(jobs)))
-        cases = [case for job in jobs for case in job.cases]
-        counts = {"tests": str(len(cases)), "failures": str(sum(map(has_failed, cases)))}
+            results = threads.map(run, [f"{stage}-{n}" for n in range(len(jobs))], jobs)
+            cases = [case for result in results for case in result]
+        failures, took_s = sum(map(has_failed, cases)), round(time.monotonic() - started)
+        counts = {"tests": str(len(cases)), "failures": str(failures), "time": str(took_s)}
         ET.SubElement(suites, "testsuite", counts, name=stage).extend(cases)
-        write_atomic(arguments.out / "junit.xml", ET.tostring(suites, "unicode"))
-        sections += ["", f"## {title}", "", *table(jobs)]
-        took_s = time.monotonic() - started
-        print(
-            f"{stage}: {counts['failures']} of {len(cases)} failed, in {took_s:.0f} s", flush=True
-        )
+        print(f"{stage}: {failures} of {len(cases)} failed, in {took_s} s", flush=True)
 
-    left_out = [stage for stage in every if stage not in arguments.only]
-    not_run += [f"In this run, the stage `{stage}`: {every[stage][0]}." for stage in left_out]
-    command = "make gpu-test" + f' STAGES="{" ".join(arguments.only)}"' * bool(left_out)
-    head = ["# GPU validation", "", f"Written by `{command}` on {hardware}."]
-    lines = [*head, *sections, "", "## Not run", "", *(f"- {line}" for line in not_run)]
-    write_atomic(arguments.report, "\n".join(lines) + "\n")
+        write_atomic(options.out / "junit.xml", ET.tostring(suites, "unicode"))
+        lines = [
+            "# GPU validation",
+            "",
+            f"Written by `{command}` on {hardware}. `tp2to1` is TP 2 on prefill and TP 1 on "
+            "decode; `pp2x2` has two pipeline stages of TP 2, and `dp2` two DP attention groups.",
+            *sections(list(suites.iter("testcase"))),
+            *("", "## Not run", ""),
+            *(f"- {line}" for line in not_run),
+        ]
+        write_atomic(options.report, "\n".join(lines) + "\n")
     return int(any(map(has_failed, suites.iter("testcase"))))
 
 

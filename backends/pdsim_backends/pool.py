@@ -38,13 +38,14 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a run, with what had been judged by then."""
 
     def __init__(self, run: Run) -> None:
+        super().__init__()
         self.run = run
 
 
 class RankPool:
     """Runs scenarios on `cpu` or `gpu`, one at a time. Close it, or use it in a `with` block.
 
-    Processes are kept while the model, the topology, the all-reduce and the transport stay the
+    Processes are kept while the model, the topology and the transport stay the
     same. Workloads, faults, patches and sizes may change freely.
     """
 
@@ -137,7 +138,7 @@ class RankPool:
     ) -> dict[str, Any]:
         stage = Stage(self._fleet, muster, lambda crash: None)
         try:
-            await stage.prepare(program, argument)
+            await stage.prepare(timeout_s, program, argument)
             for replica in muster.crews:
                 stage.start(replica, lambda rank, news: None)
             returning = all_of(rank.expect(wire.Returned) for rank in stage.ranks)
@@ -165,11 +166,11 @@ class RankPool:
         try:
             while not over.wait(_LOOK_INTERVAL_S):
                 self._stop_runaway()
-            return future.result()
-        except KeyboardInterrupt:
+        except BaseException:
             future.cancel()
             over.wait(30)
             raise
+        return future.result()
 
     def _stop_runaway(self) -> None:
         """The watchdog shares the router's thread, so only this one can see it spin."""

@@ -115,6 +115,7 @@ class Ready(Frame):
 class Events(Frame):
     until_ns: int  # no later batch holds an earlier event
     events: list[msgspec.Raw]  # for `decode_event`
+    working_ns: int | None  # as `Work.look` gives it
 
 
 class Diverged(Frame):

@@ -73,7 +73,7 @@ def check_sends(groups):
 
 async def tp_and_pp(ports, place, addresses, backend):
     if place.role == "prefill":
-        groups = ParallelGroups(group_layout(2, 2), device_of(backend), "nccl")
+        groups = ParallelGroups(group_layout(2, 2), device_of(backend))
         check_collectives(groups.tp)
         check_collectives(groups.moe_ep)  # a group of one
         check_sends(groups)
@@ -82,7 +82,7 @@ async def tp_and_pp(ports, place, addresses, backend):
 async def context_and_experts(ports, place, addresses, backend):
     if place.role == "decode":
         return None
-    groups = ParallelGroups(group_layout(4, cp_size=2, ep_size=2), device_of(backend), "nccl")
+    groups = ParallelGroups(group_layout(4, cp_size=2, ep_size=2), device_of(backend))
     check_collectives(groups.tp)
     me = torch.tensor([place.rank], device=groups.tp.device)
     names = ("attn_tp", "attn_cp", "moe_tp", "moe_ep")
@@ -93,7 +93,8 @@ async def all_reduces(ports, place, addresses, forced):
     """Gives the algorithm that each dtype got."""
     if place.role == "decode":
         return None
-    tp = ParallelGroups(group_layout(2), device_of("gpu"), forced).tp
+    tp = ParallelGroups(group_layout(2), device_of("gpu")).tp
+    tp.prefer(forced)
     used = {}
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         tp.all_reduces.clear()

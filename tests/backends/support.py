@@ -22,6 +22,17 @@ ON_GPU = [
 CPU_TRANSPORTS = ("mooncake", "gloo")
 GPU_TRANSPORTS = ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
 
+# Starting a process on a GPU is slow, so `make gpu-test` groups tests by these names in their ids.
+DP_ATTENTION = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
+TOPOLOGIES = {
+    "tp1to1": {"prefill": {}, "decode": {}},
+    "tp2to2": {"prefill": {"tp_size": 2}, "decode": {"tp_size": 2}},
+    "tp2to1": {"prefill": {"tp_size": 2}, "decode": {}},
+    "tp1to2": {"prefill": {}, "decode": {"tp_size": 2}},
+    "pp2x2to1": {"prefill": {"tp_size": 2, "pp_size": 2}, "decode": {}},
+    "dp2to2": {"prefill": DP_ATTENTION, "decode": DP_ATTENTION},
+}
+
 
 def world(backend, transport=None):
     marks = {"sim": [], "cpu": ON_CPU, "gpu": ON_GPU}[backend]
@@ -51,7 +62,7 @@ def deployment_of(*overrides, **keys):
 
 def run_real(world, deployment, **options):
     backend, transport = world
-    options = RunOptions(transport=transport, **{"timeout_s": 120} | options)
+    options = RunOptions(transport=transport, **{"timeout_s": 180} | options)
     return pool(backend).run(deployment, open_workload(deployment.scenario), options)
 
 

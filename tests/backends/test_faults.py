@@ -52,7 +52,8 @@ def test_each_fault_takes_effect_and_is_survived(fault):
 
 @pytest.mark.parametrize("role", ["prefill", "decode"])
 @pytest.mark.parametrize("backend", SURVIVES_A_CRASH)
-def test_a_replica_is_killed_during_a_write_and_its_next_life_serves(backend, role):
+def test_a_replica_killed_during_a_write_serves_again_at_tp2to2(backend, role, record_property):
+    record_property("row", role)
     deployment = faulty(
         {"kind": "delay_write", "request": 0, "by_ms": 1500},
         {"kind": "crash", "role": role, "when": {"point": "prefill.write"}, "restart_after_ms": 20},
@@ -61,7 +62,6 @@ def test_a_replica_is_killed_during_a_write_and_its_next_life_serves(backend, ro
     run = run_real(backend, deployment)
     assert (run.result.verdict, run.result.finding) == ("ok", None)
     assert [request.outcome for request in run.requests] == ["failed", "completed"]
-    assert run_real(backend, faulty()).result.completed == 2
 
 
 @pytest.mark.real

@@ -5,8 +5,10 @@ from functools import cache
 import pytest
 
 from tests.backends.support import (
+    CPU_TRANSPORTS,
     GPU_TRANSPORTS,
     REAL_WORLDS,
+    TOPOLOGIES,
     deployment_of,
     run_real,
     run_simulated,
@@ -14,16 +16,6 @@ from tests.backends.support import (
 )
 
 ALL_REDUCES = ("nccl", "nccl-window", "two-shot", "lamport")
-DP_ATTENTION = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
-TOPOLOGIES = {
-    "TP 1 to 1": ({}, {}),
-    "TP 2 to 2": ({"tp_size": 2}, {"tp_size": 2}),
-    "TP 2 to 1": ({"tp_size": 2}, {}),
-    "TP 1 to 2": ({}, {"tp_size": 2}),
-    "PP 2 to 1": ({"pp_size": 2}, {}),
-    "DP attention 2 to 2": (DP_ATTENTION, DP_ATTENTION),
-    "2P2D": ({"replicas": 2}, {"replicas": 2}),
-}
 
 
 def crowded(prefill, decode, **keys):
@@ -59,10 +51,15 @@ def check_against_simulator(backend, deployment, record_property):
 @pytest.mark.parametrize("backend", REAL_WORLDS)
 def test_tokens(backend, topology, record_property):
     record_property("row", topology)
-    deployment = crowded(*TOPOLOGIES[topology])
+    deployment = crowded(**TOPOLOGIES[topology])
     simulated, real = check_against_simulator(backend, deployment, record_property)
     assert simulated.retractions > 0
     assert real.retractions > 0
+
+
+@pytest.mark.parametrize("backend", [world("cpu", name) for name in CPU_TRANSPORTS])
+def test_two_replicas_a_side(backend, record_property):
+    check_against_simulator(backend, crowded({"replicas": 2}, {"replicas": 2}), record_property)
 
 
 @pytest.mark.parametrize("model", ["toy-mla", "toy-gqa"])
@@ -76,7 +73,7 @@ def test_heads_that_several_ranks_hold(backend, model, record_property):
 @pytest.mark.parametrize(
     "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name != "gloo"]
 )
-def test_all_reduce(backend, all_reduce, record_property):
+def test_all_reduce_at_tp2to2(backend, all_reduce, record_property):
     record_property("row", all_reduce)
     side = {"tp_size": 2, "all_reduce": all_reduce}
     _, real = check_against_simulator(backend, crowded(side, side), record_property)

@@ -3,16 +3,12 @@
 import pytest
 
 from pdsim.toy import Oracle
-from tests.backends.support import REAL_WORLDS, deployment_of, pool, world
+from tests.backends.support import REAL_WORLDS, TOPOLOGIES, deployment_of, pool, world
 from tests.conformance import programs
 from tests.conformance.simulated import call_simulated
 
 # Between them: whole pages, a slice of the target, a slice of the source, and a stage's layers.
-TOPOLOGIES = {
-    "1to1": {},
-    "2x2to1": {"prefill": {"tp_size": 2, "pp_size": 2}},
-    "1to2": {"decode": {"tp_size": 2}},
-}
+LAYOUTS = ["tp1to1", "tp1to2", "pp2x2to1"]
 PAGES = {
     "contiguous": {"tokens": 30, "source": [[2, 8]], "target": [[5, 9]], "moved": [[20, 9]]},
     "runs": {
@@ -35,7 +31,7 @@ def backend(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=TOPOLOGIES)
+@pytest.fixture(scope="module", params=LAYOUTS)
 def deployment(request, backend):
     return deployment_of(
         "prefill.max_total_tokens=1024",
@@ -50,7 +46,7 @@ def call(backend, deployment, program, argument=None):
     if name == "sim":
         return call_simulated(deployment, program, argument)
     source = f"{programs.__file__}:{program.__name__}"
-    return pool(name).call(deployment, source, transport, argument, timeout_s=120)
+    return pool(name).call(deployment, source, transport, argument, timeout_s=180)
 
 
 @pytest.mark.parametrize(

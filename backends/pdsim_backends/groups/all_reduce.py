@@ -1,6 +1,6 @@
 """The all-reduces of a GPU group, and the buffers that they need.
 
-Everything is allocated and registered at the start, by all ranks together. A buffer that grew on
+Everything is allocated and registered before a run, by all ranks together. A buffer that grew on
 demand would be registered by only some of them, which hangs.
 """
 
@@ -39,27 +39,31 @@ class _Member(msgspec.Struct, array_like=True):
 
 
 class DeviceAllReduce:
-    def __init__(
-        self, host_group: Any, device_group: Any, device: torch.device, forced: AllReduceChoice
-    ) -> None:
+    def __init__(self, host_group: Any, device_group: Any, device: torch.device) -> None:
         self._host_group = host_group
         self._channel = Channel(host_group)
         self._device = device
-        self._forced = forced
+        self._forced: AllReduceChoice = "nccl"
         self._sums: dict[Algorithm, SumInPlace] = {
             "nccl": partial(dist.all_reduce, group=device_group)
         }
+        self._warm: set[Algorithm] = set()
         self.fabric = self._survey()
-        if self._may_choose("multimem", "two-shot"):
+
+    def prefer(self, forced: AllReduceChoice) -> None:
+        self._forced = forced
+        if self._needs("multimem", "two-shot"):
             self._open_symmetric_memory()
-        if self._may_choose("nccl-window"):
+        if self._needs("nccl-window"):
             self._open_window()
-        if self._may_choose("lamport"):
+        if self._needs("lamport"):
             self._open_lamport()
         # NCCL connects at its first call, which must not fall inside a graph capture.
-        for sum_in_place in self._sums.values():
-            sum_in_place(torch.zeros(64, dtype=torch.bfloat16, device=device))
-        torch.cuda.synchronize(device)
+        for algorithm, sum_in_place in self._sums.items():
+            if algorithm not in self._warm:
+                sum_in_place(torch.zeros(64, dtype=torch.bfloat16, device=self._device))
+        self._warm = set(self._sums)
+        torch.cuda.synchronize(self._device)
 
     def sum_in_place(self, tensor: torch.Tensor) -> Algorithm:
         # Another rank's tensor may lie elsewhere, so the address must not sway the choice. A
@@ -72,8 +76,8 @@ class DeviceAllReduce:
             tensor.copy_(aligned)
         return algorithm
 
-    def _may_choose(self, *algorithms: Algorithm) -> bool:
-        return any(
+    def _needs(self, *algorithms: Algorithm) -> bool:
+        return not self._sums.keys() & set(algorithms) and any(
             choose_all_reduce(self.fabric, dtype, 16, forced=self._forced) in algorithms
             for dtype in _DTYPE_NAMES.values()
         )

@@ -29,24 +29,26 @@ class GroupCoordinator:
     Device work goes on the current stream. Objects are plain data: nothing is pickled.
     """
 
-    def __init__(
-        self, members: Sequence[int], device: torch.device, all_reduce: AllReduceChoice = "nccl"
-    ) -> None:
+    def __init__(self, members: Sequence[int], device: torch.device) -> None:
         """Collective over `members`, which are ranks of the default process group."""
         self.members = list(members)
         self.size = len(members)
         self.rank = self.members.index(dist.get_rank())
         self.device = device
         self.all_reduces: Counter[str] = Counter()  # calls, by algorithm
-        self._chooser = None
+        self._chooser: DeviceAllReduce | None = None
         if self.size > 1:
             self.host_group = self.new_group("gloo")
             self.device_group = self.new_group("nccl" if device.type == "cuda" else "gloo")
             self._objects = Channel(self.host_group)
-            if device.type == "cuda":
-                self._chooser = DeviceAllReduce(
-                    self.host_group, self.device_group, device, all_reduce
-                )
+
+    def prefer(self, all_reduce: AllReduceChoice) -> None:
+        """Collective: set up what this choice needs. Until then every all-reduce is NCCL's."""
+        self.all_reduces.clear()
+        if self.size > 1 and self.device.type == "cuda":
+            if self._chooser is None:
+                self._chooser = DeviceAllReduce(self.host_group, self.device_group, self.device)
+            self._chooser.prefer(all_reduce)
 
     def new_group(self, backend: str) -> Any:
         """One more group of the same ranks, for a thread that keeps an order of its own."""
@@ -61,7 +63,7 @@ class GroupCoordinator:
             self.all_reduces[self._chooser.sum_in_place(tensor)] += 1
         else:
             dist.all_reduce(tensor, group=self._group_for(tensor))
-            self.all_reduces["gloo"] += 1
+            self.all_reduces["nccl" if tensor.is_cuda else "gloo"] += 1
         return tensor
 
     def all_gather(self, tensor: torch.Tensor, dim: int = 0) -> torch.Tensor:

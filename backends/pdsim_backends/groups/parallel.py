@@ -3,7 +3,6 @@
 import torch
 import torch.distributed as dist
 
-from pdsim.scenario.schema import AllReduceChoice
 from pdsim_backends.groups.coordinator import GroupCoordinator
 from pdsim_backends.groups.layout import GroupName
 
@@ -11,27 +10,25 @@ from pdsim_backends.groups.layout import GroupName
 class ParallelGroups:
     """Collective over a replica, whose ranks start at `first_rank` of the default process group.
 
-    Groups with the same members share one coordinator. Only the TP group, which carries the
-    forward pass, sets aside buffers for a faster all-reduce.
+    Groups with the same members share one coordinator.
     """
 
     def __init__(
         self,
         layout: dict[GroupName, list[range]],
         device: torch.device,
-        all_reduce: AllReduceChoice = "auto",
         first_rank: int = 0,
     ) -> None:
         rank = dist.get_rank() - first_rank
         made: dict[range, GroupCoordinator] = {}
 
-        def join(name: GroupName, choice: AllReduceChoice = "nccl") -> GroupCoordinator:
+        def join(name: GroupName) -> GroupCoordinator:
             members = next(group for group in layout[name] if rank in group)
             if members not in made:
-                made[members] = GroupCoordinator([first_rank + m for m in members], device, choice)
+                made[members] = GroupCoordinator([first_rank + m for m in members], device)
             return made[members]
 
-        self.tp = join("tp", all_reduce)
+        self.tp = join("tp")
         self.pp = join("pp")
         self.attn_tp = join("attn_tp")
         self.attn_cp = join("attn_cp")

@@ -203,9 +203,7 @@ def _lives(deployment: Deployment) -> Counter[Replica]:
 
 def _purpose(deployment: Deployment, kind: TransportKind) -> object:
     """All that a process cannot change once it has started."""
-    scenario = deployment.scenario
-    all_reduces = scenario.prefill.all_reduce, scenario.decode.all_reduce
-    return kind, deployment.model, deployment.layouts, all_reduces, scenario.shared_card
+    return kind, deployment.model, deployment.layouts, deployment.scenario.shared_card
 
 
 def _has_room(rank: RankProcess, deployment: Deployment) -> bool:

@@ -21,6 +21,7 @@ from pdsim_backends.node.routes import RouteServer
 
 _PATIENCE_S = 10  # with a rank that should answer at once, on a machine that may be loaded
 _STOP_PATIENCE_S = 20
+_LEAST_START_S, _START_S = 120, 1800  # weights may have to be loaded, and kernels compiled
 _DOUBT_S = 3  # with one that may never answer
 
 
@@ -43,7 +44,9 @@ class Stage:
     def ranks(self) -> list[RankProcess]:
         return [rank for crew in self.live.values() for rank in crew]
 
-    async def prepare(self, program: str | None = None, argument: Any = None) -> None:
+    async def prepare(
+        self, timeout_s: float | None, program: str | None = None, argument: Any = None
+    ) -> None:
         """Returns when every rank is warm and connected, which is when the run's clock starts."""
         for replica, crews in self._waiting.items():
             if replica[0] == "prefill":
@@ -61,11 +64,23 @@ class Stage:
             command = wire.Prepare(rank.seat, self.deployment, epochs[rank], program, argument)
             return (await rank.ask(command, wire.Prepared)).card
 
+        limit_s = _START_S if timeout_s is None else max(timeout_s, _LEAST_START_S)
         try:
-            cards = await all_of(map(prepare, epochs))
-            servers = [server.address for server in self._servers.values()]
-            connect = wire.Connect(cards, self.mailbox.address, servers)
-            await all_of(rank.ask(connect, wire.Ready) for rank in epochs)
+            async with asyncio.timeout(limit_s):
+                cards = await all_of(map(prepare, epochs))
+                servers = [server.address for server in self._servers.values()]
+                connect = wire.Connect(cards, self.mailbox.address, servers)
+                await all_of(rank.ask(connect, wire.Ready) for rank in epochs)
+        except TimeoutError:
+            places = [
+                f"{self.deployment.name(node)} stands at {' < '.join(snapshot.runaway[:-5:-1])}"
+                for node, snapshot in await all_of(map(_inspect, epochs))
+                if snapshot and snapshot.runaway
+            ]
+            cause = (
+                f"the ranks were not ready in {limit_s:g} s; raise --timeout, or try `pdsim doctor`"
+            )
+            raise InputError("\n".join([cause, *places])) from None
         except RankLost as lost:
             name, lines = self.deployment.name(lost.rank.node), self.last_words(lost.rank)
             cause = "\n".join([lost.traceback.rstrip() or await self.fate(lost.rank), *lines])
@@ -100,15 +115,7 @@ class Stage:
 
     async def inspect(self) -> dict[int, Snapshot | None]:
         """By node. None for a rank that does not answer."""
-
-        async def inspect(rank: RankProcess) -> tuple[int, Snapshot | None]:
-            try:
-                answer = await asyncio.wait_for(rank.ask(wire.Inspect(), wire.Inspected), _DOUBT_S)
-            except (TimeoutError, RankLost):
-                return rank.node, None
-            return rank.node, answer.snapshot
-
-        snapshots = dict(await all_of(map(inspect, self.ranks)))
+        snapshots = dict(await all_of(map(_inspect, self.ranks)))
         return {ROUTER: Snapshot(tasks=self.host.task_states())} | snapshots
 
     async def fate(self, rank: RankProcess) -> str:
@@ -146,3 +153,11 @@ class Stage:
         self.mailbox.close()
         for server in self._servers.values():
             server.close()
+
+
+async def _inspect(rank: RankProcess) -> tuple[int, Snapshot | None]:
+    try:
+        answer = await asyncio.wait_for(rank.ask(wire.Inspect(), wire.Inspected), _DOUBT_S)
+    except (TimeoutError, RankLost):
+        return rank.node, None
+    return rank.node, answer.snapshot

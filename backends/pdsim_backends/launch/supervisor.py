@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pdsim.engine.nodes import start_router
 from pdsim.engine.parts import Parts
-from pdsim.events import Crashed, Event, Launched, ReplicaKilled
+from pdsim.events import Crashed, Event, ReplicaKilled
 from pdsim.faults.injector import Injector
 from pdsim.findings import Finding
 from pdsim.judge.judge import Judge
@@ -14,7 +14,7 @@ from pdsim.messages import ReplicaDown, ReplicaUp
 from pdsim.ports import NodePorts
 from pdsim.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import Role, ns_from_ms, ns_from_s
+from pdsim.scenario.keys import Role, ns_from_s
 from pdsim.scenario.request import Workload
 from pdsim.scenario.topology import ROUTER
 from pdsim_backends import wire
@@ -29,6 +29,7 @@ from pdsim_backends.transports.catalog import TransportKind
 _TICK_S = 0.01
 # What the judge allows for a message between busy processes, whatever the scenario's link says.
 _REAL_LATENCY_US = 25_000
+_LONGEST_WORK_NS = 60 * 10**9  # past this, a forward pass or a write is taken to have hung
 _GRACE_NS = 2_000 * _REAL_LATENCY_US
 
 
@@ -50,7 +51,7 @@ class Supervisor:
         )
         self._watchdog = Watchdog(self._judge)
         self._injector = Injector(deployment, self._announce)
-        self._merge = Merge()
+        self._merge = Merge[Event | int]()  # a number is how long a rank has been at work
         self._triggers: list[wire.Trigger] = []
         self._mismatch: Mismatch | None = None
         self._lost: list[tuple[RankProcess, wire.Failed | None]] = []
@@ -60,7 +61,7 @@ class Supervisor:
     async def run(self, parts: Parts, workload: Workload) -> Run:
         stage = self._stage
         try:
-            await stage.prepare()
+            await stage.prepare(self._options.timeout_s)
             for replica in self._replicas:
                 self._start(replica)
             ports = NodePorts(host=stage.host, mailbox=stage.mailbox, emit=self._emit)
@@ -119,14 +120,11 @@ class Supervisor:
         return Picture(self._deployment, await self._stage.inspect())
 
     def _judge_until(self, until_ns: int) -> None:
-        judge, timing = self._judge, self._deployment.scenario.timing
         for at_ns, node, event in self._merge.release(until_ns):
-            if timing and isinstance(event, Launched):
-                pass_ms = timing.prefill_ms if event.kind == "prefill" else timing.decode_ms
-                judge.busy(at_ns, at_ns + ns_from_ms(pass_ms))
-            if isinstance(event, Crashed) and self._lost:
-                continue  # it only found its neighbour gone
-            judge.observe(at_ns, node, event)
+            if isinstance(event, int):
+                self._judge.busy(at_ns - min(event, _LONGEST_WORK_NS), at_ns)
+            elif not (self._lost and isinstance(event, Crashed)):  # it found its neighbour gone
+                self._judge.observe(at_ns, node, event)
 
     async def _report_loss(self, rank: RankProcess, failure: wire.Failed | None) -> None:
         self._judge_until(self._stage.host.now_ns())
@@ -154,6 +152,8 @@ class Supervisor:
             for at_ns, event in map(wire.decode_event, news.events):
                 if not (is_doomed and isinstance(event, Crashed)):
                     self._merge.add(at_ns, rank.node, event)
+            if news.working_ns is not None:
+                self._merge.add(news.until_ns, rank.node, news.working_ns)
             self._merge.promise(rank.number, news.until_ns)
             if is_doomed:
                 self._doomed[rank] = news.until_ns

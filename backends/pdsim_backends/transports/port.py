@@ -16,6 +16,7 @@ from pdsim_backends.executors.pool import PoolShape
 from pdsim_backends.node.host import LoopHost, Pending
 from pdsim_backends.node.lane import Lane
 from pdsim_backends.node.records import Blocked
+from pdsim_backends.node.work import Work
 from pdsim_backends.transports.catalog import TransportKind
 from pdsim_backends.transports.mooncake import MooncakeMover
 from pdsim_backends.transports.mover import Mover, SideStream, Site
@@ -39,6 +40,7 @@ class MoverTransport:
     def __init__(
         self,
         host: LoopHost,
+        work: Work,
         mover: Mover,
         deployment: Deployment,
         place: Place,
@@ -46,6 +48,7 @@ class MoverTransport:
     ) -> None:
         """`processes` gives each rank of the other side, by node and epoch."""
         self._host = host
+        self._work = work
         self._mover = mover
         self._deployment = deployment
         self._place = place
@@ -111,7 +114,10 @@ class MoverTransport:
             process = self._processes[to.node, to.epoch]
             if process not in self._lanes:
                 self._lanes[process] = Lane(f"kv-writer-{to.node}")
-            landed.follow(self._lanes[process].submit(partial(self._mover.move, process, *regions)))
+            self._work.begin()
+            moved = self._lanes[process].submit(partial(self._mover.move, process, *regions))
+            moved.add_done_callback(lambda _: self._work.end())
+            landed.follow(moved)
 
         if delay_ns:
             self._host.call_later(delay_ns, move)

@@ -10,6 +10,7 @@ from pdsim_backends.executors.stream import Gate, StreamExecutor
 from pdsim_backends.groups.order import Order
 from pdsim_backends.node.host import LoopHost, Pending
 from pdsim_backends.node.records import Blocked, Call
+from pdsim_backends.node.work import Work
 
 
 class GatedExecutor:
@@ -21,15 +22,17 @@ class GatedExecutor:
     def __init__(
         self,
         host: LoopHost,
+        work: Work,
         order: Order | None,
         attn_tp_size: int,
-        open_executor: Callable[[Gate | None], StreamExecutor],
+        open_executor: Callable[[Gate], StreamExecutor],
     ) -> None:
         self._host = host
+        self._work = work
         self._order = order
         self._attn_tp_size = attn_tp_size
         self._entered: deque[Call] = deque()
-        self._executor = open_executor(self._pass_gate if order else None)
+        self._executor = open_executor(self._pass_gate)
 
     def launch(self, batch: Batch) -> Awaitable[Output]:
         blocked = Blocked("forward pass")
@@ -39,7 +42,9 @@ class GatedExecutor:
             call = self._order.enter("forward", batch.dp_tokens, batch.kind, rids, spans)
             self._entered.append(call)
             blocked = self._order.blocked_in(call)
-        return Pending[Output](self._host, blocked).follow(self._executor.launch(batch))
+        forward = self._executor.launch(batch)
+        forward.add_done_callback(lambda _: self._work.end())
+        return Pending[Output](self._host, blocked).follow(forward)
 
     def offload(self, pages: Pages, tokens: int) -> Awaitable[object]:
         copied = self._executor.offload(pages, tokens)
@@ -56,5 +61,6 @@ class GatedExecutor:
             self._order.close()
 
     def _pass_gate(self, batch: Batch) -> None:
-        assert self._order
-        self._order.exchange(self._entered.popleft(), b"", self._attn_tp_size)
+        if self._order:
+            self._order.exchange(self._entered.popleft(), b"", self._attn_tp_size)
+        self._work.begin()

@@ -62,7 +62,7 @@ class RankRun:
         self._mailbox.connect([directory.router, *(card.address for card in directory.cards)])
         processes = {(card.address.node, card.address.epoch): card.process for card in peers}
         self._transport = MoverTransport(
-            self._host, self._station.mover, deployment, place, processes
+            self._host, self._uplink.work, self._station.mover, deployment, place, processes
         )
         tp = self._open_group("tp", groups.tp)
         self._ports = RankPorts(
@@ -130,7 +130,7 @@ class RankRun:
             name = f"{self._group_name('tp')} stream"
             order = Order(name, station.forward_channel, self._nodes("tp"), self._diverged)
             self._orders.append(order)
-        station.groups.tp.all_reduces.clear()
+        station.groups.tp.prefer(self._deployment.scenario.side(self._place.role).all_reduce)
         pool = KVPool(PoolShape.of(self._deployment, self._place), station.mover.memory["kv"])
         opener = partial(
             open_executor,
@@ -142,7 +142,9 @@ class RankRun:
             turns=station.turns,
         )
         attn_tp_size = self._place.layout.attn_tp_size
-        return GatedExecutor(self._host, order, attn_tp_size, lambda gate: opener(gate=gate))
+        return GatedExecutor(
+            self._host, self._uplink.work, order, attn_tp_size, lambda gate: opener(gate=gate)
+        )
 
     def _open_group(self, kind: str, coordinator: GroupCoordinator) -> Alone | GlooGroup:
         if coordinator.size == 1:

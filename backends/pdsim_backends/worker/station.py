@@ -45,7 +45,6 @@ class Station:
         self.groups = ParallelGroups(
             group_layout(layout.tp_size, layout.pp_size, layout.dp_size),
             self.device,
-            deployment.scenario.side(place.role).all_reduce,
             first_rank=seat.world_rank - place.rank,
         )
         # The stream's thread keeps an order of its own.

@@ -13,6 +13,7 @@ import torch
 
 from pdsim.events import Event
 from pdsim_backends import wire
+from pdsim_backends.node.work import Work
 
 _FLUSH_INTERVAL_S = 0.01
 
@@ -25,6 +26,7 @@ class Uplink:
         self._lock = threading.RLock()
         self._events: list[msgspec.Raw] = []
         self._origin_ns: int | None = None
+        self.work = Work()
         self.host: str = self._socket.getsockname()[0]
         hello = wire.Hello(token, process, _survey(self.host, use_gpu))
         before_ns = time.monotonic_ns()
@@ -86,7 +88,9 @@ class Uplink:
         with self._lock:
             if self._origin_ns is not None:
                 events, self._events = self._events, []
-                self.send(wire.Events(time.monotonic_ns() - self._origin_ns, events))
+                self.send(
+                    wire.Events(time.monotonic_ns() - self._origin_ns, events, self.work.look())
+                )
 
     def die(self) -> None:
         """The lock is never released, so nothing that the launcher has not heard of can follow."""

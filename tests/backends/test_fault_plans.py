@@ -1,0 +1,42 @@
+"""The reference scheduler on real ranks, under fault plans that the fuzzer draws."""
+
+from itertools import islice
+
+import pytest
+from pdsim_backends.transports.catalog import TRANSPORTS
+
+from pdsim.scenario.load import dump_scenario, load_scenario
+from pdsim.scenario.resolve import resolve
+from pdsim.search.explore import Budget, Explorer
+from pdsim.search.moves import KINDS
+from tests.backends.support import REAL_WORLDS, TOPOLOGIES, run_real
+
+PARTS = ["tp1to1", "tp2to2", "tp2to1", "tp1to2"]
+PLANS_IN_A_PART = {"cpu": 2, "gpu": 25}
+STRIDE = 5  # neighbouring plans differ by one move only
+
+
+def drawn_plans(transport, part, count):
+    kinds = [k for k in KINDS if k != "crash" or not TRANSPORTS[transport].crash_refusal]
+    seed = list(TRANSPORTS).index(transport) * len(PARTS) + PARTS.index(part)
+    keys = TOPOLOGIES[part] | {"seed": seed, "fuzz": {"fault_kinds": kinds}}
+    executions = Explorer(load_scenario({"model": "toy"} | keys), Budget()).executions()
+    plans = (execution.scenario for execution in executions if execution.scenario.faults)
+    return list(islice(plans, 0, count * STRIDE, STRIDE))
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("backend", REAL_WORLDS)
+def test_reference_has_no_finding(backend, part, record_property):
+    record_property("row", part)
+    plans = drawn_plans(backend[1], part, PLANS_IN_A_PART[backend[0]])
+    found, idle = [], 0
+    for plan in plans:
+        result = run_real(backend, resolve(plan)).result
+        idle += sum(note.endswith("never took effect") for note in result.notes)
+        if result.finding:
+            found.append(f"{result.verdict}: {result.finding}\n{dump_scenario(plan)}")
+    faults = sum(len(plan.faults) for plan in plans)
+    record_property("cell", f"ok: {len(plans)} plans, {faults - idle} of {faults} faults struck")
+    assert not found, "\n".join(found)
