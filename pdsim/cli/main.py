@@ -18,6 +18,7 @@ COMMANDS = {
     "confirm": "pdsim.cli.confirm:confirm",
     "calibrate": "pdsim.cli.calibrate:calibrate",
     "validate": "pdsim.cli.validate:validate",
+    "serve": "pdsim.cli.serve:serve",
     "init": "pdsim.cli.init:init",
     "list": "pdsim.cli.list:list_scenarios",
     "doctor": "pdsim.cli.doctor:doctor",

@@ -7,7 +7,7 @@ from pdsim import events
 from pdsim.events import Event, Observer
 from pdsim.findings import Finding, Stuck, Verdict, Wait
 from pdsim.judge import hangs
-from pdsim.judge.history import PAGE_EVENTS, History
+from pdsim.judge.history import PAGE_EVENTS, History, Stamped
 from pdsim.judge.ledger import Ledger
 from pdsim.judge.ownership import Ownership
 from pdsim.judge.progress import Look, Progress
@@ -36,6 +36,8 @@ class Judge:
         self.clock: Callable[[], int] = lambda: 0  # the simulator's, for what is not an event
         self.look: Look = lambda since_ns: ([], [])
         self.on_workload_end: Callable[[], None] = lambda: None
+        # A simulator may append events here in place of `observe`: batches are judged faster.
+        self.backlog: list[Stamped] = []
         self.history = History(deployment)
         self.ledger = Ledger()
         self._backend = backend
@@ -45,7 +47,7 @@ class Judge:
         self._ownership = Ownership(deployment, self.report)
         self._progress = Progress(deployment, self.ledger, self.report, lambda ns: self.look(ns))
         self._tokens = Tokens(deployment, has_tokens, self.history, self.report)
-        self.busy = self._progress.busy
+        self.excused = self._progress.excused
         self._leaders = {place.node: place for place in deployment.places if place.is_leader}
         self._silenced: set[int] = set()  # the dead, and after `close` all
         self._controls: dict[int, int] = {}  # the unanswered, and a node of each one's replica
@@ -83,18 +85,34 @@ class Judge:
     # What a world tells it
 
     def observe(self, at_ns: int, node: int, event: Event) -> None:
-        if node in self._silenced:
-            return
-        page = self.history.page
-        page.append((at_ns, node, event))
-        if len(page) >= PAGE_EVENTS:
-            self.history.turn_page()
-        self._handlers[type(event)](at_ns, node, event)
-        if self._observers:
-            for observer in self._observers:
-                observer(at_ns, node, event)
+        self.catch_up()
+        self._judge([(at_ns, node, event)], until_finding=False)
+
+    def catch_up(self) -> None:
+        """Judge the backlog, up to a finding. Everything that asks or tells the judge does."""
+        if self.backlog:
+            backlog = self.backlog.copy()
+            self.backlog.clear()
+            self._judge(backlog, until_finding=True)
+
+    def _judge(self, stamped_events: list[Stamped], until_finding: bool) -> None:
+        page, handlers, observers = self.history.page, self._handlers, self._observers
+        for stamped in stamped_events:
+            at_ns, node, event = stamped
+            if self.finding and until_finding:
+                return
+            if node in self._silenced:
+                continue
+            page.append(stamped)
+            if len(page) >= PAGE_EVENTS:
+                self.history.turn_page()
+            handlers[type(event)](at_ns, node, event)
+            if observers:
+                for observer in observers:
+                    observer(at_ns, node, event)
 
     def report(self, finding: Finding) -> None:
+        self.catch_up()
         if self.finding:
             return
         self.finding = finding
@@ -103,7 +121,18 @@ class Judge:
             difference = self.history.first_difference()
             finding.details += [difference] if difference else []
 
+    def busy(self, from_ns: int, until_ns: int) -> None:
+        """A forward pass or a write is under way, which excuses a timeout."""
+        progress = self._progress
+        if from_ns > progress.busy_until_ns:
+            self.catch_up()  # it must not excuse one that came before it
+        if until_ns > progress.busy_until_ns:
+            progress.busy_until_ns = until_ns
+        if until_ns - from_ns > progress.longest_work_ns:
+            progress.longest_work_ns = until_ns - from_ns
+
     def misread(self, misread: Misread) -> None:
+        self.catch_up()
         self._tokens.on_misread(misread, self.clock())
 
     def mismatch(self, mechanism: str, calls: dict[int, str], rids: Sequence[int]) -> None:
@@ -121,6 +150,7 @@ class Judge:
     def hang(
         self, now_ns: int, waits: list[Wait], stuck: list[Stuck], is_spinning: bool = False
     ) -> None:
+        self.catch_up()
         if waits:
             self.report(hangs.blocked(waits, stuck))
         elif leak := self._ownership.leak(self._progress.live):
@@ -136,10 +166,12 @@ class Judge:
     # What a world asks
 
     def last_progress_ns(self) -> int:
+        self.catch_up()
         return self._progress.last_ns
 
     @property
     def faults_end_ns(self) -> int:
+        self.catch_up()
         return self._progress.faults_end_ns
 
     @property
@@ -151,6 +183,7 @@ class Judge:
         return len(self.ledger.records), len(self._progress.live)
 
     def is_idle(self) -> bool:
+        self.catch_up()
         return not (
             self.ledger.unresolved
             or self._progress.live
@@ -159,15 +192,18 @@ class Judge:
         )
 
     def settled(self) -> bool:
+        self.catch_up()
         return self._has_workload_ended and self.is_idle()
 
     def overdue(self, now_ns: int) -> bool:
+        self.catch_up()
         return self._progress.is_overdue(now_ns) and not self.is_idle()
 
     def close(self) -> None:
         """The last checks: those that needed every node's events."""
         if self._is_closed:
             return
+        self.catch_up()
         self._is_closed = True
         self._silenced = set(range(len(self.deployment.places) + 1))
         for rid, request in list(self.ledger.requests.items()):

@@ -31,6 +31,7 @@ class Progress:
         self.last_ns = 0
         self.faults_end_ns = 0
         self.started_faults: set[int] = set()
+        self.excused: set[int] = set()  # request ids that a live client or router interfered with
         # The queues that each request has been in, on each rank that knows it.
         self.live: dict[tuple[int, int], list[str]] = {}
         self._deployment = deployment
@@ -46,7 +47,7 @@ class Progress:
             + 2 * timeouts.waiting_s
             + heartbeat_s * (timeouts.heartbeat_max_failures + 1)
         )
-        self._busy_until_ns = self._longest_work_ns = 0
+        self.busy_until_ns = self.longest_work_ns = 0
         self._prefill_credit = 0  # tokens that may yet be computed for the first time
         self._touched: set[int] = set()  # request ids
         self._given_up: set[int] = set()  # by their clients, which excuses no other request
@@ -58,16 +59,10 @@ class Progress:
     @property
     def patience_ns(self) -> int:
         """Longer than any chain of timeouts, so that all that can finish has."""
-        return self._timers_ns + 2 * self._longest_work_ns
+        return self._timers_ns + 2 * self.longest_work_ns
 
     def is_overdue(self, now_ns: int) -> bool:
         return now_ns - max(self.last_ns, self.faults_end_ns) > self.patience_ns
-
-    def busy(self, from_ns: int, until_ns: int) -> None:
-        if until_ns > self._busy_until_ns:
-            self._busy_until_ns = until_ns
-        if until_ns - from_ns > self._longest_work_ns:
-            self._longest_work_ns = until_ns - from_ns
 
     def on_submitted(self, at_ns: int, request: Request) -> None:
         self.last_ns = at_ns
@@ -112,6 +107,8 @@ class Progress:
             outage[1] = at_ns
 
     def is_touched(self, rid: int, now_ns: int) -> bool:
+        if request_of(rid) in self.excused:
+            return True
         arrived_ns = self._ledger.records[rid].arrived_ns
         return request_of(rid) in self._touched or any(
             start_ns <= now_ns and arrived_ns <= end_ns for start_ns, end_ns in self._windows
@@ -138,7 +135,7 @@ class Progress:
             summary = f"{ran_out}, though prefill had delivered it at {handed_over_ns / 1e6:.3f} ms"
             self._stall(rid, summary, f"{role} times out a finished transfer")
             return
-        active_ns = max(self.last_ns, self._busy_until_ns, self.faults_end_ns)
+        active_ns = max(self.last_ns, self.busy_until_ns, self.faults_end_ns)
         if at_ns - active_ns - 4 * self._latency_ns < event.waited_ns // 2:
             return
         if not any(self.is_touched(each, at_ns) for each in {rid, *(key[1] for key in self.live)}):
@@ -170,8 +167,6 @@ class Progress:
             return
         if record.outcome == "failed" and request.reject_first_token:
             return
-        if record.outcome == "aborted" and not self._deployment.scenario.faults:
-            return  # a live client went away
         was = "failed" if record.outcome == "failed" else f"was {record.outcome}"
         cause = "".join(char for char in record.reason if not char.isdigit())
         self._stall(rid, f"{was} ({record.reason})", f"a request {was} for no fault: {cause}")

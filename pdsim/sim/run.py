@@ -42,6 +42,7 @@ def simulate(
     observers = in_whole(options.observers, part, deployment)
     judge = Judge(part, "sim", has_tokens=computes_tokens, observers=observers)
     world = World(part, judge, skips, skips, computes_tokens, costs_of=deployment)
+    world.defers_judging = True
     try:
         with stop_runaways(world.kernel, judge.work_seen) if parts.mixins else nullcontext():
             world.start(parts, workload)
@@ -54,7 +55,13 @@ def simulate(
 
 
 class Driver:
-    def __init__(self, world: World, workload: Workload, options: RunOptions, budget: int) -> None:
+    def __init__(
+        self,
+        world: World,
+        workload: Workload | None,
+        options: RunOptions,
+        budget: int = _STEPS_WITHOUT_PROGRESS,
+    ) -> None:
         self._world = world
         self._judge = world.judge
         self._kernel = world.kernel
@@ -67,7 +74,7 @@ class Driver:
 
     def run(self) -> None:
         judge, step = self._judge, self._kernel.env.step
-        self._watch(None)
+        self.watch()
         judge.on_workload_end = lambda: self._try_to_end(False)
         progress_ns, progress_look = -1, 0
         for look in count():
@@ -76,6 +83,7 @@ class Driver:
                     self._show_progress()
                     return
                 step()
+            judge.catch_up()
             self._show_progress()
             if judge.last_progress_ns() != progress_ns:
                 progress_ns, progress_look = judge.last_progress_ns(), look
@@ -83,10 +91,10 @@ class Driver:
                 judge.give_up(f"{self._budget:,} simulation steps brought no progress")
 
     def _show_progress(self) -> None:
-        if self._on_progress:
+        if self._on_progress and self._workload:
             self._on_progress(self._judge.resolved, self._workload.total)
 
-    def _watch(self, _: None) -> None:
+    def watch(self, _: None = None) -> None:
         judge, world, now_ns = self._judge, self._world, self._kernel.now_ns
         if judge.overdue(now_ns):
             waits = world.waits(since_ns=now_ns - judge.patience_ns // 2)
@@ -94,7 +102,7 @@ class Driver:
             judge.hang(now_ns, waits, world.stuck(), is_spinning)
         # Across a long silence between arrivals, look seldom.
         next_ns = max(now_ns + judge.patience_ns // 4, min(self._kernel.env.peek(), 1 << 62))
-        self._kernel.call(next_ns - now_ns, LAST, self._watch, None)
+        self._kernel.call(next_ns - now_ns, LAST, self.watch, None)
 
     def _try_to_end(self, was_settled: bool) -> None:
         """End once the ranks are empty, and still are after what was on its way has arrived."""
