@@ -64,7 +64,7 @@ class Scheduler(Part, Generic[R]):
         self.page_size = deployment.scenario.page_size
         self.capacity = deployment.capacities[place.role]
         self.pool_tokens = self.capacity.pages * self.page_size
-        self.pages = PagePool("pages", self.capacity.pages, ports.emit)
+        self.pages = self.make_page_pool()
         self.slots = SlotPool("slots", self.capacity.slots, ports.emit)
         self.courier = parts.make(Courier, ports)
         self.requests: dict[int, R] = {}
@@ -75,6 +75,9 @@ class Scheduler(Part, Generic[R]):
         self.changed = False  # in this iteration; until it is False the rank does not park
         self.deadline_ns: int | None = None
         self._quarantine_name, self._done_name = f"{place.role}.quarantine", f"{place.role}.done"
+
+    def make_page_pool(self) -> PagePool:
+        return PagePool("pages", self.capacity.pages, self.emit)
 
     # The loops
 
