@@ -172,6 +172,7 @@ def check(
     *,
     seed: int | None = None,
     out: FilePath | None = None,
+    on_progress: Callable[[int, int | None], None] | None = None,
     on_done: Callable[[CheckResult], None] | None = None,
 ) -> CheckResult:
     """Every interleaving of a flag protocol, as `pdsim check` does it.
@@ -190,7 +191,7 @@ def check(
             )
         if out is not None:
             prepare_folder(Path(out), [RESULT_FILE])
-        result, counterexample = check_protocol(loaded)
+        result, counterexample = check_protocol(loaded, on_progress)
     try:
         if counterexample and result.finding:
             result.counterexample = save_counterexample(

@@ -2,7 +2,8 @@
 
 from pdsim import api
 from pdsim.cli import options
-from pdsim.cli.output import exit_with, show
+from pdsim.cli.output import ProgressBar, exit_with, show
+from pdsim.protocols.results import CheckResult
 from pdsim.report.protocol import render_check
 from pdsim.report.store import to_json
 
@@ -15,11 +16,13 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Try every interleaving of a small flag protocol."""
-    result = api.check(
-        scenario,
-        overrides or (),
-        seed=seed,
-        out=out,
-        on_done=lambda result: show(to_json(result) if json else render_check(result)),
-    )
+
+    def report(result: CheckResult) -> None:
+        bar.close()
+        show(to_json(result) if json else render_check(result))
+
+    with ProgressBar("states") as bar:
+        result = api.check(
+            scenario, overrides or (), seed=seed, out=out, on_progress=bar.callback, on_done=report
+        )
     exit_with(result.verdict)

@@ -1,10 +1,14 @@
 import json
+import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from pdsim.cli.main import main
+from pdsim.scenario.protocol import PROTOCOL_KINDS
 
+DOCS = Path(__file__).parents[2] / "docs"
 SAVED = Path(__file__).parent / "samples" / "counterexample-v1.yaml"
 
 
@@ -60,3 +64,24 @@ def test_exit_statuses(pdsim):
 def test_a_counterexample_of_format_1_still_replays(pdsim):
     result = json.loads(pdsim("run", str(SAVED), "--json")[1])
     assert (result["verdict"], result["notes"]) == ("corruption", [])
+
+
+def test_the_manual_names_every_key():
+    page = (DOCS / "protocols.md").read_text() + (DOCS / "protocol-writing.md").read_text()
+    keys = {key for kind in PROTOCOL_KINDS.values() for key in kind.__struct_fields__}
+    assert [key for key in keys if f"`{key}`" not in page and f"\n{key}:" not in page] == []
+
+
+def test_the_manuals_commands_give_the_verdicts_beside_them(pdsim):
+    (block,) = re.findall(r"```sh\n(.*?)```", (DOCS / "protocols.md").read_text(), re.DOTALL)
+    for line in block.splitlines():
+        text = pdsim(*shlex.split(line, comments=True)[1:], "--json")[1]
+        assert json.loads(text)["verdict"] == re.search(r"# (\w+)", line)[1], line
+
+
+def test_the_manuals_protocol_is_found_wrong(pdsim):
+    page = (DOCS / "protocol-writing.md").read_text()
+    for language, file in ("python", "mine.py"), ("yaml", "mine.yaml"):
+        Path(file).write_text(re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1])
+    status, text = pdsim("check", "mine.yaml")
+    assert status == 1 and "the flag overtook the data" in text

@@ -20,7 +20,9 @@ def compile_kernels(keys: AllReduceScenario, capability: int, *, forced: bool = 
         raise InputError(
             f"the Lamport kernels need compute capability 8.0; this card has {capability / 10}"
         )
-    return _compile((f"--gpu-architecture=sm_{capability}", *options(keys, forced=forced)))
+    # NVRTC 13.0's disk cache confuses two builds that differ only in --ftz.
+    flags = (f"--gpu-architecture=sm_{capability}", "--no-cache", *options(keys, forced=forced))
+    return _compile(flags)
 
 
 def options(keys: AllReduceScenario, *, forced: bool) -> list[str]:
@@ -45,6 +47,10 @@ def options(keys: AllReduceScenario, *, forced: bool) -> list[str]:
 @cache
 def _compile(flags: tuple[str, ...]) -> bytes:
     nvrtc = bindings("nvrtc")
+    try:
+        nvrtc.nvrtcVersion()
+    except (RuntimeError, OSError) as error:
+        raise InputError("NVRTC is missing; install pdsim with its `gpu` extra") from error
     folder = files("pdsim_backends.lamport")
     source, *headers = ((folder / name).read_bytes() for name in ("lamport.cu", *_HEADERS))
     names = [name.encode() for name in _HEADERS]

@@ -92,7 +92,7 @@ class LamportAllReduce:
         self._gpu.close()
 
     def _allocate(self, device: torch.device) -> bytes:
-        self._gpu = Gpu(device.index or 0)
+        self._gpu = Gpu(torch.cuda.current_device() if device.index is None else device.index)
         keys = AllReduceScenario()
         empty = number(Sentinel(keys).clear[:WORD_BYTES])
         self._own = self._gpu.allocate(keys.buffers * self._slots * PACKET_BYTES, empty)

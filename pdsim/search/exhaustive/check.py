@@ -12,7 +12,7 @@ from pdsim.protocols.ops import Fail
 from pdsim.protocols.results import CheckResult
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.search.exhaustive.automaton import Automaton
-from pdsim.search.exhaustive.search import Path, Search
+from pdsim.search.exhaustive.search import OnProgress, Path, Search
 from pdsim.search.exhaustive.space import Space
 from pdsim.search.exhaustive.witness import schedule_of
 from pdsim.sim.protocol import run_protocol
@@ -33,18 +33,22 @@ class _Progress:
     notes: list[str] = field(default_factory=list)
 
 
-def check_protocol(scenario: ProtocolScenario) -> tuple[CheckResult, ProtocolScenario | None]:
+def check_protocol(
+    scenario: ProtocolScenario, on_progress: OnProgress | None = None
+) -> tuple[CheckResult, ProtocolScenario | None]:
     """The result, and the counterexample as a scenario that `run` replays."""
-    return check_model(load_model(scenario))
+    return check_model(load_model(scenario), on_progress)
 
 
-def check_model(model: Model) -> tuple[CheckResult, ProtocolScenario | None]:
+def check_model(
+    model: Model, on_progress: OnProgress | None = None
+) -> tuple[CheckResult, ProtocolScenario | None]:
     started_s = time.perf_counter()
     scenario = model.keys
     progress = _Progress()
     finished = True
     try:
-        _explore(model, progress)
+        _explore(model, progress, on_progress)
     except OutOfBudgetError as error:
         finished = False
         outcome = "a shorter one may exist" if progress.path else "raise it, or check less"
@@ -70,7 +74,7 @@ def check_model(model: Model) -> tuple[CheckResult, ProtocolScenario | None]:
     return result, counterexample
 
 
-def _explore(model: Model, progress: _Progress) -> None:
+def _explore(model: Model, progress: _Progress, on_progress: OnProgress | None) -> None:
     automaton = Automaton(model)
     for start in automaton.starts:
         if isinstance(first := automaton.nodes[start].next, Fail):
@@ -78,7 +82,9 @@ def _explore(model: Model, progress: _Progress) -> None:
             return
 
     def search(*, hasten: bool, at_once: bool, depth_limit: int | None = None) -> Path | None:
-        attempt = Search(Space(model, automaton, at_once=at_once), hasten=hasten)
+        attempt = Search(
+            Space(model, automaton, at_once=at_once), hasten=hasten, on_progress=on_progress
+        )
         try:
             return attempt.run(depth_limit)
         finally:

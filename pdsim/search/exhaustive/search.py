@@ -1,7 +1,7 @@
 """Breadth-first search over a space, remembering each state by a 128-bit hash."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -11,6 +11,8 @@ from pdsim.search.exhaustive.space import Move, Observation, Space, State, apply
 
 # Among counterexamples of one length, the earliest of these is reported.
 PRIORITY: tuple[Verdict, ...] = ("crash", "corruption", "deadlock")
+OnProgress = Callable[[int, int | None], None]
+_STATES_PER_REPORT = 2048
 _REMEMBERED_STATE_BYTES = 130
 _INTERPRETER_BYTES = 50 * 10**6
 
@@ -29,7 +31,8 @@ class Search:
     that the finding does not need. Without it the first finding is a shortest one.
     """
 
-    def __init__(self, space: Space, *, hasten: bool) -> None:
+    def __init__(self, space: Space, *, hasten: bool, on_progress: OnProgress | None) -> None:
+        self._on_progress = on_progress
         self._space = space
         self._hasten = hasten
         self._hangs_count = "deadlock" not in space.model.keys.ignore
@@ -74,6 +77,8 @@ class Search:
         number = len(self._parents)
         self._parents.append(parent)
         self._edges.append(edge)
+        if self._on_progress and not self.states % _STATES_PER_REPORT:
+            self._on_progress(self.states, None)
         if moves and moves[-1].failure:
             found.setdefault(moves[-1].failure.verdict, number)
         elif self._hangs_count and self._space.hang(state) is not None:

@@ -52,3 +52,11 @@ def test_the_fp32_fill_is_right_for_bf16():
 def test_multicast_is_refused():
     with pytest.raises(InputError, match="all ranks refuse"):
         run_on_gpu(scenario(multicast=True))
+
+
+def test_the_multicast_query_raises_on_a_card_without_multicast(gpu):
+    if gpu.attribute("MULTICAST_SUPPORTED"):
+        pytest.skip("this card has multicast")
+    given = load_scenario("review-multicast-query")
+    assert run_on_gpu(given).verdict == "crash"
+    assert run_on_gpu(repaired(given)).verdict == "ok"

@@ -113,6 +113,7 @@ def test_many_more():
     assert min(drawn_all_reduces(range(8, 30)).values()) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("poll", "expected"), [("word", "ok"), ("first-word", "corruption")])
 def test_a_torn_all_reduce(poll, expected):
     # Zeroed memory already holds this sentinel, which spares the reference a torn fill.
