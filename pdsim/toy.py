@@ -38,6 +38,18 @@ class ToyShard:
             kv_head = head * model.kv_heads // model.attention_heads - shard.kv_heads.start
             for row, layer in enumerate(shard.layers):
                 self.weights[row, kv_head] += (1 + layer * model.attention_heads + head) ** 2
+        self._cells = list(
+            zip(self._salts.ravel().tolist(), self.weights.ravel().tolist(), strict=True)
+        )
+
+    def step(self, token: int, position: int) -> tuple[list[int], int]:
+        """`kv` (flattened) and `checksum` for one token, for which numpy is too slow."""
+        seed, values, total = token * 31 + position * 7919 + 1, [], 0
+        for salt, weight in self._cells:
+            value = seed * salt % MODULUS % _VALUE_MODULUS + 1
+            values.append(value)
+            total += value * weight
+        return values, total * (position + 1) % MODULUS
 
     def kv(self, tokens: list[int], start: int) -> Ints:
         """The KV of tokens that stand at `start` onwards."""
@@ -86,11 +98,9 @@ class Oracle:
         self._shard = ToyShard(model, whole)
 
     def tokens(self, request: Request, rid: int, count: int) -> list[int]:
-        fresh = request.token_ids(0, request.input_tokens, self._model.vocab_size)
-        position, checksum, output = 0, 0, []
-        for _ in range(count):
-            checksum += self._shard.checksum(self._shard.kv(fresh, position), position)
-            position += len(fresh)
-            fresh = [sample(checksum, rid)]
-            output += fresh
+        prompt = request.token_ids(0, request.input_tokens, self._model.vocab_size)
+        checksum, output = self._shard.checksum(self._shard.kv(prompt, 0)), []
+        for position in range(len(prompt), len(prompt) + count):
+            output.append(sample(checksum, rid))
+            checksum += self._shard.step(output[-1], position)[1]
         return output

@@ -22,7 +22,9 @@ class PrefillBatcher(Part):
         self.chunked: PrefillReq | None = None
         self.rows_in_use = 0
         chunk = self.keys.chunked_prefill_size
-        self.chunk_tokens = scheduler.pool_tokens if chunk < 0 else chunk
+        # As in SGLang, the attention groups share the chunk, since their experts see it all.
+        chunk_pages = max(1, chunk // scheduler.place.layout.dp_size // self.page_size)
+        self.chunk_tokens = scheduler.pool_tokens if chunk < 0 else chunk_pages * self.page_size
 
     def form(self) -> tuple[list[Row], list[PrefillReq]]:
         rows: list[Row] = []

@@ -1,5 +1,6 @@
 """A decode rank. A request goes prealloc, transfer, waiting, running, and is done."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 from pdsim.batch import LAST_SAMPLED, Batch, Coast, Horizon, Output, Row
@@ -201,12 +202,17 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             reqs, tokens = self.discard_ended(reqs, tokens)
         if self.is_leader and rids:
             self.emit(Streamed(rids, tokens))
-        for req, token in zip(reqs, tokens, strict=False):
-            req.last_token = token
+        if tokens:
+            self.note_tokens(reqs, tokens)
         ahead, ended = len(self.in_flight), output.ended
         for req in reqs:
             if req.kv_tokens - ahead >= req.final_kv_tokens or req.rid in ended:
                 self.complete(req)
+
+    def note_tokens(self, reqs: Iterable[DecodeReq], tokens: list[int]) -> None:
+        """A request that is retracted starts again from its last token."""
+        for req, token in zip(reqs, tokens, strict=True):
+            req.last_token = token
 
     def discard_ended(
         self, reqs: list[DecodeReq], tokens: list[int]
@@ -241,8 +247,8 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         reqs = self.running.values()
         for req in reqs:
             req.kv_tokens += coast.steps
-        for req, token in zip(reqs, coast.tokens[-len(reqs) :], strict=False):
-            req.last_token = token
+        if coast.tokens:
+            self.note_tokens(reqs, coast.tokens[-len(reqs) :])
         if self.is_leader and reqs:
             self.emit(Streamed(list(self.running), coast.tokens, coast.steps, coast.cadence))
 

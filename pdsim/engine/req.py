@@ -22,9 +22,11 @@ class Req:
 
 
 class PrefillReq(Req):
-    order = 0  # of arrival on this rank
-    node: Node | None = None  # its lock in the prefix cache
-    sent_pages = 0
+    def __init__(self, leg: Generate) -> None:
+        super().__init__(leg)
+        self.order = 0  # of arrival on this rank
+        self.node: Node | None = None  # its lock in the prefix cache
+        self.sent_pages = 0
 
 
 class DecodeReq(Req):

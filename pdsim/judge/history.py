@@ -1,7 +1,10 @@
 """The digest of all events, and the latest of them, from which findings are explained."""
 
+from collections import deque
 from collections.abc import Iterable
-from hashlib import blake2b
+from functools import cache
+from hashlib import sha256
+from itertools import chain
 
 import msgspec
 
@@ -14,7 +17,10 @@ from pdsim.scenario.request import request_of, rid_label
 
 Stamped = tuple[int, int, Event]
 
-PAGE_EVENTS = 4096  # the digest is taken a page at a time, and the last two pages are kept
+# The digest is taken a page at a time. Older pages are kept encoded, which is kinder to the CPU's
+# cache than keeping the objects.
+PAGE_EVENTS = 384
+_PAGES_KEPT = 64
 _TIMELINE_LINES = 24
 
 
@@ -22,27 +28,28 @@ class History:
     def __init__(self, deployment: Deployment) -> None:
         self.page: list[Stamped] = []
         self._deployment = deployment
-        self._previous: list[Stamped] = []
-        self._turned = 0
-        self._hash = blake2b(digest_size=16)
+        self._turned: deque[bytes] = deque(maxlen=_PAGES_KEPT)
+        self._turned_events = 0
+        self._hash = sha256()
 
     def turn_page(self) -> None:
-        self._hash.update(msgspec.msgpack.encode(self.page))
-        self._turned += len(self.page)
-        self._previous, self.page = self.page, []
+        self._turned.append(msgspec.msgpack.encode(self.page))
+        self._hash.update(self._turned[-1])
+        self._turned_events += len(self.page)
+        self.page.clear()
 
     @property
     def count(self) -> int:
-        return self._turned + len(self.page)
+        return self._turned_events + len(self.page)
 
     @property
     def recent(self) -> list[Stamped]:
-        return self._previous + self.page
+        return [*chain.from_iterable(map(_decoder().decode, self._turned)), *self.page]
 
     def digest(self) -> str:
         whole = self._hash.copy()
         whole.update(msgspec.msgpack.encode(self.page))
-        return whole.hexdigest()
+        return whole.hexdigest()[:32]
 
     def owners(self, node: int, page: int) -> list[str]:
         owners = []
@@ -167,6 +174,11 @@ class History:
 
 
 _ALWAYS_TOLD = (events.FaultStarted, events.ReplicaRestarted, events.Crashed, events.PoolReset)
+
+
+@cache
+def _decoder() -> msgspec.msgpack.Decoder[list[Stamped]]:
+    return msgspec.msgpack.Decoder(list[Stamped])
 
 
 def _together(names: list[str]) -> str:

@@ -5,14 +5,19 @@ step whose result is thrown away may read anything.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from pdsim.events import FirstToken
 from pdsim.findings import Finding
 from pdsim.judge.history import History
 from pdsim.result import RequestRecord
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.model import Model
 from pdsim.scenario.request import Request, rid_label
+
+if TYPE_CHECKING:
+    from pdsim.toy import Oracle
 
 
 class Writer(NamedTuple):
@@ -35,6 +40,13 @@ class Misread(NamedTuple):
 def placeholder_token(rid: int) -> int:
     """The first token where none is computed: enough to tell whose metadata was read."""
     return rid + 1
+
+
+@lru_cache(maxsize=16)
+def _oracle(model: Model) -> "Oracle":
+    from pdsim.toy import Oracle  # late, since numpy is slow to import
+
+    return Oracle(model)
 
 
 class Tokens:
@@ -97,9 +109,7 @@ class Tokens:
 
     def check_values(self, rid: int, request: Request, tokens: list[int]) -> None:
         if self._has_oracle and tokens:
-            from pdsim.toy import Oracle
-
-            expected = Oracle(self._deployment.model).tokens(request, rid, len(tokens))
+            expected = _oracle(self._deployment.model).tokens(request, rid, len(tokens))
             for index, (token, right) in enumerate(zip(tokens, expected, strict=True)):
                 if token != right:
                     what = f"{token} as token {index}, where the plain computation gives {right}"

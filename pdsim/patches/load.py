@@ -18,7 +18,11 @@ from pdsim.scenario.schema import Scenario
 
 # Each module here is one patch, named as the module with dashes, in its attribute PATCH.
 _BUNDLED = "pdsim.patches.bundled"
-_RELEASES = {"sglang-0.5.3": "sglang_0_5_3", "sglang-0.5.23": "sglang_0_5_23"}
+_RELEASES = {
+    "sglang-0.5.3": "sglang_0_5_3",
+    "sglang-0.5.23": "sglang_0_5_23",
+    "sglang-base": "sglang.base",
+}
 
 
 def load_parts(scenario: Scenario) -> Parts:

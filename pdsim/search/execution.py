@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pdsim.backends import find_backend
+from pdsim.backends import Backend
 from pdsim.events import Event
 from pdsim.findings import Finding
 from pdsim.judge.history import Stamped
@@ -56,10 +56,9 @@ def execute(scenario: Scenario, with_tokens: bool = False) -> Execution:
     return Execution(deployment, judge.finding, judge.history.recent)
 
 
-def executor_for(backend: str, options: RunOptions) -> Executor:
+def executor_for(backend: str, run: Backend, options: RunOptions) -> Executor:
     if backend == "sim" and options.transport is None:
         return execute
-    run = find_backend(backend)
 
     def execute_there(scenario: Scenario, with_tokens: bool) -> Execution:
         deployment, events = resolve(scenario), list[Stamped]()

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
+from pdsim.backends import open_backend
 from pdsim.errors import InputError
 from pdsim.points import RARE_STATES
 from pdsim.result import RunOptions
@@ -47,7 +48,6 @@ def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, lis
         return _search_protocol(scenario, options)
     if options.against is not None and not isinstance(options.against, Scenario):
         raise InputError("--against must name a serving scenario, whose scheduler is the base")
-    executor = executor_for(options.backend, options.for_run)
     budget = options.budget
     states: tuple[str, ...] = RARE_STATES
     if options.backend == "sglang":
@@ -55,9 +55,11 @@ def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, lis
             raise InputError("--against compares patches, which SGLang does not run; leave it out")
         scenario, states = with_keys(scenario, {"fuzz.profile": "sglang"}), sglang.RARE_STATES
         budget = replace(budget, most_shrink_executions=_MOST_SHRINKS_ON_SGLANG)
-    result, cases = fuzz_serving(
-        scenario, budget, executor, options.against, options.on_progress, states
-    )
+    with open_backend(options.backend) as run:
+        executor = executor_for(options.backend, run, options.for_run)
+        result, cases = fuzz_serving(
+            scenario, budget, executor, options.against, options.on_progress, states
+        )
     return result, list(cases)
 
 

@@ -50,7 +50,7 @@ class Compute:
                 is_given = step == 0 and row.token != LAST_SAMPLED
                 token = row.token if is_given else self._last_sampled.get(row.rid, 0)
                 checksum = sum(
-                    memory.forward(batches[rank].rows[index].pages, row.start + step, [token])
+                    memory.decode(batches[rank].rows[index], row.start + step, token)
                     for rank in ranks
                     if (memory := self._memories[rank].toy)
                 )

@@ -1,6 +1,5 @@
 """The GPUs of one TP group: one stream of forward passes, which every rank must launch."""
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -198,7 +197,14 @@ class Glide:
         return self._cadence.token_ns(steps - 1) if steps else self._since_ns
 
     def stop_at(self, at_ns: int) -> None:
-        self.steps = bisect_left(range(self.steps), at_ns, key=self.boundary_ns)
+        """Cut it to the first boundary at or after that time."""
+        cadence, steps = self._cadence, 0
+        if at_ns > self._since_ns:
+            # Gaps only grow, so this is never too few.
+            steps = min(self.steps, max(1, (at_ns - cadence.first_ns) // cadence.gap_ns + 2))
+            while steps > 1 and cadence.token_ns(steps - 2) >= at_ns:
+                steps -= 1
+        self.steps = steps
 
     def land(self) -> dict[int, Coast]:
         """Do the steps' work, and tell each node of it."""

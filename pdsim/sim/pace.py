@@ -87,7 +87,7 @@ class Pace:
         if self._poked:
             return False
         if not cohort.quiet:
-            if not self.is_spinning or not (backoff_ns := self._backoff_ns()):
+            if self._spins < _SPINS_BEFORE_BACKOFF or not (backoff_ns := self._backoff_ns()):
                 return False
             cohort.deadline_ns = min(cohort.since_ns + backoff_ns, cohort.deadline_ns or 1 << 62)
         elif cohort.horizon:
@@ -104,11 +104,12 @@ class Pace:
         return True
 
     def _backoff_ns(self) -> int:
+        self._spins += 1
+        if self._spins <= _SPINS_BEFORE_BACKOFF or not self._parks:
+            return 0
         progress_ns = self._progress_ns()
         if progress_ns > self._spinning_since_ns:
             self._spins, self._spinning_since_ns = 0, progress_ns
-        self._spins += 1
-        if self._spins <= _SPINS_BEFORE_BACKOFF or not self._parks:
             return 0
         return (self._kernel.now_ns - progress_ns) // 8
 

@@ -22,16 +22,30 @@ class ToyMemory:
         self.layers = place.shard.layers
         slots = deployment.capacities[place.role].pages * self._page_size
         self._kv = np.zeros((slots, len(self.layers), len(place.shard.kv_heads)), np.uint8)
+        self._flat_kv = self._kv.reshape(slots, -1)
+        # Sums of rows that nothing but their own steps has written since: pages, length, checksum.
+        self._sums: dict[int, tuple[Pages, int, int]] = {}
 
     def prefill(self, row: Row) -> int:
         tokens = row.request.token_ids(row.start, row.start + row.count, self._vocab_size)
-        return self.forward(row.pages, row.start, tokens)
+        slots = self._slots(row.pages)[: row.start + row.count]
+        self._kv[slots[row.start :]] = self._shard.kv(tokens, row.start)[: len(slots[row.start :])]
+        self._sums.clear()
+        return self._checksum(slots)
 
-    def forward(self, pages: Pages, start: int, tokens: list[int]) -> int:
-        """Write the tokens' KV, and give this rank's share of the checksum of all that is there."""
-        slots = self._slots(pages)[: start + len(tokens)]
-        if len(slots) > start:
-            self._kv[slots[start:]] = self._shard.kv(tokens, start)[: len(slots) - start]
+    def decode(self, row: Row, position: int, token: int) -> int:
+        """Write the token's KV, and give this rank's share of the checksum of all up to it."""
+        slots = self._slots(row.pages)
+        pages, length, checksum = self._sums.get(row.rid, ((), 0, 0))
+        if pages is not row.pages or length != position:
+            checksum = self._checksum(slots[:position])
+        values, share = self._shard.step(token, position)
+        if position < len(slots):
+            self._flat_kv[slots[position]] = values
+        self._sums[row.rid] = row.pages, position + 1, checksum + share
+        return checksum + share
+
+    def _checksum(self, slots: Ints) -> int:
         return self._shard.checksum(self._kv[slots].astype(np.int64)) if len(slots) else 0
 
     def read(self, pages: Pages, heads: HeadSlice | None = None) -> Ints:
@@ -40,6 +54,7 @@ class ToyMemory:
 
     def write(self, values: Ints, pages: Pages, first_layer: int, first_head: int) -> None:
         slots = self._slots(pages)[: len(values)]
+        self._sums.clear()
         layer = first_layer - self.layers.start
         target = self._kv[:, layer : layer + values.shape[1], first_head:][:, :, : values.shape[2]]
         target[slots] = values[: len(slots), :, : target.shape[2]]

@@ -7,9 +7,10 @@ from pdsim.engine.nodes import start_rank, start_router
 from pdsim.engine.parts import Parts
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import Crashed, Event
+from pdsim.events import Crashed, Event, WorkloadEnded
 from pdsim.faults.injector import Injector
 from pdsim.findings import Stuck, Wait
+from pdsim.judge.history import PAGE_EVENTS
 from pdsim.judge.judge import Judge
 from pdsim.messages import Address, ReplicaDown, ReplicaUp
 from pdsim.ports import NodePorts, RankPorts
@@ -54,6 +55,7 @@ class World:
         self.costs = {role: CostModel(costs_of or deployment, role) for role in ROLES}
         self.schedulers: dict[int, Scheduler[Any]] = {}
         self.paces: dict[tuple[Role, int], Pace] = {}
+        self.defers_judging = False  # for a driver that calls `judge.catch_up` now and then
         self._parks = parks
         self._card = Card(self.costs["decode"].turn_ns) if deployment.scenario.shared_card else None
         links.shared_card = self._card
@@ -187,13 +189,20 @@ class World:
         )
 
     def _emitter(self, node: int) -> Any:
-        env, observe = self.kernel.env, self.judge.observe
+        env, judge = self.kernel.env, self.judge
+        backlog = judge.backlog
 
         def emit(event: Event) -> None:
-            observe(env._now, node, event)
+            judge.observe(env._now, node, event)
 
-        return emit
+        def defer(event: Event) -> None:
+            backlog.append((env._now, node, event))
+            if len(backlog) > PAGE_EVENTS or type(event) is WorkloadEnded:
+                judge.catch_up()
+
+        return defer if self.defers_judging else emit
 
     def _on_error(self, task: Task, error: BaseException) -> None:
         crashed = Crashed(f"{type(error).__name__}: {error}", error_stack(error))
-        self.judge.observe(self.kernel.now_ns, task.node, crashed)
+        self._emitter(task.node)(crashed)
+        self.judge.catch_up()
