@@ -1,6 +1,7 @@
 """Finds a backend by name and imports it late, so that a laptop install needs no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -45,3 +46,13 @@ def find_backend(name: str) -> Backend:
     module, function = _ENTRY_POINTS[name].split(":")
     backend: Backend = getattr(import_module(module), function)
     return backend
+
+
+@contextmanager
+def open_backend(name: str) -> Iterator[Backend]:
+    """For many runs: real ranks stay alive from one to the next."""
+    if name in ("cpu", "gpu"):
+        with import_module("pdsim_backends.run").open_pool(name) as pool:
+            yield pool.run
+    else:
+        yield find_backend(name)

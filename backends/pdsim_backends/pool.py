@@ -22,7 +22,7 @@ from pdsim_backends.launch.stage import Stage
 from pdsim_backends.launch.supervisor import Supervisor
 from pdsim_backends.launch.torchrun import Torchrun
 from pdsim_backends.node.host import new_loop
-from pdsim_backends.requirements import choose_transport, require_libraries
+from pdsim_backends.requirements import choose_transport
 
 T = TypeVar("T")
 
@@ -52,7 +52,6 @@ class RankPool:
     def __init__(self, backend: str, torchrun: Torchrun | None = None) -> None:
         if backend not in ("cpu", "gpu"):
             raise InputError(f"real ranks run on cpu or gpu, not {backend!r}")
-        require_libraries(backend)
         self._backend = backend
         self._fleet = Fleet(backend == "gpu", torchrun)
         # A thread of its own leaves the caller's free for Ctrl-C, and for a notebook's event loop.

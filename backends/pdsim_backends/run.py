@@ -1,29 +1,41 @@
-"""`pdsim run --backend cpu` and `--backend gpu`: ranks are started for one run, then ended."""
+"""The entry points of `--backend cpu` and `--backend gpu`. They import without torch or ZeroMQ."""
+
+from typing import TYPE_CHECKING
 
 from pdsim.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.request import Workload
+from pdsim_backends.launch.torchrun import Torchrun
 from pdsim_backends.requirements import choose_transport, require_libraries
+
+if TYPE_CHECKING:
+    from pdsim_backends.pool import RankPool
 
 
 def run_cpu(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
-    return _run("cpu", deployment, workload, options)
+    return _run_once("cpu", deployment, workload, options)
 
 
 def run_gpu(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
-    return _run("gpu", deployment, workload, options)
+    return _run_once("gpu", deployment, workload, options)
 
 
-def _run(backend: str, deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
+def open_pool(backend: str, torchrun: Torchrun | None = None) -> "RankPool":
+    require_libraries(backend)
+    from pdsim_backends.pool import RankPool
+
+    return RankPool(backend, torchrun)
+
+
+def _run_once(backend: str, deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
     require_libraries(backend)
     choose_transport(backend, options.transport)
-    from pdsim_backends.launch.torchrun import Torchrun
-    from pdsim_backends.pool import Interrupted, RankPool
-
     torchrun = Torchrun.detect()
     if torchrun and torchrun.rank > 0:
         torchrun.serve(use_gpu=backend == "gpu")
-    with RankPool(backend, torchrun) as pool:
+    from pdsim_backends.pool import Interrupted
+
+    with open_pool(backend, torchrun) as pool:
         try:
             return pool.run(deployment, workload, options)
         except Interrupted as interrupted:

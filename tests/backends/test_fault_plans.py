@@ -5,6 +5,7 @@ from itertools import islice
 import pytest
 from pdsim_backends.transports.catalog import TRANSPORTS
 
+from pdsim.events import FaultStarted
 from pdsim.scenario.load import dump_scenario, load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.search.explore import Budget, Explorer
@@ -16,12 +17,17 @@ PLANS_IN_A_PART = {"cpu": 2, "gpu": 25}
 STRIDE = 5  # neighbouring plans differ by one move only
 
 
+def all_faults_struck(execution):
+    struck = {event.index for _, _, event in execution.events if isinstance(event, FaultStarted)}
+    return 0 < len(struck) == len(execution.scenario.faults)
+
+
 def drawn_plans(transport, part, count):
     kinds = [k for k in KINDS if k != "crash" or not TRANSPORTS[transport].crash_refusal]
     seed = list(TRANSPORTS).index(transport) * len(PARTS) + PARTS.index(part)
     keys = TOPOLOGIES[part] | {"seed": seed, "fuzz": {"fault_kinds": kinds}}
     executions = Explorer(load_scenario({"model": "toy"} | keys), Budget()).executions()
-    plans = (execution.scenario for execution in executions if execution.scenario.faults)
+    plans = (execution.scenario for execution in executions if all_faults_struck(execution))
     return list(islice(plans, 0, count * STRIDE, STRIDE))
 
 

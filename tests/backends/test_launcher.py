@@ -84,6 +84,16 @@ class Command:
                 pass
         return pids
 
+    def listening_addresses(self):
+        """As the kernel writes them, in hexadecimal."""
+        links = {
+            os.path.realpath(fd) for pid in self.alive() for fd in Path(f"/proc/{pid}/fd").iterdir()
+        }
+        inodes = {link.rpartition("[")[2][:-1] for link in links if "socket:[" in link}
+        tables = [path.read_text() for path in Path("/proc/net").glob("tcp*")]
+        rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+        return [row[1].split(":")[0] for row in rows if row[3] == "0A" and row[9] in inodes]
+
     def assert_nothing_is_left(self):
         """Ports and mappings go with their processes; files would not."""
         assert self.alive() == []
@@ -135,8 +145,9 @@ def test_a_timeout_ends_even_a_rank_that_is_frozen(command):
     command.assert_nothing_is_left()
 
 
-def test_the_ranks_die_with_the_launcher(command):
-    launcher, _ = command.start_endless()
+def test_everything_listens_on_loopback_and_dies_with_the_launcher(command):
+    launcher, _ = command.start_endless("--transport", "gloo")
+    assert set(command.listening_addresses()) == {"0100007F"}
     launcher.kill()
     launcher.communicate(timeout=PATIENCE_S)  # the pipes close with their last holder
     deadline = time.monotonic() + PATIENCE_S

@@ -121,7 +121,7 @@ def _run_real(deployment: Deployment, real: RealRuns, say: Callable[[str], None]
     scenario, results = deployment.scenario, []
     with ExitStack() as stack:
         pool = real.pool or stack.enter_context(
-            import_module("pdsim_backends.pool").RankPool(real.backend)
+            import_module("pdsim_backends.run").open_pool(real.backend)
         )
         say("starting the ranks and warming them")
         faultless = replace(deployment, scenario=replace(scenario, faults=()))
