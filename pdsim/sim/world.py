@@ -7,7 +7,7 @@ from pdsim.engine.nodes import start_rank, start_router
 from pdsim.engine.parts import Parts
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import Crashed, Event, WorkloadEnded
+from pdsim.events import Crashed, Event, TimedOut, WorkloadEnded
 from pdsim.faults.injector import Injector
 from pdsim.findings import Stuck, Wait
 from pdsim.judge.history import PAGE_EVENTS
@@ -197,7 +197,8 @@ class World:
 
         def defer(event: Event) -> None:
             backlog.append((env._now, node, event))
-            if len(backlog) > PAGE_EVENTS or type(event) is WorkloadEnded:
+            # The judge acts on these two, and must find the world as they left it.
+            if len(backlog) > PAGE_EVENTS or type(event) in (WorkloadEnded, TimedOut):
                 judge.catch_up()
 
         return defer if self.defers_judging else emit
