@@ -15,7 +15,17 @@ from pdsim import events
 from pdsim.batch import Batch, Output, Row
 from pdsim.engine.courier import Courier
 from pdsim.findings import Stuck
-from pdsim.messages import Abort, Address, Control, ControlDone, Generate, HeadSlice, LegEnded, Note
+from pdsim.messages import (
+    Abort,
+    Address,
+    Control,
+    ControlDone,
+    Generate,
+    HeadSlice,
+    Inquire,
+    LegEnded,
+    Note,
+)
 from pdsim.ports import KVWrite, RankPorts, Signal
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.keys import ns_from_s
@@ -71,9 +81,12 @@ class RankProxy:
         self._host, self._directory, self._step = ports.host, directory, step
         self._courier = Courier(ports)
         self._inputs: list[wire.Input] = []
+        self._arrived: set[int] = set()
         self._peer_messages = _Queue(self._host.signal("a message"))
         self._chunks: dict[int, _Queue] = defaultdict(lambda: _Queue(self._host.signal("a chunk")))
         self._forwards: deque[tuple[Batch, Awaitable[Output]]] = deque()
+        self._passes_over = 0
+        self._stream_waiters: list[Signal] = []
         self._writes: list[events.WriteEnded] = []  # let through, and yet to be heard of
         self._deadlines_ns: list[int] = []
         self._silent_iterations = 0
@@ -112,9 +125,14 @@ class RankProxy:
             for message in self._ports.mailbox.drain():
                 if isinstance(message, Generate):
                     self._directory.requests[message.rid] = message.request
+                    self._arrived.add(message.rid)
                 if isinstance(message, Generate | Abort | Control):
                     self._inputs.append(message)
                     self._stir()
+                elif isinstance(message, Inquire) and message.rid not in self._arrived:
+                    # A real router's HTTP call would have failed.
+                    lost = LegEnded(message.rid, self._place.role, "failed", "it never arrived")
+                    self._courier.post(self._ports.router, lost)
                 # Whether a killed process had flushed its socket is up to the kernel: say not.
                 elif isinstance(message, Note) and message.sender in self._directory.alive:
                     self._peer_messages.put(message.values[0])
@@ -128,6 +146,10 @@ class RankProxy:
                 return self._resume(thread, inputs=self._take_inputs())
             case wire.AwaitForward():
                 await self._finish_oldest()
+            case wire.AwaitStream():
+                while self._passes_over < wait.passes:
+                    self._stream_waiters.append(self._host.signal("the stream"))
+                    await self._stream_waiters[-1].wait()
             case wire.HostCopy():
                 await self._ports.executor.offload((), wait.tokens)
             case wire.Collective():
@@ -162,6 +184,9 @@ class RankProxy:
     async def _finish_oldest(self) -> None:
         batch, forward = self._forwards.popleft()
         await forward
+        self._passes_over += 1
+        while self._stream_waiters:
+            self._stream_waiters.pop().set()
         for row in batch.rows:
             if not row.samples_a_token:
                 self._ports.emit(events.Reached("prefill.chunk", row.rid))

@@ -18,7 +18,7 @@ from pdsim_backends.sglang.world import SglangWorld
 
 _SKIPPED_CHECKS = (
     "KV provenance (tokens are checked against the plain computation)",
-    "leaks of rooms, table rows and cache locks",
+    "leaks of table rows and cache locks",
 )
 _STEPS_WITHOUT_PROGRESS = 200_000
 # Chunks, a cached prefix, an early stop and a retraction, with nothing that should go wrong.

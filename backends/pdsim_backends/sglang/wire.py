@@ -79,6 +79,12 @@ class AwaitForward(Tagged):
     """For the oldest forward pass whose result it has not yet read."""
 
 
+class AwaitStream(Tagged):
+    """For the first `passes` forward passes to be over."""
+
+    passes: int
+
+
 class HostCopy(Tagged):
     """For a retracted request's KV to leave the device or return to it."""
 
@@ -124,6 +130,7 @@ class Exited(Tagged):
 Wait = (
     Iterate
     | AwaitForward
+    | AwaitStream
     | HostCopy
     | Collective
     | Sleep

@@ -5,6 +5,7 @@ Every call then goes on to the real thing. Only sleeps do not: the scenario's cl
 
 import threading
 import time
+from collections.abc import Callable
 from importlib import import_module
 from inspect import signature
 from typing import Any
@@ -16,6 +17,7 @@ from pdsim_backends.sglang.inside.gate import Gate, sglang_stack
 from pdsim_backends.sglang.inside.hooks import around, before, rebind, variant
 from pdsim_backends.sglang.inside.names import rid_of_room, runs_of
 from pdsim_backends.sglang.wire import (
+    AwaitStream,
     Collective,
     Dequeue,
     Enqueued,
@@ -73,6 +75,23 @@ def gate_collectives(gate: Gate) -> None:
 
     around(torch.distributed, "all_reduce", collective)
     around(torch.distributed, "broadcast", collective)
+
+
+def gate_stream_events(gate: Gate, scheduler: Any, passes_launched: Callable[[], int]) -> None:
+    """A toy forward pass is over when it returns, but on the scenario's clock it has just begun."""
+
+    class Event:
+        passes = 0
+
+        def record(self, stream: object = None) -> None:
+            if stream is getattr(scheduler, "forward_stream", self):
+                self.passes = passes_launched()
+
+        def synchronize(self) -> None:
+            if self.passes:
+                gate.wait(AwaitStream(self.passes))
+
+    vars(torch.cuda).update(Event=Event, current_stream=torch.cpu.current_stream)
 
 
 def gate_http(gate: Gate, spec: RankSpec) -> None:

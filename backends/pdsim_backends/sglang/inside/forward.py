@@ -37,11 +37,13 @@ class ToyForward:
         pool = scheduler.token_to_kv_pool_allocator.get_kvcache()
         self._keys = [pool.get_key_buffer(layer) for layer in range(spec.model["layers"])]
         self._values = [pool.get_value_buffer(layer) for layer in range(spec.model["layers"])]
+        self.passes = 0
         self.requests: dict[int, Request] = {}
         scheduler.model_config.hf_eos_token_id = set(range(STOP, 2 * STOP))
 
     def run(self, shape: Forward, batch: Any) -> Any:
         """`batch` is what SGLang hands its worker."""
+        self.passes += 1
         inputs, rows = (batch.input_ids % STOP).tolist(), batch.req_pool_indices.tolist()
         fresh, offset = [], 0
         for start, count in zip(shape.starts, shape.counts, strict=True):

@@ -10,7 +10,7 @@ from pdsim.scenario.request import request_of
 from pdsim.scenario.sglang import ABORT_POINT
 from pdsim_backends.sglang.inside.gate import Gate
 from pdsim_backends.sglang.inside.ledger import watch_pages, watch_slots
-from pdsim_backends.sglang.inside.names import rid_of
+from pdsim_backends.sglang.inside.names import rid_of, rid_of_room
 from pdsim_backends.sglang.wire import Forward
 
 Entry = tuple[str, Any, int]  # queue, SGLang's Req, metadata slot or -1
@@ -24,6 +24,7 @@ class Queues:
         self.pages = watch_pages(gate, scheduler.token_to_kv_pool_allocator)
         self.slots = watch_slots(gate, scheduler.req_to_metadata_buffer_idx_allocator)
         self._places: dict[int, str] = {}
+        self._orphans: set[int] = set()
 
     def aborted(self, rid: int) -> None:
         if queue := self._places.get(rid):
@@ -33,6 +34,7 @@ class Queues:
     def launched(self, shape: Forward, batch: Any) -> None:
         pages, offset = batch.out_cache_loc.tolist(), 0
         for rid, count in zip(shape.rids, shape.counts, strict=True):
+            self._note_cached(rid)  # its earlier chunks
             self.pages.claim(rid, pages[offset : offset + count])
             offset += count
         self.observe(batch)
@@ -56,6 +58,15 @@ class Queues:
                 self._gate.tell(events.Moved(rid, queue))
         self._places = places
 
+    def audit_rooms(self, manager: Any) -> None:
+        """A room counts as held only once its request has gone, or before it has come."""
+        rooms = {*manager.request_status, *getattr(manager, "transfer_infos", ())}
+        orphans = set(map(rid_of_room, rooms)) - self._places.keys()
+        for rid in sorted(orphans ^ self._orphans):
+            kind = events.Acquired if rid in orphans else events.Released
+            self._gate.tell(kind("rooms", rid))
+        self._orphans = orphans
+
     def stuck(self) -> list[Stuck]:
         scheduler = self._scheduler
         free = (
@@ -75,10 +86,13 @@ class Queues:
             for rid, queue in self._places.items()
         ]
 
-    def _leave(self, rid: int) -> None:
+    def _note_cached(self, rid: int) -> None:
         cache = self._scheduler.tree_cache
-        if self.pages.held.get(rid) and self._role == "prefill" and not cache.disable:
+        if self._role == "prefill" and self.pages.held.get(rid) and not cache.disable:
             self.pages.cache(rid, set(cache.all_values_flatten().tolist()))
+
+    def _leave(self, rid: int) -> None:
+        self._note_cached(rid)
         done = events.PREFILL_DONE if self._role == "prefill" else events.DECODE_DONE
         self._gate.tell(events.Moved(rid, done))
 
@@ -87,7 +101,7 @@ class Queues:
         scheduler = self._scheduler
         computing = [
             req
-            for req in (scheduler.chunked_req, *in_batches)
+            for req in (*in_batches, scheduler.chunked_req)
             if req and self._places.get(rid_of(req.rid)) in _BEFORE_INFLIGHT
         ]
         for queue, reqs in (

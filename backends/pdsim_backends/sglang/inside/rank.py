@@ -106,6 +106,7 @@ class _Observer:
         self._gate, self._spec, self._scheduler, self._front = gate, spec, scheduler, front
         self._queues = Queues(gate, spec.role, scheduler)
         self._forward = ToyForward(spec, scheduler)
+        blocking.gate_stream_events(gate, scheduler, lambda: self._forward.passes)
         self._busy = False
         self._shape = Forward("decode", [], [], [])  # of the batch being launched
 
@@ -117,6 +118,7 @@ class _Observer:
         before(scheduler, "run_batch", self._launch)
         around(scheduler.tp_worker, "forward_batch_generation", self._compute)
         manager = self._hook_prefill() if spec.role == "prefill" else self._hook_decode()
+        self._manager = manager
         _set_timeouts(manager, spec)
         before(manager, "record_failure", self._note_timeout)
         endpoint = f"tcp://127.0.0.1:{manager.rank_port}"
@@ -142,6 +144,7 @@ class _Observer:
         before(prealloc, "pop_preallocated", self._observe)
         before(scheduler.disagg_decode_transfer_queue, "pop_transferred", self._observe)
         after(scheduler, "process_decode_queue", self._observe)
+        around(scheduler, "get_new_prebuilt_batch", self._prebuild)
         before(scheduler, "update_running_batch", self._queues.observe)
         allocator = scheduler.token_to_kv_pool_allocator
         before(allocator, "get_cpu_copy", lambda pages, **_: self._copy(len(pages)))
@@ -158,6 +161,7 @@ class _Observer:
 
     def _start_iteration(self, *args: Any, **kwargs: Any) -> None:
         self._observe()
+        self._queues.audit_rooms(self._manager)
         busy, self._busy = self._busy or bool(self._scheduler.last_batch), False
         for message in self._gate.wait(Iterate(busy, [] if busy else self._queues.stuck())).inputs:
             if isinstance(message, Generate):
@@ -188,6 +192,11 @@ class _Observer:
         self._busy = True
         self._observe(batch)
         self._gate.wait(AwaitForward())
+
+    def _prebuild(self, original: Any, *args: Any) -> Any:
+        if batch := original(*args):
+            self._observe(batch, *args)
+        return batch
 
     def _copy(self, tokens: int) -> None:
         self._gate.wait(HostCopy(tokens))

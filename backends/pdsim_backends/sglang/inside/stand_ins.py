@@ -94,8 +94,6 @@ def _toy_architecture(*args: Any, **kwargs: Any) -> tuple[type, str]:
 
 def _imitate_a_device() -> None:
     around(torch.cuda, "synchronize", lambda original, *args, **kwargs: None)
-    # Work on the CPU is done when it returns.
-    vars(torch.cuda).update(Event=torch.cpu.Event, current_stream=torch.cpu.current_stream)
     # From a GPU this copies. Without the copy, a queued chunk's page list is a view of a table row
     # that SGLang goes on to reuse.
     around(torch.Tensor, "cpu", lambda original, tensor: tensor.clone())

@@ -1,0 +1,1 @@
+"""How SGLang works where the reference engine works otherwise, as differential testing showed."""

@@ -1,0 +1,121 @@
+"""SGLang's decode batch. It grows page by page, and a request leaves it one iteration late."""
+
+from pdsim.batch import Batch, Output
+from pdsim.engine.scheduler import Flight
+from pdsim.events import DECODE_FINISHING, DECODE_RETRACTED, DECODE_RUNNING, Acquired
+from pdsim.pages import cut, join, pages_for
+from pdsim.patches import DecodeMemory, DecodeReq, DecodeScheduler, Patch
+from pdsim.patches.sglang.pool import prepare
+
+
+class DecodeLoop(Patch):
+    class Memory(DecodeMemory):
+        def setup(self) -> None:
+            super().setup()
+            self.prebuilt: list[DecodeReq] = []  # in `running`, but not yet merged into the batch
+            self.lingering: list[DecodeReq] = []  # ended, but not yet filtered out of the batch
+
+        def batch(self) -> list[DecodeReq]:
+            merged = [req for req in self.running.values() if req not in self.prebuilt]
+            return merged + self.lingering
+
+        def known_tokens(self, req: DecodeReq) -> int:
+            """Its prompt, and the output that the host has seen."""
+            is_ahead = req.queue != DECODE_RETRACTED and self.scheduler.is_in_flight(req)
+            return req.kv_tokens + 1 - is_ahead
+
+        def reservation_tokens(self) -> int:
+            requests = len(self.batch()) + len(self.transfer) + len(self.waiting)
+            return self.reserved_tokens * requests
+
+        def retractable_tokens(self) -> int:
+            return sum(map(self.known_tokens, self.batch()))
+
+        def admission_budget(self, retractable_tokens: int) -> int:
+            longest = max(map(self.longest_tokens, self.batch()), default=0)
+            kept = max(self.reservation_tokens(), longest - retractable_tokens)
+            return self.resume_budget() + self.reservation_tokens() - kept
+
+        def resume_budget(self) -> int:
+            return super().resume_budget() - self.reserved_tokens * len(self.prebuilt)
+
+        def grow(self) -> None:
+            full = self.full_requests()
+            prepare(self.pool, len(full))
+            for req in full:
+                req.pages = join(req.pages, self.pool.take(req.rid, 1))
+                req.capacity_tokens += self.page_size
+
+        def pick_victim(self) -> DecodeReq:
+            """On a tie, the last in the batch."""
+            return min(
+                reversed(self.running.values()),
+                key=lambda req: (self.known_tokens(req) - req.input_tokens, -req.input_tokens),
+            )
+
+    class Decode(DecodeScheduler):
+        memory: "DecodeLoop.Memory"
+
+        async def next_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
+            memory = self.memory
+            memory.prebuilt = []
+            room = self.capacity.max_running - len(self.running) - len(memory.lingering)
+            joining = list(self.waiting.values())[: max(0, room)]
+            for req in joining:
+                self.join(req)
+            if joining and self.joins_in_an_iteration_of_its_own():
+                memory.prebuilt = [req for req in joining if req.queue == DECODE_RUNNING]
+                return None, []
+            self.changed |= bool(memory.lingering)
+            memory.lingering = []
+            await self.make_room()
+            return self.next_step()
+
+        def joins_in_an_iteration_of_its_own(self) -> bool:
+            return True
+
+        def finish(self, flight: Flight[DecodeReq], output: Output) -> None:
+            was_running = [req for req in flight.reqs if req.queue == DECODE_RUNNING]
+            super().finish(flight, output)
+            self.memory.lingering += [req for req in was_running if req.queue != DECODE_RUNNING]
+
+        def retire(self, req: DecodeReq) -> None:
+            """The step that overlap has launched keeps the page that it writes, and no more."""
+            super().retire(req)
+            if req.queue == DECODE_FINISHING:
+                last = pages_for(req.kv_tokens, self.page_size) - 1
+                self.pages.give(req.rid, cut(req.pages, 0, last))
+                req.pages = cut(req.pages, last, last + 1)
+                self.memory.rows_in_use -= 1
+
+        def discard_ended(
+            self, reqs: list[DecodeReq], tokens: list[int]
+        ) -> tuple[list[DecodeReq], list[int]]:
+            self.memory.rows_in_use += sum(req.queue == DECODE_FINISHING for req in reqs)
+            return super().discard_ended(reqs, tokens)
+
+        async def make_room(self) -> None:
+            """It does not wait for the step in flight, whose token a victim then loses."""
+            while not self.memory.step_fits():
+                if len(self.running) > 1:
+                    await self._retract_at_once(self.memory.pick_victim())
+                else:
+                    await self.starve(self.memory.pick_victim())
+            if self.running:
+                self.memory.grow()
+
+        async def starve(self, last: DecodeReq) -> None:
+            """No page is left for the only request that runs."""
+            if self.in_flight:
+                await self.finish_oldest()
+                self.changed = True
+            else:
+                await self.retract(last)
+
+        async def _retract_at_once(self, req: DecodeReq) -> None:
+            req.kv_tokens -= self.is_in_flight(req)
+            kept = cut(req.pages, 0, pages_for(req.kv_tokens, self.page_size))
+            req.host_copy = await self.ports.executor.offload(kept, req.kv_tokens)
+            self.emit(Acquired("host_copies", req.rid))
+            self.memory.release(req)
+            self.move(req, DECODE_RETRACTED)
