@@ -34,12 +34,11 @@ class Format:
 
     def decode(self, bits: int) -> float:
         """The element as an operand of fp32 arithmetic."""
-        value: float
         if self.dtype == "fp16":
-            (value,) = struct.unpack("<e", bits.to_bytes(2, "little"))
+            value = float(struct.unpack("<e", bits.to_bytes(2, "little"))[0])
         else:
             widened = bits << 16 if self.dtype == "bf16" else bits
-            (value,) = struct.unpack("<f", widened.to_bytes(4, "little"))
+            value = float(struct.unpack("<f", widened.to_bytes(4, "little"))[0])
         if self.flushes_subnormals and abs(value) < _SMALLEST_NORMAL_FP32:
             return math.copysign(0.0, value)
         return value

@@ -20,7 +20,8 @@ class ProtocolResult(Result):
         }
         fields |= {"stages": {}, "ttft_breakdown_ms": {}, "tokens_digest": None}
         fields |= {"backend": backend, "finding": finding, "digest": digest}
-        return cls(**fields | {"verdict": finding.verdict if finding else "ok"} | known)
+        fields["verdict"] = finding.verdict if finding else "ok"
+        return cls(**fields | known)
 
 
 class CheckResult(Struct, kw_only=True):

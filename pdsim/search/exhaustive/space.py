@@ -99,7 +99,7 @@ class Space:
         if place is None:
             step = self._automaton.nodes[number].next
             if isinstance(step, Step):
-                cells = {*step.flush, *(each.cell for each in (*step.reads, *step.parts))}
+                cells = {*step.flush, *(cell for cell, _, _ in (*step.reads, *step.parts))}
                 indices = tuple(self._first_cell + cell for cell in sorted(cells))
                 lands_late = isinstance(step.op, Store) and not self._at_once
                 commutes = not step.flush and (lands_late or isinstance(step.op, Signal | Await))
