@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _LOOK_INTERVAL_S = 1
 _RUNAWAY_CPU_S = 5
+_WIND_UP_S = 15
 
 
 class Stopped(BaseException):
@@ -80,11 +81,17 @@ class RankPool:
             supervisors.append(Supervisor(self._fleet, muster, self._backend, kind, options))
             return await supervisors[0].run(parts, workload)
 
+        def wind_up() -> bool:
+            """Whoever interrupts a hang wants to know where the ranks stood."""
+            for supervisor in supervisors:
+                supervisor.is_interrupted = True
+            return any(supervisor.has_begun for supervisor in supervisors)
+
         try:
-            return self._wait(run)
+            return self._wait(run, wind_up)
         except KeyboardInterrupt:
             if supervisors and supervisors[0].has_begun:
-                raise Interrupted(supervisors[0].conclude("the run was interrupted")) from None
+                raise Interrupted(supervisors[0].conclude()) from None
             raise
 
     def call(
@@ -148,7 +155,11 @@ class RankPool:
         finally:
             await stage.close()
 
-    def _wait(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def _wait(
+        self,
+        work: Callable[[], Coroutine[Any, Any, T]],
+        wind_up: Callable[[], bool] = lambda: False,
+    ) -> T:
         """Work that fails or is interrupted leaves the ranks in no known state, so they go."""
         over = threading.Event()
 
@@ -163,11 +174,15 @@ class RankPool:
 
         future = asyncio.run_coroutine_threadsafe(guarded(work()), self._loop)
         try:
-            while not over.wait(_LOOK_INTERVAL_S):
-                self._stop_runaway()
+            try:
+                while not over.wait(_LOOK_INTERVAL_S):
+                    self._stop_runaway()
+            except KeyboardInterrupt:
+                over.wait(_WIND_UP_S if wind_up() else 0)  # until a second Ctrl-C
+                raise
         except BaseException:
             future.cancel()
-            over.wait(30)
+            over.wait(_WIND_UP_S)
             raise
         return future.result()
 

@@ -70,6 +70,7 @@ class Connect(Frame):
     cards: list[Card]
     router: Address
     route_servers: list[HostPort]
+    alive: set[int]  # processes, spares that sit this run out among them
 
 
 class Start(Frame):

@@ -77,3 +77,12 @@ def test_a_replica_that_stays_down_is_replaced_for_the_next_run():
 def test_a_crash_is_refused_by_name_where_a_peer_could_not_outlive_it(transport):
     with pytest.raises(InputError, match=f"the `crash` fault cannot run on the {transport} "):
         run_real(("gpu", transport), faulty({"kind": "crash", "role": "decode"}))
+
+
+@pytest.mark.real
+def test_a_spare_that_was_not_needed_serves_a_later_run():
+    crash = {"kind": "crash", "role": "decode", "restart_after_ms": 1}
+    never = faulty(crash | {"when": {"point": "decode.retracted"}})
+    for deployment in (never, faulty(), faulty(crash, arrivals_s=(3,))):
+        result = run_real(("cpu", "gloo"), deployment, timeout_s=30).result
+        assert (result.verdict, result.failed) == ("ok", 0)

@@ -122,6 +122,7 @@ def test_ctrl_c_keeps_what_had_happened(command):
     status, result = result_of(launcher)
     assert (status, result["verdict"]) == (3, "inconclusive")
     assert (result["completed"], result["unfinished"]) == (1, 1)
+    assert any(line.startswith("decode0/rank1 stands at") for line in result["finding"]["details"])
     assert json.loads((command.folder / "out/result.json").read_text()) == result
     command.assert_nothing_is_left()
 

@@ -77,6 +77,9 @@ class Fleet:
                     rank.seat = rank.seat or self._seat(rank, crew, fitted, kind, placement)
         return Muster(fitted, crews_of, placement.notes() + notes)
 
+    def alive(self) -> set[int]:
+        return {rank.number for rank in self._ranks()}
+
     def dismiss(self, crew: Crew) -> None:
         """Returns once its processes are gone."""
         for crews in self._crews.values():
@@ -88,10 +91,9 @@ class Fleet:
         self._started -= {rank.number for rank in crew}
 
     def dismiss_all(self) -> None:
-        ranks = [rank for crews in self._crews.values() for crew in crews for rank in crew]
-        self._crews.clear()
-        for rank in ranks:
+        for rank in self._ranks():
             rank.hang_up()
+        self._crews.clear()
         if self._started:
             self.forkserver.kill(list(self._started))
             self._started.clear()
@@ -101,6 +103,9 @@ class Fleet:
             self.dismiss_all()
         finally:
             self._doorway.close()
+
+    def _ranks(self) -> list[RankProcess]:
+        return [rank for crews in self._crews.values() for crew in crews for rank in crew]
 
     def _check(self, deployment: Deployment, kind: TransportKind, lives: Counter[Replica]) -> None:
         refusal = "torchrun owns the processes" if self._torchrun else kind.crash_refusal

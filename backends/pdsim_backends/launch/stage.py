@@ -69,7 +69,7 @@ class Stage:
             async with asyncio.timeout(limit_s):
                 cards = await all_of(map(prepare, epochs))
                 servers = [server.address for server in self._servers.values()]
-                connect = wire.Connect(cards, self.mailbox.address, servers)
+                connect = wire.Connect(cards, self.mailbox.address, servers, self._fleet.alive())
                 await all_of(rank.ask(connect, wire.Ready) for rank in epochs)
         except TimeoutError:
             places = [

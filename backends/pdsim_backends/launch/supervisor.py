@@ -37,7 +37,7 @@ class Supervisor:
     def __init__(
         self, fleet: Fleet, muster: Muster, backend: str, kind: TransportKind, options: RunOptions
     ) -> None:
-        self.has_begun = False
+        self.has_begun = self.is_interrupted = False
         self._deployment = deployment = muster.deployment
         self._replicas = list(muster.crews)
         self._kind = kind
@@ -77,11 +77,9 @@ class Supervisor:
         finally:
             await stage.close()
 
-    def conclude(self, cut_short: str | None = None) -> Run:
+    def conclude(self) -> Run:
         if not self._judge.finding:
             self._judge_until(self._stage.host.now_ns())
-        if cut_short:
-            self._judge.give_up(cut_short)
         run = self._judge.conclude()
         run.result.transport = self._kind.name
         run.result.notes += self._stage.notes
@@ -107,6 +105,8 @@ class Supervisor:
                 self._watchdog.diverged(picture := await self._picture(), self._mismatch)
             elif judge.settled() and known_ns > max(unsettled_ns, judge.faults_end_ns) + _GRACE_NS:
                 return
+            elif self.is_interrupted:
+                judge.give_up("the run was interrupted")
             elif timeout_s is not None and now_ns > ns_from_s(timeout_s):
                 judge.give_up(f"the run was stopped at its timeout of {timeout_s:g} s")
             elif known_ns > max(looked_ns, judge.last_progress_ns()) + LOOK_INTERVAL_NS:

@@ -1,6 +1,7 @@
 """Mooncake's transfer engine: one-sided batch writes over TCP, CUDA IPC or RDMA."""
 
 import os
+from ipaddress import IPv4Address
 
 import msgspec
 import torch
@@ -15,6 +16,7 @@ DEVICES_VARIABLE = "PDSIM_MOONCAKE_DEVICES"  # RDMA devices, such as mlx5_0,mlx5
 
 # The engine picks its transport by these, whatever protocol it is asked for.
 _SWITCHES = {"tcp": "MC_FORCE_TCP", "nvlink_intra": "MC_INTRANODE_NVLINK"}
+_LOOPBACK = "127.0.0.1"
 _MOST_PIECES = 1024  # in one batch; the TCP transport fails a batch that overflows its queue
 
 
@@ -29,14 +31,17 @@ class MooncakeMover:
             os.environ.pop(switch, None)
         if protocol in _SWITCHES:
             os.environ[_SWITCHES[protocol]] = "1"
-        os.environ["MC_TCP_BIND_ADDRESS"] = site.host
+        # A writer caches a peer by host and port, and a new process may draw a dead one's port.
+        # On loopback each can have a host of its own.
+        host = str(IPv4Address(site.host) + site.process) if site.host == _LOOPBACK else site.host
+        os.environ["MC_TCP_BIND_ADDRESS"] = host
         self._engine = import_mooncake(
             "gpu" if site.device.type == "cuda" else "cpu"
         ).TransferEngine()
         devices = os.environ.get(DEVICES_VARIABLE, "")
-        if self._engine.initialize(site.host, "P2PHANDSHAKE", protocol, devices):
+        if self._engine.initialize(host, "P2PHANDSHAKE", protocol, devices):
             raise InputError(
-                f"Mooncake could not start its {protocol} transport on {site.host}; "
+                f"Mooncake could not start its {protocol} transport on {host}; "
                 "run `pdsim doctor`, or use `--transport gloo`"
             )
         # CUDA IPC cannot carry host memory.
@@ -49,7 +54,7 @@ class MooncakeMover:
                     f"Mooncake could not register {memory.nbytes} bytes on {memory.device} for "
                     f"{protocol}; lower max_total_tokens, or use another `--transport`"
                 )
-        session = f"{site.host}:{self._engine.get_rpc_port()}"
+        session = f"{host}:{self._engine.get_rpc_port()}"
         self.card = msgspec.msgpack.encode(_Card(session, self._bases))
         self._peers: dict[int, _Card] = {}
 

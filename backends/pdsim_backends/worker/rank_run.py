@@ -57,7 +57,7 @@ class RankRun:
     def connect(self, directory: wire.Connect) -> None:
         deployment, place, groups = self._deployment, self._place, self._station.groups
         peers = [c for c in directory.cards if deployment.place(c.address.node).role != place.role]
-        self._station.link(peers)
+        self._station.link(peers, directory.alive)
         self._addresses = {card.address.node: card.address for card in directory.cards}
         self._mailbox.connect([directory.router, *(card.address for card in directory.cards)])
         processes = {(card.address.node, card.address.epoch): card.process for card in peers}

@@ -62,14 +62,14 @@ class Station:
             ) from error
         self._linked: set[int] = set()
 
-    def link(self, peers: list[Card]) -> None:
+    def link(self, peers: list[Card], alive: set[int]) -> None:
         """Everyone goes in the order of process numbers, so no ring of ranks waits on itself."""
         cards = {card.process: card.transport for card in peers}
-        for process in self._linked - cards.keys():
+        for process in self._linked - alive:
             self.mover.unlink(process)
         for process in sorted(cards.keys() - self._linked):
             self.mover.link(process, cards[process])
-        self._linked = set(cards)
+        self._linked = (self._linked & alive) | cards.keys()
 
 
 def _open_store(seat: Seat) -> Store:
