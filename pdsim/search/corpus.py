@@ -76,6 +76,11 @@ def features_of(execution: Execution) -> list[Feature]:
         features[step, halves, writes[rid] > 0, bool(abandoned)] = None
         if type(event) is events.Moved:
             queues[rid, event.queue[0]] = event.queue
+            if not _RARE.isdisjoint(queues.values()):
+                # What else its side has in hand matters once some request is off the usual path.
+                side = {each for (_, role), each in queues.items() if role == event.queue[0]}
+                if not _RARE.isdisjoint(side):
+                    features[tuple(sorted(side.difference(_DONE)))] = None
             if event.queue in _DONE and writes[rid]:
                 abandoned.add(rid)
         elif not writes[rid]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
@@ -77,6 +77,7 @@ class Explorer:
         self._on_progress = on_progress
         self._kinds = allowed_kinds(base.fuzz)
         self._corpus = Corpus()
+        self._tried: Counter[Hashable] = Counter()
         self._known: dict[str, Case] = {}  # by mechanism before shrinking
         self._started_s, self._started_cpu_s = time.monotonic(), time.process_time()
 
@@ -115,7 +116,8 @@ class Explorer:
     def _disturb(self, plan: Plan) -> Iterator[Execution]:
         """A few moves on from the plan's own run, then a few from the rarest runs of any plan."""
         yield (first := self._run(plan.scenario))
-        random, keys, corpus = Random(plan.seed), self._base.fuzz, self._corpus
+        random = Random(f"{self._base.seed}/{plan.seed}")
+        keys, corpus = self._base.fuzz, self._corpus
         parents = [] if first.finding else [first]
         if parents:
             corpus.add(first)
@@ -135,7 +137,9 @@ class Explorer:
 
     def _move(self, parent: Execution, random: Random, kinds: tuple[str, ...]) -> Scenario:
         while True:
-            if self._can_run(moved := Mover(parent, random).move(kinds, self._base.fuzz)):
+            if self._can_run(
+                moved := Mover(parent, random, self._tried).move(kinds, self._base.fuzz)
+            ):
                 return moved
 
     def _can_run(self, scenario: Scenario) -> bool:

@@ -4,6 +4,8 @@ Anchors therefore always name a point that is reached, a patch's own points incl
 fault can strike in a state that only the first brings about.
 """
 
+from collections import Counter
+from collections.abc import Hashable
 from random import Random
 from typing import Any, get_args
 
@@ -24,7 +26,16 @@ KINDS: dict[str, type[faults.Fault]] = {
     str(kind.__struct_config__.tag): kind for kind in get_args(faults.Fault)
 }
 # Aborts and late writes reach the most states, and matter most in combination.
-_WEIGHTS = {"abort": 6, "delay_write": 4, "delay_message": 3, "crash": 2, "pause": 2}
+_WEIGHTS = {
+    "abort": 6,
+    "delay_write": 4,
+    "delay_message": 3,
+    "crash": 2,
+    "pause": 2,
+    "clock_skew": 2,
+}
+# Only timers read the clock, and a scheduler that is not running shows little else.
+_OUTLASTS_A_TIMER: dict[type, float] = {faults.ClockSkew: 0.9, faults.Pause: 0.5}
 _MESSAGES = ("destinations", "destinations", "status", "status", "cancel", "abort")
 
 
@@ -37,7 +48,10 @@ def allowed_kinds(keys: FuzzKeys) -> tuple[str, ...]:
 
 
 class Mover:
-    def __init__(self, parent: Execution, random: Random) -> None:
+    """`tried` lasts for the whole search, which favours what it has tried least."""
+
+    def __init__(self, parent: Execution, random: Random, tried: Counter[Hashable]) -> None:
+        self._tried = tried
         self._parent = parent
         self._scenario = parent.scenario
         self._timing = parent.scenario.timing or Timing()
@@ -45,8 +59,9 @@ class Mover:
         self._random = random
         visits = self._aftermath() if random.random() < 0.6 else {}
         visits = visits or parent.visits
-        # By name first, so that a rare point is as likely a target as a common one.
-        self._point = random.choice(list(visits))
+        # By name first, so that a rare point is a likelier target than a common one.
+        [self._point] = random.choices(list(visits), [1 / (4 + tried[each]) for each in visits])
+        tried[self._point] += 1
         self._visit = random.choice(visits[self._point])
         request = self._visit[2]
         self._request = request if request >= 0 else random.randrange(len(self._script))
@@ -85,7 +100,10 @@ class Mover:
         return {}
 
     def _add_fault(self, kinds: tuple[str, ...]) -> Scenario:
-        [kind] = self._random.choices(kinds, [_WEIGHTS.get(kind, 1) for kind in kinds])
+        tried, point = self._tried, self._point
+        weights = [_WEIGHTS.get(kind, 1) ** 2 / (1 + tried[kind, point]) for kind in kinds]
+        [kind] = self._random.choices(kinds, weights)
+        tried[kind, point] += 1
         return replace(self._scenario, faults=(*self._scenario.faults, self._fault(KINDS[kind])))
 
     def _lasting_faults(self) -> list[tuple[int, int, str]]:
@@ -187,9 +205,9 @@ class Mover:
             keys["rank"] = random.choice((None, self._parent.deployment.place(node).rank))
         for key in ("by_ms", "for_ms"):
             if key in kind.__struct_fields__:
-                keys[key] = self._duration_ms()
+                keys[key] = self._duration_ms(_OUTLASTS_A_TIMER.get(kind, 0.2))
         if kind is faults.Crash and random.random() < 0.8:
-            keys["restart_after_ms"] = random.choice((5, 5, self._duration_ms()))
+            keys["restart_after_ms"] = random.choice((5, 5, self._duration_ms(0.2)))
         return kind(**keys)
 
     def _moment(self) -> dict[str, Any]:
@@ -217,7 +235,7 @@ class Mover:
         size = self._parent.deployment.layouts[role].world_size
         return self._random.randrange(size) if size > 1 and self._random.random() < share else None
 
-    def _duration_ms(self) -> float:
+    def _duration_ms(self, long_share: float) -> float:
         """Just longer than something else that takes time."""
         step, prefill, timeouts = (
             self._timing.decode_ms,
@@ -233,7 +251,7 @@ class Mover:
             2 * prefill + 4.5 * step,
         )
         long = (1100 * timeouts.bootstrap_s, 1100 * timeouts.waiting_s, 1000 * heartbeat_s)
-        return round(self._random.choice(short + short + long), 1)
+        return round(self._random.choice(long if self._random.random() < long_share else short), 1)
 
     def _named(self, prefix: str) -> tuple[str, ...]:
         points = self._parent.visits

@@ -3,7 +3,7 @@
 Nothing is drawn during a run, where Hypothesis would discard a livelock as an overrun.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeVar
@@ -27,22 +27,37 @@ TIMEOUTS = Timeouts(bootstrap_s=2, waiting_s=2, heartbeat_interval_s=0.5, http_s
 # The first of each is the plainest. Repeats are weights.
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "page_size": (1, 1, 1, 2, 4),
-    "decode.num_reserved_decode_tokens": (0, 0, 1, 2, 4, 8),
+    "decode.num_reserved_decode_tokens": (0, 0, 1, 2, 2, 4, 4, 8, 16),
     "decode.clip_max_new_tokens": (4096, 4096, 1, 3),
     "decode.max_running_requests": (None, None, None, 1, 2),
     "prefill.max_running_requests": (None, None, None, 1, 2),
     "prefill.max_prefill_tokens": (16384, 16384, 16384, 8),
-    "link.socket_buffer_messages": (1000, 1000, 1000, 1, 2),
-    "timing.prefill_ms": (60, 60, 10, 150),
-    "timing.decode_ms": (20, 20, 20, 90),
+    "link.socket_buffer_messages": (1000, 1000, 1000, 1, 1, 2),
+    "timing.prefill_ms": (60, 60, 10, 10, 150),
+    "timing.decode_ms": (20, 20, 90),
     "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
     "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
 }
-_REQUEST_COUNTS = (1, 1, 2, 2, 2, 2, 3, 3, 4)
-_ARRIVALS_S = (0, 0, 0, 0, 0.01, 0.05, 0.07, 0.11, 0.2, 0.4)
-_MOST_INPUT_TOKENS, _MOST_OUTPUT_TOKENS = 14, 9
 _ROOMY_TOKENS = 1024
 _FIRST_BATCH, _BATCH = 10, 100
+
+
+@dataclass(frozen=True)
+class _Traffic:
+    """Requests drawn one by one seldom add up to any pressure, so a plan draws a shape for all."""
+
+    counts: tuple[int, ...]
+    arrivals_s: tuple[float, ...]
+    input_tokens: range
+    output_tokens: range
+
+
+_MIXED = _Traffic(
+    (1, 2, 2, 2, 3, 3, 4), (0, 0, 0, 0.01, 0.05, 0.07, 0.11, 0.2, 0.4), range(1, 15), range(1, 10)
+)
+_BURST = _Traffic((2, 3, 3, 4), (0,), range(1, 15), range(1, 6))  # fills queues
+_GROWING = _Traffic((2, 3, 3, 4), (0, 0, 0, 0.05), range(1, 4), range(5, 13))  # outgrows admission
+_TRAFFIC = (_MIXED, _MIXED, _BURST, _GROWING)
 
 
 @dataclass(frozen=True)
@@ -110,40 +125,39 @@ class _Digits:
         self._number, digit = divmod(self._number, limit)
         return digit
 
-    def pick(self, options: tuple[T, ...] | list[T]) -> T:
+    def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
 
     def one_in(self, odds: int) -> bool:
         return self.below(odds) == odds - 1
 
 
-def _drawn(size: int) -> st.SearchStrategy[_Digits]:
-    return st.binary(min_size=size, max_size=size).map(_Digits)
-
-
 def _plans(
     scenario: Scenario, keys: FuzzKeys, ranges: dict[str, list[Any]], kinds: tuple[str, ...]
 ) -> st.SearchStrategy[Plan]:
-    def build(sizes: _Digits, swarm: _Digits, requests: _Digits) -> Plan:
-        values = {key: sizes.pick(choices) for key, choices in ranges.items()}
-        count = min(keys.max_requests, sizes.pick((*_REQUEST_COUNTS, keys.max_requests)))
-        script = tuple(_request(requests, keys) for _ in range(count))
-        values = _sizes(sizes, script, values)
-        planned = with_keys(scenario, values | {"workload.script": script})
+    def build(digits: _Digits) -> Plan:
+        values = {key: digits.pick(choices) for key, choices in ranges.items()}
+        traffic = digits.pick(_TRAFFIC)
+        count = keys.max_requests if digits.one_in(12) else digits.pick(traffic.counts)
+        script = tuple(
+            _request(digits, traffic, keys) for _ in range(min(count, keys.max_requests))
+        )
+        planned = with_keys(scenario, _sizes(digits, script, values) | {"workload.script": script})
         # Swarm testing: with few kinds at a time, each gets to combine with itself and the rest.
-        odds = swarm.pick((1, 2, 4))
-        enabled = tuple(kind for kind in kinds if swarm.one_in(odds)) or kinds
-        return Plan(planned, enabled, swarm.below(1 << 48))
+        odds = digits.pick((1, 2, 4))
+        enabled = tuple(kind for kind in kinds if digits.one_in(odds)) or kinds
+        return Plan(planned, enabled, digits.below(1 << 48))
 
-    requests = _drawn(4 * keys.max_requests)
-    return st.builds(build, _drawn(16 + len(ranges)), _drawn(12), requests)
+    # One draw: given several, Hypothesis spends half of its examples on zeroing or repeating them.
+    size = 32 + 2 * len(ranges) + 4 * keys.max_requests
+    return st.binary(min_size=size, max_size=size).map(_Digits).map(build)
 
 
-def _request(digits: _Digits, keys: FuzzKeys) -> Scripted:
-    input_tokens = 1 + digits.below(_MOST_INPUT_TOKENS)
-    output_tokens = 1 + digits.below(_MOST_OUTPUT_TOKENS)
+def _request(digits: _Digits, traffic: _Traffic, keys: FuzzKeys) -> Scripted:
+    input_tokens = digits.pick(traffic.input_tokens)
+    output_tokens = digits.pick(traffic.output_tokens)
     return Scripted(
-        at_s=digits.pick(_ARRIVALS_S),
+        at_s=digits.pick(traffic.arrivals_s),
         input_tokens=input_tokens,
         output_tokens=output_tokens,
         max_new_tokens=digits.pick((None,) * 5 + (output_tokens + 4, 1 + output_tokens // 2)),
@@ -157,20 +171,24 @@ def _sizes(digits: _Digits, script: tuple[Scripted, ...], pinned: dict[str, Any]
     values = {key: digits.pick(choices) for key, choices in _CHOICES.items()} | pinned
     page_size, reserved = values["page_size"], values["decode.num_reserved_decode_tokens"]
 
-    def pool(needs: list[int], roomy_odds: int) -> int:
-        """Mostly between what the largest request needs and what all need together."""
+    def pool(needs: list[int], admits_all: int, roomy_odds: int) -> int:
+        """Mostly at one of its bounds: the largest request fits, or all can just be admitted."""
         if digits.below(roomy_odds) == 0:
             return pages_for(max(_ROOMY_TOKENS, sum(needs)), page_size) * page_size
-        spare = digits.below(1 + sum(needs) - max(needs)) >> digits.below(3)
-        short = 1 + digits.below(4) if digits.one_in(10) else 0
-        return max(1, pages_for(max(needs) + spare - short, page_size)) * page_size
+        if digits.one_in(3):
+            tokens = max(*needs, admits_all) + digits.below(2)
+        else:
+            tokens = max(needs) + (digits.below(1 + sum(needs) - max(needs)) >> digits.below(3))
+        short = 1 + digits.below(4) if digits.one_in(8) else 0
+        return max(1, pages_for(tokens - short, page_size)) * page_size
 
     prompts = [each.input_tokens for each in script]
     growths = [max(each.max_new_tokens or each.output_tokens, reserved) for each in script]
+    totals = list(map(int.__add__, prompts, growths))
     drawn = {
         "prefill.chunked_prefill_size": page_size * digits.pick((8192, 8192, 2, 3, 5, 8)),
-        "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], 2),
-        "decode.max_total_tokens": pool(list(map(int.__add__, prompts, growths)), 5),
+        "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], sum(prompts), 2),
+        "decode.max_total_tokens": pool(totals, sum(prompts) + reserved * len(script), 5),
         "context_length": 16 if digits.one_in(30) else None,
     }
     return drawn | values
