@@ -1,6 +1,9 @@
 """Chooses and builds a rank's executor."""
 
+import gc
 from importlib.util import find_spec
+
+import torch
 
 from pdsim.errors import InputError
 from pdsim.scenario.deployment import Deployment
@@ -55,5 +58,8 @@ def open_executor(
         forward = LlamaForward(deployment, place, pool, all_reduce, capturable)
     executor = StreamExecutor(forward, pool, turns, gate)
     if pool.device.type == "cuda":
+        # The last run's graphs, and what loading left cached, are memory that a neighbour needs.
+        gc.collect()
+        torch.cuda.empty_cache()
         executor.warm_up(offloads=place.role == "decode")
     return executor

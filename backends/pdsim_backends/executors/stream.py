@@ -1,5 +1,6 @@
 """Runs a model's work in launch order, apart from the host thread."""
 
+import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -42,6 +43,12 @@ class Card(Protocol):
     def release(self) -> None: ...
 
 
+@functools.cache
+def stream_for(purpose: str, device: torch.device) -> torch.cuda.Stream:
+    """One for the life of the process: torch caches memory by stream, and gives none of it back."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 class StreamExecutor:
     """The executor port, with futures for awaitables. A failure is raised from its future.
 
@@ -59,7 +66,7 @@ class StreamExecutor:
         self._stream = None
         if pool.device.type == "cuda":
             torch.cuda.synchronize(pool.device)
-            self._stream = torch.cuda.Stream(pool.device)  # type: ignore[no-untyped-call]
+            self._stream = stream_for("forward", pool.kv.device)
         self._launched: SimpleQueue[tuple[Callable[[], Enqueue[Any]], Future[Any]] | None]
         self._launched = SimpleQueue()
         self._running: SimpleQueue[Callable[[], None] | None] = SimpleQueue()

@@ -79,6 +79,7 @@ class LlamaForward:
             largest = prefill.max_prefill_tokens
         largest = min(largest, self._pool.shape.slots, _WARM_TOKENS_AT_MOST)
         self._network.load_matrix_kernels(range(step, largest + step, step))
+        torch.cuda.empty_cache()
         # The largest goes first: the allocator then carves the rest from its blocks.
         for tokens, rows in ((largest, 1), (largest // 8 or 1, 1), (1, 2), (1, 4), (1, 32)):
             self._run_filler(tokens, rows)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pdsim_backends.executors.llama.network import Network
 from pdsim_backends.executors.llama.plan import NO_SLOT, Plan, Sizes, header_length
+from pdsim_backends.executors.stream import stream_for
 
 _DECODE_ROWS = (1, 2, 4, *range(8, 128, 8), *range(128, 257, 16), *range(288, 513, 32))
 
@@ -24,7 +25,7 @@ class Graphs:
         self._packed = torch.zeros(header_length(sizes[-1]) + slots, dtype=torch.int32).cuda()
         self._graphs: dict[Sizes, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
         memory = torch.cuda.graph_pool_handle()
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        stream = stream_for("capture", self._packed.device)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for each in reversed(sizes):

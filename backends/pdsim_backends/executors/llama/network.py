@@ -61,7 +61,7 @@ class Network:
         layer, head = self._weights.layers[0], self._weights.head
         for weight in (layer.qkv, layer.out, layer.gate_up, layer.down):
             inputs = weight.new_ones(token_counts[-1], weight.shape[1])
-            for tokens in token_counts:
+            for tokens in reversed(token_counts):  # rising, each would cache a block of its own
                 linear(inputs[:tokens], weight)
         if head is not None:
             for rows in range(1, _WARM_ROWS + 1):
