@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pdsim.batch import Batch
 from pdsim.events import Observer
 from pdsim.findings import Finding, Verdict
 from pdsim.messages import Outcome
@@ -20,6 +21,8 @@ PREFILL_STAGES = (
 )
 DECODE_STAGES = ("decode_prepare", "decode_bootstrap", "decode_transferred", "decode_waiting")
 STAGES = PREFILL_STAGES + DECODE_STAGES
+
+ForwardObserver = Callable[[int, int, int, Batch], None]  # node, start and end in nanoseconds
 
 
 class Summary(Struct, frozen=True):
@@ -104,5 +107,6 @@ class RunOptions:
     timeout_s: float | None = None  # of wall time, for real processes
     sglang_python: str | None = None
     observers: tuple[Observer, ...] = ()
+    on_forward: ForwardObserver | None = None  # only the simulator calls it
     # Called now and then with the requests resolved so far, and the total if it is known.
     on_progress: Callable[[int, int | None], None] | None = None

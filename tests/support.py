@@ -1,5 +1,7 @@
 """What the tests of the engine, the judge, faults and the search share."""
 
+from textwrap import dedent, indent
+
 import pdsim
 
 
@@ -21,7 +23,7 @@ class Log(list):
     def __call__(self, at_ns, node, event):
         self.append((at_ns, node, event))
 
-    def of(self, kind, **fields):
+    def of(self, kind, /, **fields):
         return [
             (at_ns, node, event)
             for at_ns, node, event in self
@@ -31,8 +33,6 @@ class Log(list):
 
 def with_patch(folder, source, name="Planted"):
     """Writes a patch from its nested classes, and gives the scenario's `patches` key."""
-    from textwrap import dedent, indent
-
     path = folder / "planted.py"
     body = indent(dedent(source), "    ")
     path.write_text(f"from pdsim.patches import *\n\nclass {name}(Patch):\n{body}\n")

@@ -13,7 +13,7 @@ from pdsim.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, S
 # A request with several samples counts under the first of these that any sample has.
 _OUTCOMES = ("unfinished", "rejected", "failed", "aborted", "completed")
 # The path to the first token, and the stage whose end closes each step of it.
-_TTFT_PATH = {
+TTFT_PATH = {
     "decode_prepare": "decode_prepare",
     "decode_bootstrap": "decode_bootstrap",
     "prefill_bootstrap": "prefill_bootstrap",
@@ -104,11 +104,11 @@ def _ttft_breakdown(done: list[RequestRecord]) -> dict[str, float]:
     marks = [record.arrived_ns for record in done]
     firsts = [record.first_token_ns for record in done]
     totals = [sum(marks)]
-    for closing_stage in _TTFT_PATH.values():
+    for closing_stage in TTFT_PATH.values():
         index = STAGES.index(closing_stage)
         marks = list(map(min, map(max, marks, [r.stage_ends_ns[index] for r in done]), firsts))
         totals.append(sum(marks))
-    steps = zip([*_TTFT_PATH, "decode_waiting"], pairwise([*totals, sum(firsts)]), strict=True)
+    steps = zip([*TTFT_PATH, "decode_waiting"], pairwise([*totals, sum(firsts)]), strict=True)
     return {name: (end - start) / len(done) / 1e6 for name, (start, end) in steps}
 
 

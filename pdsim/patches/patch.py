@@ -1,9 +1,12 @@
 """What a patch is, and how several combine."""
 
 from collections.abc import Iterator, Sequence
+from inspect import iscoroutinefunction
+from types import CodeType, FunctionType
 
 from pdsim.engine.parts import Part, Parts, engine_base
 from pdsim.errors import InputError
+from pdsim.scenario.problems import suggestion
 
 # Hooks add and replace nothing, so any number of patches may have them. Each calls `super()`.
 _HOOKS = frozenset({"setup", "check_invariants", "on_note"})
@@ -35,23 +38,60 @@ def combine(patches: Sequence[type[Patch]]) -> Parts:
         for name in vars(mixin)
         if not name.startswith("_") and name not in _HOOKS
     ]
+    mixins = [mixin for patch in ordered for mixin in _mixins(patch)]
+    used = _names_used(mixins)
     for index, (patch, mixin, name) in enumerate(pieces):
+        _check_piece(patch, mixin, name, used)
         for other, other_mixin, other_name in pieces[:index]:
             if name == other_name and _overlap(mixin, other_mixin):
                 _check_settled(patch, other, mixin, name, pieces)
-    return Parts([mixin for patch in ordered for mixin in _mixins(patch)])
+    return Parts(mixins)
 
 
 def _mixins(patch: type[Patch]) -> Iterator[type[Part]]:
     for name, value in vars(patch).items():
-        if not isinstance(value, type):
-            continue
-        if not issubclass(value, Part) or engine_base(value) is Part:
+        if isinstance(value, type) and issubclass(value, Part) and engine_base(value) is not Part:
+            yield value
+        elif isinstance(value, type | FunctionType) and not name.startswith("_"):
             raise InputError(
-                f"{patch.__name__}.{name} changes nothing: a class inside a patch must derive from "
-                "one of the engine's parts, such as PrefillScheduler, DecodeScheduler or Router"
+                f"{patch.__name__}.{name} changes nothing: a patch holds classes that derive from "
+                "the engine's parts, such as PrefillScheduler, DecodeScheduler or Router"
             )
-        yield value
+
+
+def _check_piece(patch: type[Patch], mixin: type[Part], name: str, used: set[str]) -> None:
+    """A misspelt piece would be ignored, and a search of it would pass for the wrong reason."""
+    ours, part = vars(mixin)[name], engine_base(mixin)
+    if not isinstance(ours, FunctionType):
+        return
+    where = f"{patch.__name__}.{mixin.__name__}.{name}"
+    owners = [part, *_descendants(part)]
+    if theirs := next(filter(None, (getattr(owner, name, None) for owner in owners)), None):
+        if iscoroutinefunction(ours) != iscoroutinefunction(theirs):
+            form = "async def" if iscoroutinefunction(theirs) else "def"
+            raise InputError(f"{where} must be `{form}`, as it is in {part.__name__}")
+    elif name not in used:
+        pieces = [each for each in dir(part) if not each.startswith("_")]
+        raise InputError(f"nothing calls {where}; {suggestion(name, pieces)}")
+
+
+def _descendants(part: type[Part]) -> Iterator[type[Part]]:
+    for child in part.__subclasses__():
+        if engine_base(child) is child:
+            yield child
+            yield from _descendants(child)
+
+
+def _names_used(mixins: list[type[Part]]) -> set[str]:
+    """By the patches' methods, and by the functions that stand beside them in their files."""
+    functions = [each for mixin in mixins for each in vars(mixin).values()]
+    functions += [
+        each for method in functions for each in getattr(method, "__globals__", {}).values()
+    ]
+    codes = [each.__code__ for each in functions if isinstance(each, FunctionType)]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return {name for code in codes for name in code.co_names}
 
 
 def _overlap(first: type[Part], second: type[Part]) -> bool:

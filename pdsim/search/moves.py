@@ -64,7 +64,8 @@ class Mover:
         tried[self._point] += 1
         self._visit = random.choice(visits[self._point])
         request = self._visit[2]
-        self._request = request if request >= 0 else random.randrange(len(self._script))
+        is_about_another = request < 0 or random.random() < 0.15
+        self._request = random.randrange(len(self._script)) if is_about_another else request
 
     def move(self, kinds: tuple[str, ...], keys: FuzzKeys) -> Scenario:
         scenario, random = self._scenario, self._random
@@ -181,9 +182,7 @@ class Mover:
         if issubclass(kind, faults.ReplicaFault):
             keys = self._moment() | self._target(with_rank=issubclass(kind, faults.RankFault))
         elif kind is faults.Abort:
-            is_other = random.random() < 0.15
-            keys = self._moment()
-            keys["request"] = random.randrange(len(self._script)) if is_other else request
+            keys = self._moment() | {"request": request}
         elif issubclass(kind, faults.WriteFault):
             keys = {"request": request, "part": random.choice(("kv", "kv", "metadata"))}
             keys |= {"rank": self._some_rank("prefill"), "to_rank": self._some_rank("decode")}
@@ -243,7 +242,9 @@ class Mover:
             self._scenario.timeouts,
         )
         heartbeat_s = timeouts.heartbeat_interval_s * (timeouts.heartbeat_max_failures + 2)
+        rest_of_run_ms = (self._parent.events[-1][0] - self._visit[0]) / 1e6
         short = (
+            rest_of_run_ms + step / 2,
             step / 2,
             1.5 * step,
             prefill + step / 2,

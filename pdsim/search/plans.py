@@ -38,6 +38,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
     "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
 }
+_MOST_OVERRUN_TOKENS = 16
 _ROOMY_TOKENS = 1024
 _FIRST_BATCH, _BATCH = 10, 100
 
@@ -50,13 +51,14 @@ class _Traffic:
     arrivals_s: tuple[float, ...]
     input_tokens: range
     output_tokens: range
+    outgrows_admission: bool = False  # all are admitted at once, and then overrun their reserve
 
 
 _MIXED = _Traffic(
     (1, 2, 2, 2, 3, 3, 4), (0, 0, 0, 0.01, 0.05, 0.07, 0.11, 0.2, 0.4), range(1, 15), range(1, 10)
 )
 _BURST = _Traffic((2, 3, 3, 4), (0,), range(1, 15), range(1, 6))  # fills queues
-_GROWING = _Traffic((2, 3, 3, 4), (0, 0, 0, 0.05), range(1, 4), range(5, 13))  # outgrows admission
+_GROWING = _Traffic((2, 3, 3, 4), (0,), range(1, 4), range(2, 8), outgrows_admission=True)
 _TRAFFIC = (_MIXED, _MIXED, _BURST, _GROWING)
 
 
@@ -136,13 +138,11 @@ def _plans(
     scenario: Scenario, keys: FuzzKeys, ranges: dict[str, list[Any]], kinds: tuple[str, ...]
 ) -> st.SearchStrategy[Plan]:
     def build(digits: _Digits) -> Plan:
-        values = {key: digits.pick(choices) for key, choices in ranges.items()}
+        values = {key: digits.pick(choices) for key, choices in (_CHOICES | ranges).items()}
         traffic = digits.pick(_TRAFFIC)
-        count = keys.max_requests if digits.one_in(12) else digits.pick(traffic.counts)
-        script = tuple(
-            _request(digits, traffic, keys) for _ in range(min(count, keys.max_requests))
-        )
-        planned = with_keys(scenario, _sizes(digits, script, values) | {"workload.script": script})
+        script = _script(digits, traffic, keys, values["decode.num_reserved_decode_tokens"])
+        values = _sizes(digits, traffic, script, values) | {"workload.script": script}
+        planned = with_keys(scenario, values)
         # Swarm testing: with few kinds at a time, each gets to combine with itself and the rest.
         odds = digits.pick((1, 2, 4))
         enabled = tuple(kind for kind in kinds if digits.one_in(odds)) or kinds
@@ -153,9 +153,20 @@ def _plans(
     return st.binary(min_size=size, max_size=size).map(_Digits).map(build)
 
 
-def _request(digits: _Digits, traffic: _Traffic, keys: FuzzKeys) -> Scripted:
+def _script(
+    digits: _Digits, traffic: _Traffic, keys: FuzzKeys, reserved_tokens: int
+) -> tuple[Scripted, ...]:
+    count = keys.max_requests if digits.one_in(12) else digits.pick(traffic.counts)
+    overrun_tokens = min(2 * reserved_tokens, _MOST_OVERRUN_TOKENS) * traffic.outgrows_admission
+    return tuple(
+        _request(digits, traffic, keys, overrun_tokens)
+        for _ in range(min(count, keys.max_requests))
+    )
+
+
+def _request(digits: _Digits, traffic: _Traffic, keys: FuzzKeys, overrun_tokens: int) -> Scripted:
     input_tokens = digits.pick(traffic.input_tokens)
-    output_tokens = digits.pick(traffic.output_tokens)
+    output_tokens = digits.pick(traffic.output_tokens) + overrun_tokens
     return Scripted(
         at_s=digits.pick(traffic.arrivals_s),
         input_tokens=input_tokens,
@@ -167,28 +178,34 @@ def _request(digits: _Digits, traffic: _Traffic, keys: FuzzKeys) -> Scripted:
     )
 
 
-def _sizes(digits: _Digits, script: tuple[Scripted, ...], pinned: dict[str, Any]) -> dict[str, Any]:
-    values = {key: digits.pick(choices) for key, choices in _CHOICES.items()} | pinned
+def _sizes(
+    digits: _Digits, traffic: _Traffic, script: tuple[Scripted, ...], values: dict[str, Any]
+) -> dict[str, Any]:
     page_size, reserved = values["page_size"], values["decode.num_reserved_decode_tokens"]
 
-    def pool(needs: list[int], admits_all: int, roomy_odds: int) -> int:
-        """Mostly at one of its bounds: the largest request fits, or all can just be admitted."""
+    def whole_pages(tokens: int) -> int:
+        return max(1, pages_for(tokens, page_size)) * page_size
+
+    def pool(needs: list[int], roomy_odds: int) -> int:
+        """Mostly between what the largest request needs and what all need together."""
         if digits.below(roomy_odds) == 0:
-            return pages_for(max(_ROOMY_TOKENS, sum(needs)), page_size) * page_size
-        if digits.one_in(3):
-            tokens = max(*needs, admits_all) + digits.below(2)
-        else:
-            tokens = max(needs) + (digits.below(1 + sum(needs) - max(needs)) >> digits.below(3))
-        short = 1 + digits.below(4) if digits.one_in(8) else 0
-        return max(1, pages_for(tokens - short, page_size)) * page_size
+            return whole_pages(max(_ROOMY_TOKENS, sum(needs)))
+        spare = digits.below(1 + sum(needs) - max(needs)) >> digits.below(3)
+        if digits.one_in(6):
+            return whole_pages(max(needs) - 1 - digits.below(4))
+        return whole_pages(max(needs) + spare)
 
     prompts = [each.input_tokens for each in script]
     growths = [max(each.max_new_tokens or each.output_tokens, reserved) for each in script]
     totals = list(map(int.__add__, prompts, growths))
+    decode_tokens = pool(totals, 5)
+    if traffic.outgrows_admission:
+        admitted_tokens = sum(prompts) + reserved * len(script)
+        decode_tokens = whole_pages(max(*totals, admitted_tokens) + digits.below(2))
     drawn = {
         "prefill.chunked_prefill_size": page_size * digits.pick((8192, 8192, 2, 3, 5, 8)),
-        "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], sum(prompts), 2),
-        "decode.max_total_tokens": pool(totals, sum(prompts) + reserved * len(script), 5),
+        "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], 2),
+        "decode.max_total_tokens": decode_tokens,
         "context_length": 16 if digits.one_in(30) else None,
     }
     return drawn | values

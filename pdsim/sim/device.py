@@ -8,6 +8,7 @@ from pdsim.batch import Batch, Cadence, Coast, Horizon, Output
 from pdsim.judge.judge import Judge
 from pdsim.judge.tokens import Writer
 from pdsim.pages import Pages, page_count
+from pdsim.result import ForwardObserver
 from pdsim.sim.card import Card, Turns
 from pdsim.sim.compute import Compute
 from pdsim.sim.cost import CostModel
@@ -18,12 +19,21 @@ _NEVER = 1 << 40
 
 
 class Forward:
-    __slots__ = ("batches", "end_ns", "futures", "launch_ns", "lines", "offset", "steps_to_an_end")
+    __slots__ = (
+        "batches",
+        "duration_ns",
+        "end_ns",
+        "futures",
+        "launch_ns",
+        "lines",
+        "offset",
+        "steps_to_an_end",
+    )
 
     def __init__(self) -> None:
         self.batches: dict[int, Batch] = {}  # by TP rank
         self.futures: dict[int, Future[Output]] = {}
-        self.end_ns = -1
+        self.end_ns = self.duration_ns = -1
         self.launch_ns = 0  # on the host, before it can start
         self.offset = 0  # steps by which a glide has moved it on
         self.lines: list[tuple[int, int]] = []  # each attention group's step time and its growth
@@ -38,6 +48,7 @@ class Device:
         cost: CostModel,
         memories: list[RankMemory],
         shared_card: Card | None = None,
+        on_forward: ForwardObserver | None = None,  # for a world that does not glide
     ) -> None:
         self.kernel = kernel
         self.judge = judge
@@ -45,6 +56,7 @@ class Device:
         self.memories = memories
         self.compute = Compute(memories)
         self.free_ns = 0
+        self._on_forward = on_forward
         self._priority = FORWARD + memories[0].place.node
         self.turns = shared_card and Turns(kernel, shared_card, self._priority)
         self._group_size = memories[0].place.layout.attn_tp_size
@@ -147,7 +159,7 @@ class Device:
             forward.launch_ns = max(forward.launch_ns, self.cost.launch_ns(len(rows), own_tokens))
         if not has_rows:
             duration_ns = self.cost.decode_ns(0, 0, sum(forward.batches[0].dp_tokens))[0]
-        self._last = forward
+        self._last, forward.duration_ns = forward, duration_ns
         if self.turns:
             self.take_turn(forward.launch_ns, duration_ns, partial(self.finish_at, forward))
         else:
@@ -173,6 +185,10 @@ class Device:
     def _finish(self, forward: Forward) -> None:
         if forward.end_ns != self.kernel.env._now:
             return
+        if self._on_forward:
+            start_ns = forward.end_ns - forward.duration_ns
+            for rank, batch in forward.batches.items():
+                self._on_forward(self.memories[rank].place.node, start_ns, forward.end_ns, batch)
         forward.end_ns = -1
         may_end = forward.offset >= forward.steps_to_an_end
         for rank, output in enumerate(self.compute.run(forward.batches, forward.offset, may_end)):

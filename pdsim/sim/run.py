@@ -37,12 +37,13 @@ def simulate(
 ) -> Judge:
     computes_tokens = computes_tokens and deployment.model.is_toy
     parts = load_parts(deployment.scenario)
-    skips = not options.literal
+    parks = not options.literal
+    skips = parks and not options.on_forward  # a trace shows every step of every rank
     part = slice_of(deployment) if skips else deployment
     observers = in_whole(options.observers, part, deployment)
     judge = Judge(part, "sim", has_tokens=computes_tokens, observers=observers)
-    world = World(part, judge, skips, skips, computes_tokens, costs_of=deployment)
-    world.defers_judging = True
+    world = World(part, judge, parks, skips, computes_tokens, costs_of=deployment)
+    world.on_forward, world.defers_judging = options.on_forward, not options.on_forward
     try:
         with stop_runaways(world.kernel, judge.work_seen) if parts.mixins else nullcontext():
             world.start(parts, workload)

@@ -14,6 +14,7 @@ from pdsim.judge.history import PAGE_EVENTS
 from pdsim.judge.judge import Judge
 from pdsim.messages import Address, ReplicaDown, ReplicaUp
 from pdsim.ports import NodePorts, RankPorts
+from pdsim.result import ForwardObserver
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.keys import ROLES, Role
 from pdsim.scenario.request import Workload
@@ -56,6 +57,7 @@ class World:
         self.schedulers: dict[int, Scheduler[Any]] = {}
         self.paces: dict[tuple[Role, int], Pace] = {}
         self.defers_judging = False  # for a driver that calls `judge.catch_up` now and then
+        self.on_forward: ForwardObserver | None = None
         self._parks = parks
         self._card = Card(self.costs["decode"].turn_ns) if deployment.scenario.shared_card else None
         links.shared_card = self._card
@@ -89,7 +91,14 @@ class World:
         memories = [self._memory(place) for place in places]
         tp_size = places[0].layout.tp_size
         devices = [
-            Device(kernel, self.judge, cost, memories[first : first + tp_size], self._card)
+            Device(
+                kernel,
+                self.judge,
+                cost,
+                memories[first : first + tp_size],
+                self._card,
+                self.on_forward,
+            )
             for first in range(0, len(places), tp_size)
         ]
         nodes = range(places[0].node, places[-1].node + 1)

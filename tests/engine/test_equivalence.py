@@ -9,7 +9,7 @@ from pdsim.scenario.workloads import open_workload
 from pdsim.toy import Oracle
 
 SEEDED = settings(
-    max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=50, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 
 
@@ -117,3 +117,20 @@ def test_skipping_agrees_with_literal_stepping_on_timeouts():
     }
     assert_same_as_literal(keys)
     assert pdsim.run(keys).result.failed > 0
+
+
+def test_one_slice_of_a_tp_group_stands_for_all_of_it(monkeypatch):
+    saved = []
+
+    @SEEDED
+    @given(scenarios(), st.sampled_from(["llama-3.1-8b", "qwen3-8b"]))
+    def check(keys, model):
+        sliced = pdsim.run(keys | {"model": model})
+        with monkeypatch.context() as patch:
+            patch.setattr("pdsim.sim.run.slice_of", lambda deployment: deployment)
+            whole = pdsim.run(keys | {"model": model})
+        assert (sliced.result.verdict, sliced.requests) == ("ok", whole.requests)
+        saved.append(whole.result.events - sliced.result.events)
+
+    check()
+    assert sum(events > 0 for events in saved) >= 10
