@@ -20,7 +20,7 @@ def compile_kernels(keys: AllReduceScenario, capability: int, *, forced: bool = 
         raise InputError(
             f"the Lamport kernels need compute capability 8.0; this card has {capability / 10}"
         )
-    # NVRTC 13.0's disk cache confuses two builds that differ only in --ftz.
+    # With NVRTC 13.0's disk cache, a build with --ftz behaved like an earlier one without.
     flags = (f"--gpu-architecture=sm_{capability}", "--no-cache", *options(keys, forced=forced))
     return _compile(flags)
 
