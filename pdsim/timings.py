@@ -30,6 +30,7 @@ class WriteTiming(Struct, frozen=True, array_like=True):
 class TransportTimings(Keys):
     message_us: NonNegative
     writes: list[WriteTiming]
+    idle_card_ms: Positive | None = None  # the first of them, while nobody has the shared card
 
 
 class AllReduceTiming(Struct, frozen=True, array_like=True):

@@ -65,6 +65,7 @@ class TransportFit(Keys):
     write_us: NonNegative
     piece_us: NonNegative
     bandwidth_gb_per_s: Rate
+    card_wait_us: NonNegative = 0
     card_us: NonNegative = 0
     card_us_per_gb: NonNegative = 0
 

@@ -48,7 +48,8 @@ class Link(Keys):
     latency_us: NonNegative = 10
     piece_us: NonNegative = 0  # added for each contiguous piece of a write
     write_us: NonNegative = 0  # added to each write of KV, and not to messages
-    # Under `shared_card`: the time that each write takes from forward passes.
+    # While another rank has a shared card: a write's wait, and what it takes from that rank.
+    card_wait_us: NonNegative = 0
     card_us: NonNegative = 0
     card_us_per_gb: NonNegative = 0
     socket_buffer_messages: Size = 1000

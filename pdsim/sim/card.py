@@ -2,49 +2,80 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
-from pdsim.sim.kernel import Kernel
+from pdsim.sim.kernel import FORWARD, Kernel
+
+
+class _Turn(NamedTuple):
+    nodes: range
+    duration_ns: int
+    on_end: Callable[[], None]
 
 
 class Card:
-    def __init__(self, turn_ns: int) -> None:
-        self.turn_ns = turn_ns
-        self.free_ns = 0
+    def __init__(self, kernel: Kernel, turn_ns: int, on_busy: Callable[[int, int], None]) -> None:
+        self._kernel = kernel
+        self._turn_ns = turn_ns
+        self._on_busy = on_busy
+        self._queue: deque[_Turn] = deque()  # the holder first
+        self._end_ns = 0
 
-    def interrupt(self, now_ns: int, duration_ns: int) -> None:
-        """Work that takes no turn, such as a KV write, puts off the turns that follow."""
-        if self.free_ns > now_ns:
-            self.free_ns += duration_ns
+    def join(self, turn: _Turn) -> None:
+        self._queue.append(turn)
+        if len(self._queue) == 1:
+            self._begin()
+
+    def interrupt(self, node: int, wait_ns: int, duration_ns: int) -> int:
+        """Work that takes no turn, such as a KV write. If another rank holds the card, it waits for
+        a time slice and then lengthens that rank's turn. Gives the wait."""
+        if not self._queue or node in self._queue[0].nodes:
+            return 0
+        left_ns = self._end_ns - self._kernel.now_ns
+        if wait_ns >= left_ns:
+            return left_ns
+        self._end_ns += duration_ns
+        return wait_ns
+
+    def _begin(self) -> None:
+        self._end_ns = self._kernel.now_ns + self._turn_ns + self._queue[0].duration_ns
+        self._end_when_due(None)
+
+    def _end_when_due(self, _: None) -> None:
+        now_ns = self._kernel.now_ns
+        if now_ns < self._end_ns:
+            self._on_busy(now_ns, self._end_ns)
+            self._kernel.call(self._end_ns - now_ns, FORWARD, self._end_when_due, None)
+            return
+        ended = self._queue.popleft()
+        if self._queue:
+            self._begin()
+        ended.on_end()
 
 
 class Turns:
     """One stream's work. It joins the card's queue only when its previous turn has ended, so a
     stream that always has work ready still lets the others through."""
 
-    def __init__(self, kernel: Kernel, card: Card, priority: int) -> None:
+    def __init__(self, kernel: Kernel, card: Card, nodes: range) -> None:
         self._kernel = kernel
         self._card = card
-        self._priority = priority
-        self._work: deque[tuple[int, int, Callable[[int], None]]] = deque()
+        self._nodes = nodes
+        self._work: deque[tuple[int, int, Callable[[], None]]] = deque()
 
-    def queue(self, ready_ns: int, duration_ns: int, ends_at: Callable[[int], None]) -> None:
-        """`ends_at` is told the time as soon as it is known."""
-        self._work.append((ready_ns, duration_ns, ends_at))
+    def queue(self, launch_ns: int, duration_ns: int, on_end: Callable[[], None]) -> None:
+        self._work.append((self._kernel.now_ns + launch_ns, duration_ns, on_end))
         if len(self._work) == 1:
-            self._await_ready()
+            self._join_when_ready()
 
-    def _await_ready(self) -> None:
-        delay_ns = max(0, self._work[0][0] - self._kernel.now_ns)
-        self._kernel.call(delay_ns, self._priority, self._join, None)
+    def _join_when_ready(self) -> None:
+        ready_ns, duration_ns, _ = self._work[0]
+        turn = _Turn(self._nodes, duration_ns, self._end)
+        delay_ns = max(0, ready_ns - self._kernel.now_ns)
+        self._kernel.call(delay_ns, FORWARD + self._nodes[0], self._card.join, turn)
 
-    def _join(self, _: None) -> None:
-        card, now_ns = self._card, self._kernel.now_ns
-        _ready_ns, duration_ns, ends_at = self._work[0]
-        card.free_ns = max(now_ns, card.free_ns) + card.turn_ns + duration_ns
-        ends_at(card.free_ns)
-        self._kernel.call(card.free_ns - now_ns, self._priority, self._leave, None)
-
-    def _leave(self, _: None) -> None:
-        self._work.popleft()
+    def _end(self) -> None:
+        _, _, on_end = self._work.popleft()
         if self._work:
-            self._await_ready()
+            self._join_when_ready()
+        on_end()

@@ -1,8 +1,7 @@
 """The GPUs of one TP group: one stream of forward passes, which every rank must launch."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable
 
 from pdsim.batch import Batch, Cadence, Coast, Horizon, Output
 from pdsim.judge.judge import Judge
@@ -58,7 +57,8 @@ class Device:
         self.free_ns = 0
         self._on_forward = on_forward
         self._priority = FORWARD + memories[0].place.node
-        self.turns = shared_card and Turns(kernel, shared_card, self._priority)
+        nodes = range(memories[0].place.node, memories[-1].place.node + 1)
+        self.turns = shared_card and Turns(kernel, shared_card, nodes)
         self._group_size = memories[0].place.layout.attn_tp_size
         self._gathering: deque[Forward] = deque()  # launched by some ranks, not yet by all
         self._last: Forward | None = None
@@ -161,19 +161,11 @@ class Device:
             duration_ns = self.cost.decode_ns(0, 0, sum(forward.batches[0].dp_tokens))[0]
         self._last, forward.duration_ns = forward, duration_ns
         if self.turns:
-            self.take_turn(forward.launch_ns, duration_ns, partial(self.finish_at, forward))
+            self.turns.queue(
+                forward.launch_ns, duration_ns, lambda: self.finish_at(forward, self.kernel.now_ns)
+            )
         else:
             self.finish_at(forward, self.reserve(duration_ns, forward.launch_ns))
-
-    def take_turn(self, launch_ns: int, duration_ns: int, ends_at: Callable[[int], None]) -> None:
-        """Like `reserve`, on a shared card, where the end is not known until the work is next."""
-
-        def announce(end_ns: int) -> None:
-            self.judge.busy(self.kernel.now_ns, end_ns)
-            ends_at(end_ns)
-
-        assert self.turns
-        self.turns.queue(self.kernel.now_ns + launch_ns, duration_ns, announce)
 
     def reserve(self, duration_ns: int, launch_ns: int = 0) -> int:
         """Queue work on the stream, and say when it will end."""
@@ -261,14 +253,10 @@ class SimExecutor:
         # Each rank copies its own shard, so the group's copies run side by side.
         device = self._device
         if device.turns:
-            return self._copy_in_turn(tokens)
+            copied: Future[None] = Future(device.kernel)
+            device.turns.queue(0, device.cost.copy_ns(tokens), lambda: copied.resolve(None))
+            return copied
         now_ns = device.kernel.now_ns
         end_ns = max(now_ns, device.free_ns) + device.cost.copy_ns(tokens)
         device.judge.busy(now_ns, end_ns)
         return device.kernel.sleep(end_ns - now_ns)
-
-    async def _copy_in_turn(self, tokens: int) -> None:
-        device = self._device
-        end: Future[int] = Future(device.kernel)
-        device.take_turn(0, device.cost.copy_ns(tokens), end.resolve)
-        await device.kernel.sleep(await end - device.kernel.now_ns)

@@ -47,7 +47,8 @@ class Links:
         wire_ns += self._link.write_us * 1000
         if self.shared_card:
             card_us = self._link.card_us + self._link.card_us_per_gb * size_bytes / 1e9
-            self.shared_card.interrupt(self._kernel.now_ns, round(card_us * 1000))
+            wait_ns = round(self._link.card_wait_us * 1000)
+            wire_ns += self.shared_card.interrupt(source, wait_ns, round(card_us * 1000))
         flow = Flow(source, target, wire_ns, land, argument)
         self._flows[source].append(flow)
         self._flows[target].append(flow)

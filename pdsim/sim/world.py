@@ -59,7 +59,9 @@ class World:
         self.defers_judging = False  # for a driver that calls `judge.catch_up` now and then
         self.on_forward: ForwardObserver | None = None
         self._parks = parks
-        self._card = Card(self.costs["decode"].turn_ns) if deployment.scenario.shared_card else None
+        self._card = None
+        if deployment.scenario.shared_card:
+            self._card = Card(self.kernel, self.costs["decode"].turn_ns, judge.busy)
         links.shared_card = self._card
         # A fault, or another rank's turn, may fall between any two steps.
         self._glides = glides and not deployment.scenario.faults and not self._card

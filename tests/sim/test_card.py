@@ -91,7 +91,8 @@ def test_a_measured_transport_takes_the_place_of_the_link(tmp_path):
         pdsim.run(scenario, transport="gloo")
 
 
-def test_a_write_takes_time_from_the_passes_on_a_shared_card():
+def test_a_write_waits_for_a_busy_card_and_lengthens_the_pass_that_has_it():
     scenario = TIMED | script((0, 8, 21), (0.155, 8, 1)) | {"shared_card": True}
-    # The first write finds the card idle, and the second finds it decoding.
-    assert times_ms(scenario | {"link": {"card_us": 3000}})[0] == pytest.approx((100, 403), abs=0.2)
+    # The first write finds the card idle. The second meets the step that would end at 280.
+    times = times_ms(scenario | {"link": {"card_wait_us": 2000, "card_us": 3000}})
+    assert [*times[0], times[1][0]] == pytest.approx([100, 403, 283], abs=0.2)

@@ -114,10 +114,10 @@ def test_tiles_transports_collectives_and_the_host(tmp_path):
     ]
     calls = [AllReduceTiming(2, "two-shot", size, 9 + size / 300e3) for size in (10**4, 10**7)]
     tiles = Tiles(128, 256, (1, 1, 1, 1.12))
-    keys = {"transports": {"nccl": TransportTimings(80, writes)}, "all_reduces": calls}
+    keys = {"transports": {"nccl": TransportTimings(80, writes, 0.233)}, "all_reduces": calls}
     keys |= {"token_multiple": 128, "tick_us": 123, "turn_us": 45}
     hardware = fit(tmp_path, own_timings(Device("NVIDIA H100 80GB HBM3"), tiles=tiles, **keys))
-    assert msgspec.structs.astuple(hardware.transports["nccl"]) == (80, 300, 2, 20, 100, 1000)
+    assert msgspec.structs.astuple(hardware.transports["nccl"]) == (80, 100, 2, 20, 200, 100, 1000)
     assert [msgspec.structs.astuple(x) for x in hardware.all_reduce] == [(2, 9, 300, "two-shot")]
     assert (hardware.overhead.tick_us, hardware.overhead.turn_us) == (123, 45)
     padded = ("prefill", 1, 400, 0)

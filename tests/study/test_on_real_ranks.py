@@ -1,5 +1,7 @@
 """Calibration and validation on the CPU. Its timings are too noisy to hold to a tolerance."""
 
+import json
+
 import pytest
 
 import pdsim
@@ -40,6 +42,8 @@ def test_calibration_measures_every_part_and_refits_to_the_same_profile(calibrat
         "gloo",
         "mooncake",
     }
+    timings = json.loads((out / "timings.json").read_text())
+    assert {"tick_us", "turn_us", "host_copy_gb_per_s"} <= timings.keys()
     assert hardware.calibration.reach.prefill_context == 512
     assert pdsim.calibrate(TINY, timings=out / "timings.json", out=tmp_path) == hardware
 

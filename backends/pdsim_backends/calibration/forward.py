@@ -43,22 +43,19 @@ async def time_prefills(bench: Bench, budget_s: float) -> list[BatchTiming]:
     return timings
 
 
-async def time_decodes(bench: Bench, budget_s: float) -> tuple[list[BatchTiming], float, float]:
-    """Also two gaps in milliseconds: what a lone pass and a turn each add to a queued pass."""
-    timings, lone_gaps_ms, turn_gaps_ms = [], [], []
+async def time_decodes(bench: Bench, budget_s: float) -> tuple[list[BatchTiming], float]:
+    """Also the milliseconds by which a lone pass holds the card longer than a queued one."""
+    timings, gaps_ms = [], []
     await bench.time_one(decode_batch(1, 1, bench.page_size))
+    bench.watch.turns = None  # prefill is idle
     async for size, _, cached in _passes(bench, _DECODE_SHAPES, _DECODE_PASSES, budget_s):
         batch = decode_batch(size, cached + 1, bench.page_size)
-        bench.watch.turns = None
         queued_ms = period_ms(bench.executor, batch, _QUEUED_STEPS)
-        bench.watch.turns = bench.turns
         held_ms, host_ms = await bench.time_one(batch)
         timings.append(BatchTiming("decode", size, 1, cached, queued_ms, host_ms))
-        lone_gaps_ms.append(held_ms - queued_ms)
-        if bench.turns:
-            turn_gaps_ms.append(period_ms(bench.executor, batch, _QUEUED_STEPS) - queued_ms)
-    lone_ms, turn_ms = (statistics.median(gaps or [0]) for gaps in (lone_gaps_ms, turn_gaps_ms))
-    return timings, max(lone_ms, 0), max(turn_ms, 0)
+        gaps_ms.append(held_ms - queued_ms)
+    bench.watch.turns = bench.turns
+    return timings, max(0, statistics.median(gaps_ms or [0]))
 
 
 async def time_host_copy(bench: Bench) -> float:

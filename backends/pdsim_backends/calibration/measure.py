@@ -1,7 +1,6 @@
 """Starts ranks, runs the microbenchmarks on them, and gathers the timings."""
 
 import datetime
-import statistics
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -10,17 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from pdsim.errors import InputError
-from pdsim.events import Event, Launched, Streamed
-from pdsim.result import RunOptions
 from pdsim.scenario.calibration import shape_of
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Decode, Prefill, Scenario
-from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
-from pdsim.scenario.workloads import open_workload
+from pdsim.scenario.workload_schema import WorkloadKeys
 from pdsim.timings import AllReduceTiming, BatchTiming, Timings, TransportTimings
 from pdsim_backends.calibration.bench import Span
 from pdsim_backends.calibration.device import describe_device
+from pdsim_backends.calibration.host_loop import time_host_loop
 from pdsim_backends.calibration.transfers import with_card_time
 from pdsim_backends.launch.process import RankLost
 from pdsim_backends.pool import RankPool
@@ -32,7 +29,6 @@ _USUAL_TRANSPORTS = {
     "gpu": ("symm-mem", "mooncake-intra", "mooncake", "nccl"),
 }
 _TIMEOUT_S = 180
-_TICK_REQUEST, _TICK_BATCH_SIZE = Scripted(input_tokens=8, output_tokens=32), 8
 
 
 def measure(
@@ -65,8 +61,8 @@ def measure(
                 msgspec.convert(decode["step_spans"], list[Span]),
             )
             if timings is None:
-                tick_us = _tick_us(pool, deployment, name)
-                timings = replace(_forward_timings(prefill, decode), tick_us=tick_us)
+                timings = _forward_timings(prefill, decode)
+                timings = time_host_loop(pool, deployment, name, timings, decode["takes_turns"])
         if timings is None:
             raise failure
         all_reduces = []
@@ -139,33 +135,5 @@ def _forward_timings(prefill: dict[str, Any], decode: dict[str, Any]) -> Timings
         source="pdsim's executor",
         batches=prefills + decodes,
         token_multiple=prefill["token_multiple"],
-        turn_us=decode["turn_gap_ms"] * 1e3 if decode["takes_turns"] else None,
         host_copy_gb_per_s=decode["host_copy_gb_per_s"],
     )
-
-
-def _tick_us(pool: RankPool, deployment: Deployment, transport: str) -> float | None:
-    """Without overlap, one scheduler iteration lies between a step's tokens and the next launch."""
-    scenario = deployment.scenario
-    scenario = replace(
-        scenario,
-        decode=replace(
-            scenario.decode,
-            disable_overlap_schedule=True,
-            num_reserved_decode_tokens=0,
-            max_running_requests=_TICK_BATCH_SIZE,
-        ),
-        workload=WorkloadKeys(script=(_TICK_REQUEST,) * _TICK_BATCH_SIZE),
-    )
-    streamed_ns: dict[int, int] = {}
-    gaps_ns = []
-
-    def observe(at_ns: int, node: int, event: Event) -> None:
-        if isinstance(event, Streamed):
-            streamed_ns[node] = at_ns
-        elif isinstance(event, Launched) and node in streamed_ns:
-            gaps_ns.append(at_ns - streamed_ns.pop(node))
-
-    options = RunOptions(transport=transport, timeout_s=_TIMEOUT_S, observers=(observe,))
-    pool.run(resolve(scenario), open_workload(scenario), options)
-    return statistics.median(gaps_ns) / 1e3 if gaps_ns else None

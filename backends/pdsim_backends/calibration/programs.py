@@ -46,8 +46,7 @@ async def measure(
     else:
         if with_forward:
             await bench.keep_decoding()
-            decodes = await time_decodes(bench, _DECODE_BUDGET_S)
-            found["batches"], found["lone_gap_ms"], found["turn_gap_ms"] = decodes
+            found["batches"], found["lone_gap_ms"] = await time_decodes(bench, _DECODE_BUDGET_S)
             found["host_copy_gb_per_s"] = await time_host_copy(bench)
             await bench.meet()
         found["step_spans"] = await answer_transfers(bench)

@@ -35,9 +35,13 @@ async def time_transfers(bench: Bench, budget_s: float) -> tuple[TransportTiming
         began_s = time.perf_counter()
         await bench.meet()
         trips_s.append(time.perf_counter() - began_s)
+    message_us, writes = statistics.median(trips_s) / 2 * 1e6, _writes(bench)
+    # The first of these also opens the connection.
+    alone = [await _write(bench, write) for write in writes[:1] * _REPEATS]
+    alone_ms = statistics.median(end - began for began, end in alone) * 1e3 if alone else None
     async with bench.beside_decode():
-        writes, spans = await _time_writes(bench, budget_s)
-    return TransportTimings(statistics.median(trips_s) / 2 * 1e6, writes), spans
+        timings, spans = await _time_writes(bench, writes, budget_s)
+    return TransportTimings(message_us, timings, alone_ms if bench.turns else None), spans
 
 
 def with_card_time(
@@ -58,7 +62,7 @@ def with_card_time(
     return replace(timings, writes=writes)
 
 
-async def _time_writes(bench: Bench, budget_s: float) -> tuple[list[WriteTiming], list[Span]]:
+def _writes(bench: Bench) -> list[KVWrite]:
     shape = bench.pool.shape
     room = min(capacity.pages for capacity in bench.deployment.capacities.values())
     writes = []
@@ -67,8 +71,13 @@ async def _time_writes(bench: Bench, budget_s: float) -> tuple[list[WriteTiming]
         if runs * (each + 1) - 1 <= room:
             target = tuple((run * (each + 1), each) for run in range(runs))
             writes.append(KVWrite(0, ((0, runs * each),), target, HeadSlice(0, 0, shape.kv_heads)))
-    if writes:
-        await _write(bench, writes[0])  # the first opens the connection
+    return writes
+
+
+async def _time_writes(
+    bench: Bench, writes: list[KVWrite], budget_s: float
+) -> tuple[list[WriteTiming], list[Span]]:
+    shape = bench.pool.shape
     timings: list[WriteTiming] = []
     spans = []
     deadline_s = time.monotonic() + budget_s

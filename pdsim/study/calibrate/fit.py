@@ -18,8 +18,9 @@ from pdsim.timings import BatchTiming
 Floats = NDArray[np.float64]
 
 # A term that the timings say little of stays near its start: being wrong by a factor of e costs
-# as much as missing one timing by this share.
-_PRIOR_WEIGHT = 0.02
+# as much as missing one timing by this share. A layer's small kernels cost much the same on any
+# GPU, and are hard to tell from reading its weights, so they are held more firmly.
+_PRIOR_WEIGHTS = np.array([0.02, 0.02, 0.02, 0.02, 0.2, 0.02, 0.02])
 _MOST_OF_A_PEAK = 0.95
 _STEP = 0.02  # for slopes; wide, since the cost model rounds to nanoseconds
 _ITERATIONS = 60
@@ -64,7 +65,7 @@ def fit_forward(
         errors = np.log(predicted(hardware(terms)) / measured)
         # Reading weights and the small kernels look alike, so a fit would trade one past its peak.
         beyond_peaks = has_peaks * np.maximum(0, np.log(terms[:4] / _MOST_OF_A_PEAK))
-        return np.concatenate([errors, _PRIOR_WEIGHT * logs, beyond_peaks])
+        return np.concatenate([errors, _PRIOR_WEIGHTS * logs, beyond_peaks])
 
     fitted = hardware(start * np.exp(_minimise(misfit, len(start))))
     smooth = predicted(fitted)

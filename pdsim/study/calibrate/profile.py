@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 from collections import defaultdict
 from typing import Any
 
@@ -29,7 +30,7 @@ from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout
 from pdsim.study.calibrate.fit import fit_forward, fit_sum, slowness
-from pdsim.timings import BatchTiming, Timings, WriteTiming
+from pdsim.timings import BatchTiming, Timings, TransportTimings, WriteTiming
 
 _FEWEST_SHAPES = 3
 _FASTEST_GB_PER_S = 1e5  # where size made no difference that could be measured
@@ -205,10 +206,22 @@ def _transports(timings: Timings, residuals: dict[str, Residual]) -> dict[str, T
             rows = [(1, write.pieces, write.size_bytes) for write in writes]
             costs, residuals[name] = fit_sum(rows, [write.time_ms * 1e3 for write in writes])
             write_us, piece_us, byte_us = costs
-            fits[name] = TransportFit(
-                transport.message_us, write_us, piece_us, _gb_per_s(byte_us), *_card_costs(writes)
-            )
+            wait_us = min(write_us, _card_wait_us(transport))
+            speeds = (transport.message_us, write_us - wait_us, piece_us, _gb_per_s(byte_us))
+            fits[name] = TransportFit(*speeds, wait_us, *_card_costs(writes))
     return fits
+
+
+def _card_wait_us(transport: TransportTimings) -> float:
+    if transport.idle_card_ms is None:
+        return 0
+    first = transport.writes[0]
+    busy_ms = statistics.median(
+        write.time_ms
+        for write in transport.writes
+        if (write.size_bytes, write.pieces) == (first.size_bytes, first.pieces)
+    )
+    return max(0, busy_ms - transport.idle_card_ms) * 1e3
 
 
 def _card_costs(writes: list[WriteTiming]) -> list[float]:
