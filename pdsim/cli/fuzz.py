@@ -28,6 +28,8 @@ def fuzz(
         str | None,
         Option("--against", metavar="SCENARIO", help="Sort findings by this one's scheduler."),
     ] = None,
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
     backend: options.Backend = "sim",
     transport: options.Transport = None,
     overrides: options.Overrides = None,
@@ -55,6 +57,8 @@ def fuzz(
             seed=seed,
             out=out,
             sglang_python=sglang_python,
+            jobs=jobs,
+            cluster=cluster,
             on_progress=bar.callback,
             on_done=report,
         )

@@ -27,6 +27,13 @@ Timeout = Annotated[
     float | None,
     Option("--timeout", metavar="SECONDS", min=0, help="Wall time allowed to real processes."),
 ]
+Jobs = Annotated[
+    int | None, Option("--jobs", metavar="N", min=1, help="Work in N processes at once.")
+]
+Cluster = Annotated[
+    str | None,
+    Option("--cluster", metavar="ADDRESS", help="Work on this Dask scheduler's workers."),
+]
 SglangPython = Annotated[
     str | None,
     Option("--sglang-python", metavar="PATH", help="The Python that has SGLang installed."),

@@ -10,3 +10,5 @@ MAX_NESTING = 32
 MAX_VALUES = 1_000_000  # in one YAML or JSON document, with its aliases expanded
 MAX_UNSORTED_ROWS = 2_000_000  # a trace that is out of order is sorted in memory
 LOOK_AHEAD_ROWS = 100_000  # read past a trace's cut, in case an earlier time follows
+MAX_JOBS = 4_096
+MAX_SHIPPED_BYTES = 64 * 2**20  # of one file that is sent to a cluster's workers

@@ -99,6 +99,18 @@ def dump_scenario(
     )
 
 
+def files_of(scenario: AnyScenario) -> list[str]:
+    """The user's files that a run of it reads: patches, trace, profile and model config."""
+    paths: list[str] = []
+
+    def note(path: str) -> str:
+        paths.append(os.path.join(path, "config.json") if os.path.isdir(path) else path)
+        return path
+
+    _map_paths(_plain(scenario), note)
+    return paths
+
+
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
         """Quotes what would be read back as a number, such as `1e4`, or as another text."""

@@ -8,6 +8,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from pdsim.engine.parts import Part
+from pdsim.patches.load import load_parts
+from pdsim.scenario.schema import Scenario
 
 
 class PatchLines:
@@ -18,6 +20,12 @@ class PatchLines:
                 function = getattr(member, "__func__", getattr(member, "fget", member))
                 if code := getattr(function, "__code__", None):
                     self._add(code)
+
+    @classmethod
+    def beyond(cls, scenario: Scenario, base: Scenario) -> "PatchLines":
+        """For the patches that the base does not have too."""
+        inherited = load_parts(base).mixins
+        return cls(each for each in load_parts(scenario).mixins if each not in inherited)
 
     def not_run(self) -> list[str]:
         lines = {(code.co_filename, line) for code, unrun in self._unrun.items() for line in unrun}

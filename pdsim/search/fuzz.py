@@ -14,8 +14,11 @@ from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import executor_for
 from pdsim.search.explore import Budget
 from pdsim.search.keys import with_keys
+from pdsim.search.parallel import fuzz_protocol_on
+from pdsim.search.protocol_fuzz import fuzz_protocol
 from pdsim.search.results import FoundBug, FuzzResult
 from pdsim.search.serving_fuzz import OnProgress, fuzz_serving
+from pdsim.workers.base import Workers, open_workers
 
 _DEFAULT_SECONDS = 30
 _MOST_SHRINKS_ON_SGLANG = 60  # of about a second each
@@ -31,6 +34,8 @@ class FuzzOptions:
     transport: str | None = None
     sglang_python: str | None = None
     on_progress: OnProgress | None = None
+    jobs: int | None = None
+    cluster: str | None = None
 
     @property
     def budget(self) -> Budget:
@@ -44,8 +49,21 @@ class FuzzOptions:
 
 def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, list[AnyScenario]]:
     """The result, and a counterexample for each of its findings."""
+    if options.jobs in (None, 1) and options.cluster is None:
+        return _search(scenario, options, None)
+    if options.backend != "sim" or options.transport:
+        raise InputError(
+            "--jobs and --cluster search the simulator; drop --backend and --transport"
+        )
+    with open_workers(options.jobs, options.cluster) as workers:
+        return _search(scenario, options, workers)
+
+
+def _search(
+    scenario: AnyScenario, options: FuzzOptions, workers: Workers | None
+) -> tuple[FuzzResult, list[AnyScenario]]:
     if not isinstance(scenario, Scenario):
-        return _search_protocol(scenario, options)
+        return _search_protocol(scenario, options, workers)
     if options.against is not None and not isinstance(options.against, Scenario):
         raise InputError("--against must name a serving scenario, whose scheduler is the base")
     budget = options.budget
@@ -58,25 +76,29 @@ def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, lis
     with open_backend(options.backend) as run:
         executor = executor_for(options.backend, run, options.for_run)
         result, cases = fuzz_serving(
-            scenario, budget, executor, options.against, options.on_progress, states
+            scenario, budget, executor, options.against, options.on_progress, states, workers
         )
     return result, list(cases)
 
 
 def _search_protocol(
-    scenario: ProtocolScenario, options: FuzzOptions
+    scenario: ProtocolScenario, options: FuzzOptions, workers: Workers | None
 ) -> tuple[FuzzResult, list[AnyScenario]]:
-    from pdsim.search.protocol_fuzz import fuzz_protocol
-
     if options.against or options.keep_going or options.backend != "sim" or options.transport:
         raise InputError(
             "--against, --keep-going, --backend and --transport are for serving scenarios; "
             "search a flag protocol without them, then replay its counterexample with `run`"
         )
     started_s, started_cpu_s, budget = time.monotonic(), time.process_time(), options.budget
-    found = fuzz_protocol(
-        scenario, seconds=budget.seconds, examples=budget.examples, on_progress=options.on_progress
-    )
+    if workers:
+        found = fuzz_protocol_on(workers, scenario, budget, options.on_progress)
+    else:
+        found = fuzz_protocol(
+            scenario,
+            seconds=budget.seconds,
+            examples=budget.examples,
+            on_progress=options.on_progress,
+        )
     result = FuzzResult(
         verdict=found.verdict,
         finding=found.finding,

@@ -16,9 +16,11 @@ from pdsim.scenario.workloads import open_workload
 from pdsim.search.coverage import PatchLines
 from pdsim.search.execution import Execution, Executor, execute
 from pdsim.search.explore import Budget, Case, Exploration, Explorer
+from pdsim.search.parallel import ParallelExplorer
 from pdsim.search.results import FoundBug, FuzzResult, Status
 from pdsim.search.shrink import is_same_bug
 from pdsim.sim.run import run
+from pdsim.workers.base import Workers
 
 OnProgress = Callable[[int, int | None], None]
 
@@ -30,6 +32,7 @@ def fuzz_serving(
     against: Scenario | None = None,
     on_progress: OnProgress | None = None,
     rare_states: tuple[str, ...] = RARE_STATES,
+    workers: Workers | None = None,
 ) -> tuple[FuzzResult, list[Scenario]]:
     """The result, and a counterexample for each of its findings."""
     started_s = time.monotonic()
@@ -38,10 +41,12 @@ def fuzz_serving(
     lines_not_run = None
     cases: list[tuple[Case, Status | None]]
     if against is None:
-        found = Explorer(scenario, budget, executor, on_progress).run()
+        found = _explorer(scenario, budget, executor, on_progress, workers).run()
         cases = [(case, None) for case in found.cases.values()]
     else:
-        found, cases, lines_not_run = _compare(scenario, against, budget, executor, on_progress)
+        found, cases, lines_not_run = _compare(
+            scenario, against, budget, executor, on_progress, workers
+        )
     order = (None, "new", "already there", "fixed")
     cases.sort(key=lambda each: (order.index(each[1]), each[0].finding.verdict == "inconclusive"))
     bugs = [_replayed(case, status, executor) for case, status in cases]
@@ -69,11 +74,11 @@ def _compare(
     budget: Budget,
     executor: Executor,
     on_progress: OnProgress | None,
+    workers: Workers | None,
 ) -> tuple[Exploration, list[tuple[Case, Status | None]], list[str]]:
     """Both schedulers get the same search, on the scenario's topology, and half the time each."""
     base = _with_scheduler(scenario, against)
-    inherited = load_parts(base).mixins
-    lines = PatchLines(each for each in load_parts(scenario).mixins if each not in inherited)
+    lines = PatchLines.beyond(scenario, base)
 
     def watched(candidate: Scenario, with_tokens: bool) -> Execution:
         with lines.watching():
@@ -90,8 +95,15 @@ def _compare(
 
     seconds = budget.seconds and budget.seconds / 2
     budget = replace_field(budget, seconds=seconds, keep_going=True)
-    found = Explorer(scenario, budget, watched, on_progress).run()
-    before = Exploration() if found.was_interrupted else Explorer(base, budget, executor).run()
+    if workers:
+        explorer = ParallelExplorer(scenario, budget, workers, on_progress, lines_beyond=base)
+        found, lines_not_run = explorer.run(), explorer.lines_not_run
+    else:
+        found = Explorer(scenario, budget, watched, on_progress).run()
+        lines_not_run = lines.not_run()
+    before = Exploration()
+    if not found.was_interrupted:
+        before = _explorer(base, budget, executor, None, workers).run()
     found.was_interrupted |= before.was_interrupted
     cases: list[tuple[Case, Status | None]] = [
         (case, "already there" if fails_too(case, base) else "new") for case in found.cases.values()
@@ -100,7 +112,19 @@ def _compare(
     for mechanism, case in before.cases.items():
         if mechanism not in still_there:
             cases.append((case, "already there" if fails_too(case, scenario) else "fixed"))
-    return found, cases, lines.not_run()
+    return found, cases, lines_not_run
+
+
+def _explorer(
+    scenario: Scenario,
+    budget: Budget,
+    executor: Executor,
+    on_progress: OnProgress | None,
+    workers: Workers | None,
+) -> Explorer:
+    if workers:
+        return ParallelExplorer(scenario, budget, workers, on_progress)
+    return Explorer(scenario, budget, executor, on_progress)
 
 
 def _with_scheduler(scenario: Scenario, of: Scenario) -> Scenario:

@@ -1,0 +1,1 @@
+"""Spreads tasks over local processes or a Dask cluster."""
