@@ -7,7 +7,7 @@ SGLANG ?= 0.5.3.post1 0.5.23
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-real sglang test-interop gpu-test lint
+.PHONY: bench run test test-real sglang test-interop gpu-test lint
 
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
@@ -35,6 +35,16 @@ gpu-test: .venv-gpu/.done
 .venv-gpu/.done: pyproject.toml
 	$(PYTHON) -m venv --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,real,gpu]"
+	@touch $@
+
+# Beside AISimulate, in an environment of 1.6 GB. PARTS picks some; the million takes minutes.
+bench: $(VENV)/.core .venv-aisimulate/.done
+	$(BIN)/python benchmarks/speed.py $(PARTS)
+
+# The plain release is a stub that downloads at build time, hence --only-binary.
+.venv-aisimulate/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --only-binary aisimulate aisimulate==0.13.0.dev202610270000000085
 	@touch $@
 
 # The backends' types come from torch, so mypy covers them once test-real has installed it.

@@ -141,7 +141,7 @@ class History:
         name = self._deployment.name
         match event:
             case events.Submitted(request):
-                return f"request {request.id} arrives with {request.input_tokens} tokens"
+                return f"request {request.id} arrives, with a prompt of {request.input_tokens}"
             case events.Resolved(rid, outcome, reason):
                 return f"{rid_label(rid)} is {outcome}" + (f" ({reason})" if reason else "")
             case events.Moved(rid, queue):

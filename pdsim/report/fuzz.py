@@ -32,7 +32,7 @@ def _headline(result: FuzzResult) -> str:
 def _line(bug: FoundBug) -> str:
     status = f"{bug.status}: " if bug.status else ""
     return (
-        f"  {status}{bug.finding.verdict}, {bug.finding.mechanism} (seen {bug.hits:,} times)\n"
+        f"  {status}{bug.finding.verdict}, {bug.finding.mechanism} ({_count(bug.hits, 'execution')})\n"
         f"    {bug.counterexample or 'not saved'}"
     )
 

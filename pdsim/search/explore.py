@@ -18,12 +18,14 @@ from pdsim.scenario.sglang import obstacles
 from pdsim.search import profiles
 from pdsim.search.corpus import Corpus
 from pdsim.search.execution import Execution, Executor, execute
-from pdsim.search.moves import Mover, allowed_kinds
+from pdsim.search.moves import Mover, allowed_kinds, stragglers
 from pdsim.search.plans import Plan, draw_plans
 from pdsim.search.shrink import Shrinker
 
-_MOVES_PER_PLAN = 5
-_MOVES_FROM_CORPUS = 6
+_MOVES_PER_PLAN = 3
+_MOVES_PER_UNUSUAL_PLAN = 8
+_MOVES_FROM_CORPUS = 4
+_UNUSUAL_SHARE = 0.2  # of the plans
 _TOKENS_EVERY = 8  # executions
 _MOST_INVALID_PLANS = 2000
 _MOST_OWN_REQUESTS = 64
@@ -77,6 +79,8 @@ class Explorer:
         self._on_progress = on_progress
         self._kinds = allowed_kinds(base.fuzz)
         self._corpus = Corpus()
+        self._plans = 0
+        self._plans_reaching: Counter[str] = Counter()
         self._tried: Counter[Hashable] = Counter()
         self._known: dict[str, Case] = {}  # by mechanism before shrinking
         self._started_s, self._started_cpu_s = time.monotonic(), time.process_time()
@@ -119,11 +123,18 @@ class Explorer:
         random = Random(f"{self._base.seed}/{plan.seed}")
         keys, corpus = self._base.fuzz, self._corpus
         parents = [] if first.finding else [first]
+        is_unusual = self._is_unusual(first)
+        moves = _MOVES_PER_UNUSUAL_PLAN if is_unusual else _MOVES_PER_PLAN
         if parents:
             corpus.add(first)
             if keys.profile and "abort" in self._kinds and keys.max_faults:
                 yield from map(self._run, profiles.abort_sweep(first, random))
-        for _ in range(_MOVES_PER_PLAN if parents else 0):
+            if is_unusual and "delay_write" in self._kinds and keys.max_faults:
+                for late in map(self._run, filter(self._can_run, stragglers(first))):
+                    yield late
+                    if not late.finding:
+                        corpus.add(late)
+        for _ in range(moves if parents else 0):
             parent = parents[-1] if random.random() < 0.5 else random.choice(parents)
             yield (child := self._run(self._move(parent, random, plan.fault_kinds)))
             if not child.finding:
@@ -134,6 +145,13 @@ class Explorer:
             yield (child := self._run(self._move(corpus.pick(random), random, self._kinds)))
             if not child.finding:
                 corpus.add(child)
+
+    def _is_unusual(self, undisturbed: Execution) -> bool:
+        """Whether, with no fault yet, it reached a point that few plans do."""
+        self._plans += 1
+        self._plans_reaching.update(undisturbed.visits.keys())
+        fewest = min(map(self._plans_reaching.__getitem__, undisturbed.visits), default=0)
+        return fewest <= _UNUSUAL_SHARE * self._plans
 
     def _move(self, parent: Execution, random: Random, kinds: tuple[str, ...]) -> Scenario:
         while True:

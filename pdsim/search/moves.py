@@ -5,7 +5,7 @@ fault can strike in a state that only the first brings about.
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from random import Random
 from typing import Any, get_args
 
@@ -45,6 +45,15 @@ def allowed_kinds(keys: FuzzKeys) -> tuple[str, ...]:
             cause = f"there is no such fault; {suggestion(kind, KINDS)}"
             raise BadKey(("fuzz", "fault_kinds", index), cause)
     return tuple(KINDS) if keys.fault_kinds is None else keys.fault_kinds
+
+
+def stragglers(parent: Execution) -> Iterator[Scenario]:
+    """Each request's KV in turn comes last of all, so the others run without its memory."""
+    scenario, run_ms = parent.scenario, 1 + parent.events[-1][0] // 1_000_000
+    written = dict.fromkeys(request for _, _, request in parent.visits.get("prefill.write", ()))
+    for request in written if len(written) > 1 else ():
+        late = faults.DelayWrite(request=request, by_ms=run_ms)
+        yield replace(scenario, faults=(*scenario.faults, late))
 
 
 class Mover:
@@ -242,9 +251,7 @@ class Mover:
             self._scenario.timeouts,
         )
         heartbeat_s = timeouts.heartbeat_interval_s * (timeouts.heartbeat_max_failures + 2)
-        rest_of_run_ms = (self._parent.events[-1][0] - self._visit[0]) / 1e6
         short = (
-            rest_of_run_ms + step / 2,
             step / 2,
             1.5 * step,
             prefill + step / 2,

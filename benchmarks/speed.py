@@ -1,0 +1,141 @@
+"""Whole-command CPU time and peak memory: `make bench`. Exits with 1 on a missed target.
+
+Times on a shared machine drift, so the two simulators take turns and only ratios are judged.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import yaml
+
+PARTS = ("baseline", "start", "growth", "million", "cluster", "fuzz")
+POISSON = {"rate_per_s": 8, "input_tokens": 1024, "output_tokens": 256}
+# Ten times what prefill can take, with timeouts too long to thin the queue.
+OVERLOAD = {"rate_per_s": 400, "input_tokens": 1024, "output_tokens": 16}
+NO_TIMEOUTS = {"bootstrap_s": 1e6, "waiting_s": 1e6}
+
+
+@dataclass
+class Usage:
+    cpu_s: float
+    peak_mb: float
+    output: str
+
+
+def measure(*command: object, folder: Path | None = None) -> Usage:
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryFile("w+") as errors:
+        words = list(map(str, command))
+        process = subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=errors, cwd=folder, env=environment, text=True
+        )
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(words)} failed:\n{output[:2000]}{errors.read()[-2000:]}")
+    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output)
+
+
+def pdsim(command: str, scenario: Path | dict, *flags: object) -> Usage:
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(scenario, dict):
+            (path := Path(folder, "scenario.yaml")).write_text(yaml.safe_dump(scenario))
+            scenario = path
+        return measure(sys.executable, "-m", "pdsim", command, scenario, "--json", *flags)
+
+
+class Bench:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.data, self.rounds = arguments.data.resolve(), arguments.rounds
+        self.aisimulate = arguments.aisimulate.absolute()
+        self.missed = False
+
+    def row(self, what: str, figure: str, target: str, is_met: bool) -> None:
+        self.missed |= not is_met
+        print(f"| {what} | {figure} | {target} | {'met' if is_met else '**missed**'} |", flush=True)
+
+    def baseline(self) -> None:
+        for name, share in (("poisson", 3), ("mooncake", 5)):
+            pairs = [self._pair(name) for _ in range(self.rounds)]
+            ratios = sorted(ours.cpu_s / theirs.cpu_s for ours, theirs in pairs)
+            ours_s, theirs_s = (median(pair[side].cpu_s for pair in pairs) for side in (0, 1))
+            ours_mb, theirs_mb = (max(pair[side].peak_mb for pair in pairs) for side in (0, 1))
+            figure = (
+                f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}); "
+                f"{ours_s:.1f} s against {theirs_s:.1f} s"
+            )
+            self.row(f"{name}: CPU over AISimulate's", figure, "1", median(ratios) <= 1)
+            self.row(f"{name}: the same", "", f"1/{share}", median(ratios) <= 1 / share)
+            figure = f"{ours_mb:.0f} MB against {theirs_mb:.0f} MB"
+            self.row(f"{name}: memory", figure, "less, and 300 MB", ours_mb < min(theirs_mb, 300))
+
+    def _pair(self, name: str) -> tuple[Usage, Usage]:
+        folder = self.data / "bench"
+        with tempfile.TemporaryDirectory() as out:
+            command = "predict", "-c", f"aisimulate-{name}.yaml", "--output-dir", out, "--overwrite"
+            theirs = measure(self.aisimulate, *command, folder=folder)
+        return pdsim("run", folder / f"{name}.yaml"), theirs
+
+    def start(self) -> None:
+        cpu_s = median(pdsim("run", {"workload": {"requests": 1}}).cpu_s for _ in range(5))
+        self.row("One request", f"{cpu_s:.2f} s", "0.5 s", cpu_s < 0.5)
+
+    def growth(self) -> None:
+        for name, workload in (("steady", POISSON), ("overloaded", OVERLOAD)):
+            small, large = (
+                pdsim("run", {"workload": workload | {"requests": count}, "timeouts": NO_TIMEOUTS})
+                for count in (4000, 40_000)
+            )
+            ratio = large.cpu_s / small.cpu_s
+            figure = f"{ratio:.1f} ({large.cpu_s:.1f} s against {small.cpu_s:.1f} s)"
+            self.row(f"40,000 requests over 4,000, {name}", figure, "11", ratio <= 11)
+
+    def million(self) -> None:
+        usage = pdsim("run", {"workload": POISSON | {"requests": 1_000_000}})
+        figure = f"{usage.peak_mb:.0f} MB, {usage.cpu_s:.0f} s"
+        self.row("A million requests", figure, "1,000 MB", usage.peak_mb <= 1000)
+
+    def cluster(self) -> None:
+        side = {"replicas": 16, "tp_size": 8}
+        trace = str(self.data / "traces" / "mooncake_conversation.jsonl")
+        scenario = {"model": "llama-3.1-70b", "page_size": 64, "prefill": side, "decode": side}
+        cpu_s = pdsim("run", scenario | {"workload": {"trace": trace}}).cpu_s
+        self.row("Mooncake trace on 256 GPUs", f"{cpu_s:.1f} s", "60 s", cpu_s < 60)
+
+    def fuzz(self) -> None:
+        scenario = {"model": "toy", "prefill": {"tp_size": 2}, "decode": {"tp_size": 2}}
+        usage = pdsim("fuzz", scenario, "--examples", 5000)
+        result = json.loads(usage.output)
+        rate = result["executions"] / usage.cpu_s
+        figure = f"{rate:.0f}, of {result['events_per_execution']:.0f} events each"
+        self.row("Fuzzing at TP 2, 1P1D: executions a second", figure, "200", rate >= 200)
+        self.row("Fuzzing: the same", "", "300", rate >= 300)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or all")
+    parser.add_argument("--data", type=Path, default=Path("../shared"), help="bench/ and traces/")
+    parser.add_argument("--aisimulate", type=Path, default=Path(".venv-aisimulate/bin/aisimulate"))
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    bench = Bench(arguments)
+    print("| What | Measured | Target | |\n|---|---|---|---|")
+    for part in arguments.parts or PARTS:
+        getattr(bench, part)()
+    return bench.missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
