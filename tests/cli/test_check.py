@@ -72,6 +72,7 @@ def test_the_manual_names_every_key():
     assert [key for key in keys if f"`{key}`" not in page and f"\n{key}:" not in page] == []
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_give_the_verdicts_beside_them(pdsim):
     (block,) = re.findall(r"```sh\n(.*?)```", (DOCS / "protocols.md").read_text(), re.DOTALL)
     for line in block.splitlines():

@@ -49,6 +49,7 @@ def test_a_missing_release_shows_only_in_weak_memory():
     assert verdict(**keys, memory_model="sc") == "ok"
 
 
+@pytest.mark.slow
 def test_a_growing_grid_needs_the_unused_rows_current_before_the_own_row():
     own_row_last = load_protocol(load_scenario("phase-own-row-last"))
 

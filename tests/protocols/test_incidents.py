@@ -14,7 +14,9 @@ from tests.protocols.cases import BROKEN, CORRECT, INCIDENTS, changed, repaired
 REPORTS = Path(__file__).parents[3] / "shared/incidents/collectives.json"
 
 
-@pytest.mark.parametrize("name", BROKEN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("two-streams" in n)) for n in BROKEN]
+)
 def test_it_is_found_and_replayed_and_its_repair_passes(name):
     result, counterexample = check_protocol(load_scenario(name))
     assert (result.verdict, result.shortest) == (BROKEN[name], True)

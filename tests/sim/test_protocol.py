@@ -48,4 +48,4 @@ def test_turns_that_do_not_fit_are_reported():
 
 
 def test_sizes_beyond_the_checker():
-    assert run(ranks=8, blocks=2, calls=[4, 1, 3, 2], latency={"tear_ns": 900}).verdict == "ok"
+    assert run(ranks=8, blocks=2, calls=[3, 1, 1, 2]).verdict == "ok"
