@@ -18,7 +18,7 @@ from pdsim.scenario.topology import ROUTER
 from pdsim.serve.outside import OutsideParts, OutsideRouter, Rooms
 from pdsim.serve.pacer import Pacer
 from pdsim.serve.prompts import Requests
-from pdsim.serve.tickets import Streams, Ticket, Worker
+from pdsim.serve.tickets import Ask, Streams, Ticket, Worker
 from pdsim.sim.kernel import LAST
 from pdsim.sim.run import Driver
 from pdsim.sim.world import World
@@ -77,6 +77,11 @@ class Cluster:
     def submit(self, ticket: Ticket) -> None:
         self.tickets[ticket] = None
         self.pacer.act(partial(self.rooms.submit if self.rooms else self._submit, ticket))
+
+    def refuse(self, worker: Worker | None, ask: Ask) -> None:
+        """It came to an endpoint that is down."""
+        if self.rooms and worker and worker.role == "prefill":
+            self.pacer.act(partial(self.rooms.on_prefill_refused, ask.room))
 
     def abort(self, ticket: Ticket) -> None:
         if ticket.is_open:

@@ -65,6 +65,8 @@ class Endpoint:
         else:
             body, asks = self._parse(data, kind)
         if not self._cluster.is_up(self._worker):
+            for ask in asks:
+                self._cluster.refuse(self._worker, ask)
             return _error(503, "no replica is up")
         news = asyncio.Event()
         tickets = [Ticket(ask, self._worker, news) for ask in asks]

@@ -1,5 +1,6 @@
 """Workers behind somebody else's router: the two legs of a request meet by their room."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -8,13 +9,15 @@ from pdsim.engine.parts import P, Parts
 from pdsim.engine.router import Router
 from pdsim.events import Resolved, Submitted
 from pdsim.judge.judge import Judge
-from pdsim.messages import Generate, LegEnded
+from pdsim.messages import Generate, LegEnded, Outcome
 from pdsim.ports import NodePorts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.keys import ROLES, Role, ns_from_s
 from pdsim.scenario.request import Request, request_of, sample_rid
 from pdsim.serve.prompts import Requests
 from pdsim.serve.tickets import Streams, Ticket
+
+_REFUSALS_REMEMBERED = 10_000
 
 
 class OutsideRouter(Router):
@@ -114,6 +117,7 @@ class Rooms:
         self._streams = streams
         self._pairs: dict[int, Pair] = {}
         self._by_request: dict[int, Pair] = {}
+        self._refused: deque[int | None] = deque(maxlen=_REFUSALS_REMEMBERED)
         router.tell = self._on_leg_ended
 
     def submit(self, ticket: Ticket) -> None:
@@ -127,17 +131,27 @@ class Rooms:
         pair.prefill = pair.prefill if prefill is None else prefill
         if pair.prefill is None:
             self._router.ports.host.spawn("client", self._expire(pair, ticket))
+            if room in self._refused:
+                self._refused.remove(room)
+                self.on_prefill_refused(room)
             return
         for each in [each for each in pair.tickets.values() if each.request is None]:
             self._post(pair, each)
+
+    def on_prefill_refused(self, room: int | None) -> None:
+        """A decode leg that named no prefill worker could not otherwise learn that it is down."""
+        pair = None if room is None else self._pairs.get(room)
+        if pair and pair.prefill is None:
+            self._turn_away(pair, "failed", "its prefill worker is down")
+        else:
+            self._refused.append(room)
 
     def abort(self, ticket: Ticket) -> None:
         if ticket.request:
             for rid in _rids(ticket.request):
                 self._router.drop_leg(rid, ticket.role)
         elif ticket.is_open and ticket.ask.room in self._pairs:
-            ticket.end("aborted", "the client gave up")
-            del self._pairs[ticket.ask.room]
+            self._turn_away(self._pairs[ticket.ask.room], "aborted", "the client gave up")
 
     def close(self) -> None:
         """No more legs will come."""
@@ -173,8 +187,12 @@ class Rooms:
         timeouts = self._router.deployment.scenario.timeouts
         await self._router.ports.host.sleep(ns_from_s(timeouts.waiting_s))
         if ticket.is_open and ticket.request is None:
-            ticket.end("failed", f"no prefill worker was sent bootstrap_room {pair.room}")
-            del self._pairs[pair.room]
+            self._turn_away(pair, "failed", f"no prefill worker got bootstrap_room {pair.room}")
+
+    def _turn_away(self, pair: Pair, outcome: Outcome, reason: str) -> None:
+        """Ends a decode leg that is still held back."""
+        pair.tickets["decode"].end(outcome, reason)
+        del self._pairs[pair.room]
 
     def _on_leg_ended(self, ended: LegEnded) -> None:
         self._streams.end(ended.rid, ended.role, ended.outcome, ended.reason)

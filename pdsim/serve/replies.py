@@ -57,7 +57,7 @@ class GenerateReply(Reply):
         stream = self.streams[index]
         fresh = stream.tokens[sent:]
         self._texts[index] += text_of(fresh)
-        meta_info = {
+        meta_info: Json = {
             "id": stream.ticket.ask.name,
             "finish_reason": None,
             "prompt_tokens": len(stream.ticket.ask.token_ids),
@@ -65,7 +65,7 @@ class GenerateReply(Reply):
             "cached_tokens": stream.cached_tokens,
         }
         if reason := _finish_reason(stream):
-            detail = {
+            detail: dict[str, Json] = {
                 "length": {"length": len(stream.tokens)},
                 "stop": {"matched": None},
                 "abort": {"message": stream.reason},

@@ -1,6 +1,7 @@
 """Listens on one port or on one for each worker, until it is told to stop."""
 
 import asyncio
+import logging
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from pdsim.errors import InputError
 from pdsim.events import Observer
@@ -26,6 +28,16 @@ from pdsim.sim.runaway import stop_runaways
 _LAST_PORT = 65535
 _GOODBYE_S = 2  # for handlers to send what the shutdown gave them
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Bytes that are not HTTP get a 400 and no traceback: SGLang's router probes for gRPC."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+_LOG = logging.getLogger(__name__)
+_LOG.addFilter(_is_our_fault)
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Server:
         self._tokenizer = Tokenizer(deployment, options.tokenizer)
         self._tally = Tally(deployment)
         self._runners: list[web.AppRunner] = []
-        observers = (self._tally, *options.observers)
+        observers: Sequence[Observer] = (self._tally, *options.observers)
         self.cluster = Cluster(
             deployment, self.parts, options.as_workers, observers, options.on_finding
         )
@@ -84,7 +96,11 @@ class Server:
             raise InputError(f"the workers' ports would pass {_LAST_PORT}; give a lower --port")
         app = Endpoint(self.cluster, self._tokenizer, self._tally, endpoint).app()
         runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, shutdown_timeout=_GOODBYE_S
+            app,
+            handler_cancellation=True,
+            access_log=None,
+            logger=_LOG,
+            shutdown_timeout=_GOODBYE_S,
         )
         self._runners.append(runner)
         await runner.setup()
@@ -114,7 +130,8 @@ def serve(deployment: Deployment, options: ServeOptions, on_ready: Callable[[Ser
         await server.start()
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, stopping.set)
-        with stop_runaways(cluster.world.kernel) if server.parts.mixins else nullcontext():
+        guard = stop_runaways(cluster.world.kernel, cluster.judge.work_seen)
+        with guard if server.parts.mixins else nullcontext():
             on_ready(server)
             await stopping.wait()
             for number in _STOP_SIGNALS:

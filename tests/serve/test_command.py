@@ -10,9 +10,11 @@ from tests.serve.harness import generate_body
 from tests.serve.process import served
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_gives_the_verdict(tmp_path, number):
-    with served("toy", "--out", str(tmp_path)) as server:
+@pytest.mark.parametrize(
+    ("number", "scheduler"), [(signal.SIGINT, "reference"), (signal.SIGTERM, "sglang-0.5.3")]
+)
+def test_a_signal_gives_the_verdict(tmp_path, number, scheduler):
+    with served("toy", "--set", f"scheduler={scheduler}", "--out", str(tmp_path)) as server:
         assert server.urls["serving"].startswith("http://127.0.0.1:")
         body = json.dumps(generate_body()).encode()
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -20,6 +22,7 @@ def test_a_signal_gives_the_verdict(tmp_path, number):
         status, result = server.stop(number)
     assert (status, result["verdict"], result["completed"]) == (0, "ok", 1)
     assert json.loads((tmp_path / "result.json").read_text()) == result
+    assert "median TTFT" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_what_cannot_be_served_is_bad_input(capsys):

@@ -89,6 +89,21 @@ async def test_a_crashed_worker_alone_is_unhealthy():
         assert (await client.stop()).verdict == "ok"
 
 
+@pytest.mark.parametrize("is_decode_first", [True, False])
+@pytest.mark.parametrize("named", [P0, None])
+@in_a_loop
+async def test_decode_fails_at_once_when_its_prefill_worker_is_down(named, is_decode_first):
+    faults = {"faults": [{"kind": "crash", "role": "prefill"}]}
+    async with serving(TWO_OF_EACH | faults, as_workers=True) as client:
+        await asyncio.gather(*(leg(client, at, 1, P1) for at in (P1, D0)))
+        if is_decode_first:
+            decode = leg(client, D0, prefill=named)
+            while not (decode.done() or client.server.cluster.tickets):
+                await asyncio.sleep(0.001)
+        assert (await leg(client, P0))[0] == 503
+        assert (await (decode if is_decode_first else leg(client, D0, prefill=named)))[0] == 500
+
+
 @pytest.mark.parametrize("seed", range(4))
 @in_a_loop
 async def test_a_careless_router_breaks_nothing(seed):
