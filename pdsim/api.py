@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,16 @@ from pdsim.events import Observer
 from pdsim.files import prepare_folder
 from pdsim.protocols.results import CheckResult
 from pdsim.report.counterexample import save_counterexample
-from pdsim.report.store import RESULT_FILE, RUN_FILES, read_result, write_result, write_run
+from pdsim.report.html import write_report
+from pdsim.report.html.recorder import Recorder
+from pdsim.report.store import (
+    REPORT_FILE,
+    RESULT_FILE,
+    RUN_FILES,
+    read_result,
+    write_result,
+    write_run,
+)
 from pdsim.result import Run, RunOptions
 from pdsim.scenario.hardware import Hardware
 from pdsim.scenario.load import AnyScenario, Source, load_scenario, open_scenario
@@ -55,6 +65,7 @@ def run(
     trace: FilePath | None = None,
     seed: int | None = None,
     out: FilePath | None = None,
+    perfetto: FilePath | None = None,
     literal: bool = False,
     timeout_s: float | None = None,
     sglang_python: str | None = None,
@@ -75,15 +86,27 @@ def run(
         observers=tuple(observers),
         on_progress=on_progress,
     )
+    recorder = None
     with open_scenario(scenario, overrides, trace=trace) as loaded:
         if isinstance(loaded, Scenario):
             deployment = resolve(loaded)
+            inputs = (scenario, loaded.workload.trace, loaded.hardware)
             if out is not None:
-                inputs = (scenario, loaded.workload.trace, loaded.hardware)
                 prepare_folder(Path(out), RUN_FILES, inputs)
-            workload = open_workload(loaded)
-            outcome = find_backend(backend)(deployment, workload, options)
+                recorder = Recorder(deployment)
+                options = replace(options, observers=(*options.observers, recorder))
+            workload, execute = open_workload(loaded), find_backend(backend)
+            if perfetto is None:
+                outcome = execute(deployment, workload, options)
+            else:
+                from pdsim.report.perfetto import tracing
+
+                prepare_folder(Path(perfetto).parent, [Path(perfetto).name], inputs)
+                with tracing(Path(perfetto), deployment, options, backend == "sim") as traced:
+                    outcome = execute(deployment, workload, traced)
             outcome.result.notes = workload_notes(workload) + outcome.result.notes
+        elif perfetto is not None:
+            raise InputError("--perfetto is for serving scenarios; --out draws a protocol's steps")
         else:
             if out is not None:
                 prepare_folder(Path(out), RUN_FILES)
@@ -93,6 +116,7 @@ def run(
     try:
         if out is not None:
             write_run(Path(out), outcome)
+            write_report(Path(out), outcome, loaded, scenario, recorder)
     finally:
         if on_done:
             on_done(outcome)
@@ -112,6 +136,8 @@ def fuzz(
     seed: int | None = None,
     out: FilePath | None = None,
     sglang_python: str | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
     on_progress: Callable[[int, int | None], None] | None = None,
     on_done: Callable[[FuzzResult], None] | None = None,
 ) -> FuzzResult:
@@ -125,11 +151,20 @@ def fuzz(
     overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
     base = None if against is None else load_scenario(against)
     options = FuzzOptions(
-        seconds, examples, keep_going, base, backend, transport, sglang_python, on_progress
+        seconds,
+        examples,
+        keep_going,
+        base,
+        backend,
+        transport,
+        sglang_python,
+        on_progress,
+        jobs,
+        cluster,
     )
     with open_scenario(scenario, overrides) as loaded:
         if out is not None:
-            prepare_folder(Path(out), [RESULT_FILE])
+            prepare_folder(Path(out), [RESULT_FILE, REPORT_FILE])
         result, counterexamples = search(loaded, options)
     try:
         for bug, counterexample in zip(result.findings, counterexamples, strict=True):
@@ -139,6 +174,7 @@ def fuzz(
                 result.counterexample = bug.counterexample
         if out is not None:
             write_result(Path(out), result)
+            write_report(Path(out), result, loaded, scenario)
     finally:
         if on_done:
             on_done(result)
@@ -190,7 +226,7 @@ def check(
                 "search a serving scenario with `fuzz`"
             )
         if out is not None:
-            prepare_folder(Path(out), [RESULT_FILE])
+            prepare_folder(Path(out), [RESULT_FILE, REPORT_FILE])
         result, counterexample = check_protocol(loaded, on_progress)
     try:
         if counterexample and result.finding:
@@ -199,6 +235,7 @@ def check(
             )
         if out is not None:
             write_result(Path(out), result)
+            write_report(Path(out), result, loaded, scenario)
     finally:
         if on_done:
             on_done(result)
@@ -251,11 +288,14 @@ def validate(
     measured_file = None if measured is None else Path(measured)
     with open_scenario(scenario, overrides, trace=trace) as loaded:
         if out is not None:
-            prepare_folder(Path(out), [RESULT_FILE], [str(measured)] if measured else [])
+            prepare_folder(
+                Path(out), [RESULT_FILE, REPORT_FILE], [str(measured)] if measured else []
+            )
         validation = validate(_serving(loaded), real, measured_file, tolerances, on_step)
     try:
         if out is not None:
             write_result(Path(out), validation)
+            write_report(Path(out), validation, loaded, scenario)
     finally:
         if on_done:
             on_done(validation)
@@ -280,11 +320,12 @@ def confirm(
     options = RunOptions(timeout_s=timeout_s, sglang_python=sglang_python)
     with open_scenario(scenario, overrides) as loaded:
         if out is not None:
-            prepare_folder(Path(out), [RESULT_FILE], [])
+            prepare_folder(Path(out), [RESULT_FILE, REPORT_FILE], [])
         confirmation = confirm(_serving(loaded), options, on_step)
     try:
         if out is not None:
             write_result(Path(out), confirmation)
+            write_report(Path(out), confirmation, loaded, scenario)
     finally:
         if on_done:
             on_done(confirmation)

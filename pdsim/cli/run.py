@@ -1,5 +1,6 @@
 """`pdsim run`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -22,6 +23,9 @@ def run(
     overrides: options.Overrides = None,
     seed: options.Seed = None,
     out: options.Out = None,
+    perfetto: Annotated[
+        Path | None, Option("--perfetto", metavar="FILE", help="Write a trace for ui.perfetto.dev.")
+    ] = None,
     json: options.Json = False,
     literal: Annotated[
         bool, Option("--literal", help="Simulate every poll and decode step. Much slower.")
@@ -47,6 +51,7 @@ def run(
             trace=trace,
             seed=seed,
             out=out,
+            perfetto=perfetto,
             literal=literal,
             timeout_s=timeout,
             sglang_python=sglang_python,

@@ -11,6 +11,8 @@ from pdsim.cli.output import exit_with, show
 from pdsim.errors import InputError
 from pdsim.files import prepare_folder
 from pdsim.findings import Finding
+from pdsim.report.html import write_report
+from pdsim.report.html.recorder import Recorder
 from pdsim.report.store import RUN_FILES, to_json, write_run
 from pdsim.report.terminal import render_result
 from pdsim.report.text import printable
@@ -58,11 +60,13 @@ def serve(
         deployment = resolve(loaded)
         if out is not None:
             prepare_folder(out, RUN_FILES)
-        settings = server.ServeOptions(host, port, workers, tokenizer, (), _tell_finding)
+        recorder = Recorder(deployment)
+        settings = server.ServeOptions(host, port, workers, tokenizer, [recorder], _tell_finding)
         run = server.serve(deployment, settings, _tell_addresses)
     try:
         if out is not None:
             write_run(out, run)
+            write_report(out, run, loaded, scenario, recorder)
     finally:
         show(to_json(run.result) if json else render_result(run.result))
     exit_with(run.result.verdict)

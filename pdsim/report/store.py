@@ -14,7 +14,7 @@ from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
 from pdsim.scenario.problems import shown
 
-RESULT_FILE, REQUESTS_FILE = RUN_FILES = ("result.json", "requests.csv")
+RESULT_FILE, REQUESTS_FILE, REPORT_FILE = RUN_FILES = ("result.json", "requests.csv", "report.html")
 
 # Scripts read these by name and by position: add new ones at the end.
 _COLUMNS = (

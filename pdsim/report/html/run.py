@@ -1,0 +1,176 @@
+"""What a run's report shows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from heapq import nlargest
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from pdsim.judge.summary import TTFT_PATH
+from pdsim.report.html.charts import Chart, Series, histogram, over_time, stacked_bar
+from pdsim.report.html.recorder import Recorder
+from pdsim.report.html.svg import COLOURS
+from pdsim.result import STAGES, RequestRecord, Run
+from pdsim.scenario.keys import ROLES, Role
+
+_SLOWEST = 10
+_MAX_ROWS = 64
+_TIME_BINS = 100
+_STEPS = (*TTFT_PATH, "decode_waiting", "decoding")
+_STEP_COLOURS = dict(zip(_STEPS, (6, 4, 5, 1, 0, 2, 3, 7), strict=True))
+# From the bottom of the stack: work, then what waits for it.
+_QUEUE_COLOURS = {
+    "forward": 0,
+    "running": 0,
+    "finishing": 7,
+    "inflight": 2,
+    "transfer": 2,
+    "waiting": 1,
+    "bootstrap": 5,
+    "prealloc": 4,
+    "retracted": 3,
+    "quarantine": 6,
+}
+_POOLS = {"pages": ("held by requests", 0), "cache": ("prefix cache", 7)}
+
+
+def run_sections(run: Run, recorder: Recorder) -> dict[str, Any]:
+    done = [record for record in run.requests if record.outcome == "completed"]
+    breakdown = run.result.ttft_breakdown_ms
+    steps = [(name, _STEP_COLOURS.get(name, 7), ms) for name, ms in breakdown.items()]
+    ends = Counter((r.outcome, r.reason) for r in run.requests if r.outcome != "completed")
+    return {
+        "distributions": _distributions(run, done),
+        "steps": steps,
+        "steps_bar": stacked_bar(steps, sum(breakdown.values()), 1040),
+        "step_legend": list(_STEP_COLOURS.items()),
+        "timelines": _timelines(recorder, done) if run.requests else [],
+        "has_faults": bool(recorder.faults),
+        "slowest": {
+            "to the first token": _slowest(done, _ttft_ms, _STEPS[:-1]),
+            "from end to end": _slowest(done, _e2e_ms, _STEPS),
+        },
+        "replicas": _replicas(done),
+        "other_ends": ends.most_common(_MAX_ROWS),
+    }
+
+
+def _ttft_ms(record: RequestRecord) -> float:
+    return (record.first_token_ns - record.arrived_ns) / 1e6
+
+
+def _e2e_ms(record: RequestRecord) -> float:
+    return (record.last_token_ns - record.arrived_ns) / 1e6
+
+
+def _tpots_ms(records: list[RequestRecord]) -> list[float]:
+    return [
+        (_e2e_ms(r) - _ttft_ms(r)) / (r.output_tokens - 1) for r in records if r.output_tokens > 1
+    ]
+
+
+def _distributions(run: Run, done: list[RequestRecord]) -> list[Chart]:
+    charts = []
+    for key, title, values in (
+        ("ttft", "Time to first token", list(map(_ttft_ms, done))),
+        ("tpot", "Time per output token", _tpots_ms(done)),
+        ("e2e_latency", "End to end", list(map(_e2e_ms, done))),
+    ):
+        marks = {name: getattr(run.result, f"{name}_{key}_ms") for name in ("median", "p99")}
+        charts += [histogram(title, values, marks)] if values else []
+    return charts
+
+
+def _timelines(recorder: Recorder, done: list[RequestRecord]) -> list[Chart]:
+    deployment, means = recorder.deployment, recorder.means()
+    edges_s = [edge / 1e9 for edge in recorder.edges_ns()]
+    faults = [
+        (at_ns / 1e9, f"fault {index}: {deployment.scenario.faults[index].__struct_config__.tag}")
+        for index, at_ns in recorder.faults.items()
+    ]
+    charts = [
+        over_time(f"Requests in {role}'s queues", edges_s, _queues(means, role), faults)
+        for role in ROLES
+    ]
+    for role in ROLES:
+        layout = deployment.layouts[role]
+        pages = deployment.capacities[role].pages * layout.replicas * layout.dp_size
+        series = [
+            Series(name, colour, [100 * mean / pages for mean in means.get(f"{role}.{kind}", ())])
+            for kind, (name, colour) in _POOLS.items()
+        ]
+        title = f"KV use on {role}, % of {pages * deployment.scenario.page_size:,} tokens"
+        charts.append(over_time(title, edges_s, series, faults))
+    return charts + _by_arrival(done, edges_s[-1], faults) if done else charts
+
+
+def _queues(means: dict[str, list[float]], role: Role) -> list[Series]:
+    own = [name.removeprefix(f"{role}.") for name in means if name.startswith(f"{role}.")]
+    return [
+        Series(name, _QUEUE_COLOURS.get(name, index % COLOURS), means[f"{role}.{name}"])
+        for index, name in enumerate(dict.fromkeys([*_QUEUE_COLOURS, *own]))
+        if name in own and name not in _POOLS
+    ]
+
+
+def _by_arrival(
+    done: list[RequestRecord], end_s: float, faults: list[tuple[float, str]]
+) -> list[Chart]:
+    bins: list[list[RequestRecord]] = [[] for _ in range(_TIME_BINS)]
+    for record in done:
+        bins[min(_TIME_BINS - 1, int(record.arrived_ns / 1e9 / end_s * _TIME_BINS))].append(record)
+    edges_s = [end_s * index / _TIME_BINS for index in range(_TIME_BINS + 1)]
+    charts = []
+    for title, values in (
+        ("Time to first token by arrival, ms", [list(map(_ttft_ms, each)) for each in bins]),
+        ("Time per output token by arrival, ms", list(map(_tpots_ms, bins))),
+    ):
+        series = [
+            Series("slowest", 1, [max(each, default=None) for each in values], is_line=True),
+            Series("median", 0, [median(each) if each else None for each in values], is_line=True),
+        ]
+        charts.append(over_time(title, edges_s, series, faults))
+    return charts
+
+
+def _slowest(
+    done: list[RequestRecord], measure: Callable[[RequestRecord], float], steps: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    records = nlargest(_SLOWEST, done, key=measure)
+    rows = []
+    for record in records:
+        marks = [record.arrived_ns]
+        for stage in TTFT_PATH.values():
+            end_ns = record.stage_ends_ns[STAGES.index(stage)]
+            marks.append(min(max(marks[-1], end_ns), record.first_token_ns))
+        spans = pairwise([*marks, record.first_token_ns, record.last_token_ns])
+        pieces = [
+            (name, _STEP_COLOURS[name], (end - start) / 1e6)
+            for name, (start, end) in zip(steps, spans, strict=False)
+        ]
+        bar = stacked_bar(pieces, measure(records[0]), 340)
+        rows.append({"record": record, "ms": measure(record), "bar": bar})
+    return rows
+
+
+def _replicas(done: list[RequestRecord]) -> list[tuple[str, int, int, int, float, float | None]]:
+    """Empty with one on each side."""
+    served: defaultdict[tuple[int, int], list[RequestRecord]] = defaultdict(list)
+    for record in done:
+        served[0, record.prefill_replica].append(record)
+        served[1, record.decode_replica].append(record)
+    if len(served) <= len(ROLES):
+        return []
+    return [
+        (
+            f"{ROLES[side]}{replica}",
+            len(records),
+            sum(record.input_tokens for record in records),
+            sum(record.cached_tokens for record in records),
+            median(map(_ttft_ms, records)),
+            median(tpots) if (tpots := _tpots_ms(records)) else None,
+        )
+        for (side, replica), records in sorted(served.items())
+        if 0 <= replica < _MAX_ROWS
+    ]
