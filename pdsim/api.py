@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pdsim.backends import find_backend, find_protocol_backend
 from pdsim.errors import InputError
 from pdsim.events import Observer
-from pdsim.files import prepare_folder
+from pdsim.files import prepare_folder, write_new
 from pdsim.protocols.results import CheckResult
 from pdsim.report.counterexample import save_counterexample
 from pdsim.report.html import write_report
@@ -25,13 +25,14 @@ from pdsim.report.store import (
 )
 from pdsim.result import Run, RunOptions
 from pdsim.scenario.hardware import Hardware
-from pdsim.scenario.load import AnyScenario, Source, load_scenario, open_scenario
+from pdsim.scenario.load import AnyScenario, Source, dump_scenario, load_scenario, open_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workloads import open_workload, workload_notes
 
 if TYPE_CHECKING:
     from pdsim.study.sglang.confirm import Confirmation
+    from pdsim.study.sglang.differential import Differential
     from pdsim.study.validate.result import Validation
 from pdsim.search.results import FuzzResult
 
@@ -41,6 +42,7 @@ __all__ = [
     "calibrate",
     "check",
     "confirm",
+    "differ",
     "fuzz",
     "load",
     "read_result",
@@ -330,6 +332,42 @@ def confirm(
         if on_done:
             on_done(confirmation)
     return confirmation
+
+
+def differ(
+    scenario: Source,
+    overrides: Iterable[str] = (),
+    *,
+    examples: int = 100,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    sglang_python: str | None = None,
+    on_progress: Callable[[int, int | None], None] | None = None,
+    on_done: Callable[["Differential"], None] | None = None,
+) -> "Differential":
+    """Runs drawn scenarios on the model of an SGLang release, and on the release itself.
+
+    Those that differ are saved in `out`, or else in ./counterexamples.
+    """
+    from pdsim.study.sglang.differential import differ
+
+    def save(case: Scenario) -> str:
+        folder = Path("counterexamples" if out is None else out)
+        text = dump_scenario(case, relative_to=folder)
+        return str(write_new(folder / f"{case.scheduler}-differs.yaml", text))
+
+    overrides = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    with open_scenario(scenario, overrides) as loaded:
+        if out is not None:
+            prepare_folder(Path(out), [RESULT_FILE], [])
+        result = differ(_serving(loaded), examples, sglang_python, save, on_progress)
+    try:
+        if out is not None:
+            write_result(Path(out), result)
+    finally:
+        if on_done:
+            on_done(result)
+    return result
 
 
 def _serving(scenario: AnyScenario) -> Scenario:

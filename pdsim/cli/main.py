@@ -16,6 +16,7 @@ COMMANDS = {
     "fuzz": "pdsim.cli.fuzz:fuzz",
     "check": "pdsim.cli.check:check",
     "confirm": "pdsim.cli.confirm:confirm",
+    "differ": "pdsim.cli.differ:differ",
     "calibrate": "pdsim.cli.calibrate:calibrate",
     "validate": "pdsim.cli.validate:validate",
     "serve": "pdsim.cli.serve:serve",

@@ -23,15 +23,17 @@ from pdsim.patches import (
 )
 from pdsim.patches.sglang.release import SGLangRelease
 from pdsim.scenario.keys import ns_from_s
+from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
 
-_DEFERRED_RELEASE_NS = ns_from_s(30)
 _SESSION_PROBE_NS = ns_from_s(30)
-_LOOKUP_TIMEOUT_NS, _LOOKUP_RETRY_NS, _LOOKUP_TRIES = ns_from_s(5), ns_from_s(1), 15
+_LOOKUP_TIMEOUT_NS, _LOOKUP_TRIES = ns_from_s(5), 15
 _ACK = "status"  # to a fault, an acknowledgement is a status too
 
 
 class SGLang0523(SGLangRelease):
     class Prefill0523(PrefillScheduler):
+        sender: "SGLang0523.Sender0523"
+
         def setup(self) -> None:
             super().setup()
             self.doomed: set[int] = set()
@@ -53,7 +55,7 @@ class SGLang0523(SGLangRelease):
                 self.batcher.chunked = None
             self.release_pages(req)
             self.release_slot(req)
-            self.sender.rooms[req.room].req = None
+            self.sender.abandoned.add(req.room)
             self.forget(req)
 
         def hold(self, req: PrefillReq) -> None:
@@ -98,7 +100,15 @@ class SGLang0523(SGLangRelease):
             super().setup()
             self.writing: set[int] = set()  # rooms
             self.poisoned: set[int] = set()  # rooms with a write whose fate is unknown
+            self.abandoned: set[int] = set()  # rooms
             self.unacknowledged: list[Cancel] = []
+
+        def close(self, number: int) -> None:
+            if number in self.abandoned:
+                self.stirred.pop(self.rooms[number].rid, None)
+                self.rooms[number].req = None
+            else:
+                super().close(number)
 
         def on_cancel(self, cancel: Cancel) -> None:
             room = self.rooms.get(cancel.room)
@@ -187,7 +197,8 @@ class SGLang0523(SGLangRelease):
 
         def poll_settled(self, req: DecodeReq) -> int:
             """The time limit frees the pages without proof that the writes are over."""
-            if self.is_due(self.held_since_ns[req.rid] + _DEFERRED_RELEASE_NS):
+            limit_ns = ns_from_s(deferred_release_s(self.receiver.timeouts))
+            if self.is_due(self.held_since_ns[req.rid] + limit_ns):
                 return KVPoll.SUCCESS
             return super().poll_settled(req)
 
@@ -217,11 +228,12 @@ class SGLang0523(SGLangRelease):
             """Left to the scheduler."""
 
         async def look_up_due(self) -> None:
+            retry_ns = ns_from_s(lookup_retry_s(self.timeouts))
             for replica in [each for each in self.unrouted if each not in self.known]:
                 count, last_ns = self.tries.get(replica, (0, 0))
                 if not self.unrouted[replica]:
                     continue
-                if count and not self.scheduler.is_due(last_ns + _LOOKUP_RETRY_NS):
+                if count and not self.scheduler.is_due(last_ns + retry_ns):
                     continue
                 self.tries[replica] = count + 1, self.scheduler.now_ns
                 self.scheduler.changed = True
@@ -253,7 +265,8 @@ class SGLang0523(SGLangRelease):
             return poll
 
         def cancel(self, req: DecodeReq) -> None:
-            transfer = self.transfers[req.room]
+            if not (transfer := self.transfers.get(req.room)):
+                return
             is_news = transfer.is_sent or transfer.failure == "aborted"
             if transfer.routes and is_news and req.room not in self.unacknowledged:
                 peers = self._peers(transfer)

@@ -5,6 +5,7 @@ from pdsim.points import QUEUES, STEPS
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.keys import ROLES
+from pdsim.scenario.schema import Timeouts
 
 # The release that each scheduler models. The first is the default.
 RELEASES = {"sglang-0.5.3": "0.5.3.post1", "sglang-0.5.23": "0.5.23"}
@@ -37,6 +38,16 @@ _TIMEOUTS = ("timeout.bootstrap", "timeout.waiting")
 # Those that can be seen from outside.
 _POINTS = frozenset({*QUEUES, *STEPS, *_TIMEOUTS} - {events.PREFILL_QUARANTINE})
 RARE_STATES = (*(ABORT_POINT + queue for queue in ABORTABLE), events.DECODE_RETRACTED, *_TIMEOUTS)
+
+
+def deferred_release_s(timeouts: Timeouts) -> float:
+    """0.5.23's 30 s, scaled as the waiting timeout is."""
+    return 30 * timeouts.waiting_s / Timeouts().waiting_s
+
+
+def lookup_retry_s(timeouts: Timeouts) -> float:
+    """0.5.23's 1 s, scaled likewise."""
+    return timeouts.waiting_s / Timeouts().waiting_s
 
 
 def obstacles(deployment: Deployment) -> list[str]:

@@ -16,6 +16,8 @@ from pdsim.search.moves import KINDS, allowed_kinds
 from pdsim.search.plans import Plan, plain
 
 _PINNED = {"page_size": (1,), "link.socket_buffer_messages": (1000,)}
+# Up to well past the margin below, or the reserve alone could never be what does not fit.
+_RESERVES = {"decode.num_reserved_decode_tokens": (0, 0, 1, 2, 4, 8, 16)}
 # SGLang turns away a prompt that leaves less of the pool, and cuts an output that leaves less.
 _PROMPT_MARGIN_TOKENS, _OUTPUT_MARGIN_TOKENS = 7, 2
 
@@ -24,7 +26,7 @@ def narrowed(base: Scenario) -> Scenario:
     keys, model = base.fuzz, resolve(base).model
     keys = replace(
         keys,
-        ranges=(keys.ranges or {}) | _PINNED,
+        ranges=_RESERVES | (keys.ranges or {}) | _PINNED,
         fault_kinds=tuple(k for k in allowed_kinds(keys) if KINDS[k] not in FAULT_OBSTACLES),
         reject_first_token=False,
     )

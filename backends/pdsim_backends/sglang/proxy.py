@@ -30,13 +30,11 @@ from pdsim.ports import KVWrite, RankPorts, Signal
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.keys import ns_from_s
 from pdsim.scenario.request import Request
+from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
 from pdsim.scenario.topology import Place
 from pdsim_backends.sglang import wire
 from pdsim_backends.sglang.wire import SCHEDULER_THREAD, Report, Resume
 
-# SGLang's timers that a scenario does not set. One that is missed here is only noticed late.
-_LOOKUP_RETRY_NS = ns_from_s(1)
-_DEFERRED_RELEASE_NS = ns_from_s(30)
 # An iteration can change what no event shows, such as which batch was the last.
 _SILENT_ITERATIONS_TO_PARK = 2
 
@@ -107,17 +105,18 @@ class RankProxy:
         await self._follow(self._resume(SCHEDULER_THREAD, inputs=self._take_inputs()))
 
     async def _follow(self, resume: Resume) -> None:
-        thread = resume.thread
+        thread, is_news = resume.thread, True
         while True:
             report = self._step(resume)
             self._record(report)
             if thread == SCHEDULER_THREAD:
                 self.stack = report.stack
-            else:
+            elif is_news:
                 self._stir()
             if isinstance(report.wait, wire.Exited):
                 return
             resume = await self._await(thread, report.wait)
+            is_news = not (resume.ok and isinstance(report.wait, wire.Sleep | wire.Http))
 
     async def _sort_mail(self) -> None:
         while True:
@@ -192,11 +191,10 @@ class RankProxy:
                 self._ports.emit(events.Reached("prefill.chunk", row.rid))
 
     async def _call_bootstrap_server(self, call: wire.Http) -> bool:
-        routes = self._ports.routes
+        routes, timeouts = self._ports.routes, self._deployment.scenario.timeouts
         if call.probe:
-            timeout_ns = ns_from_s(self._deployment.scenario.timeouts.http_s)
-            return await routes.probe(call.replica, timeout_ns) >= 0
-        self._wake_after(_LOOKUP_RETRY_NS)
+            return await routes.probe(call.replica, ns_from_s(timeouts.http_s)) >= 0
+        self._wake_after(ns_from_s(lookup_retry_s(timeouts)))
         return await routes.lookup(call.replica, call.timeout_ns) is not None
 
     async def _carry(self, write: wire.Write) -> bool:
@@ -262,7 +260,7 @@ class RankProxy:
             case events.Moved(queue=events.DECODE_TRANSFER):
                 self._wake_after(ns_from_s(timeouts.waiting_s))
             case events.Moved(queue=events.DECODE_QUARANTINE):
-                self._wake_after(_DEFERRED_RELEASE_NS)
+                self._wake_after(ns_from_s(deferred_release_s(timeouts)))
 
     def _wake_after(self, delay_ns: int) -> None:
         heappush(self._deadlines_ns, self._host.now_ns() + delay_ns)

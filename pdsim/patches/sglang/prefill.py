@@ -31,7 +31,7 @@ class PrefillLoop(Patch):
             spent = 0
             counts: dict[PrefillReq, int] = {}
             if req := self.chunked:
-                self.cache_computed(req, req.kv_tokens)  # even if that chunk is still in flight
+                super().cache_computed(req, req.kv_tokens)  # even if that chunk is in flight
                 spent = self._promise(req, self.chunk_tokens, counts)
             resumed = len(counts)
             for req in self.order_waiting():
@@ -49,6 +49,10 @@ class PrefillLoop(Patch):
             for req in list(counts)[resumed:]:
                 self.scheduler.move(req, PREFILL_FORWARD)
             return rows, list(counts)
+
+        def cache_computed(self, req: PrefillReq, tokens: int) -> None:
+            if req is not self.chunked:  # whose chunks are cached as the next is formed
+                super().cache_computed(req, tokens)
 
         def available_tokens(self) -> int:
             return super().available_tokens() - self._promised_tokens

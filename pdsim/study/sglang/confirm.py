@@ -12,6 +12,7 @@ from pdsim.result import Result, RunOptions
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.sglang import obstacles
+from pdsim.search.shrink import is_same_bug
 from pdsim.study.sglang.runs import run_on
 
 Status = Literal["confirmed", "not reproduced", "cannot be expressed"]
@@ -82,12 +83,13 @@ def symptom_difference(simulated: Finding, real: Finding | None) -> str:
         return "" if ranks[0] == ranks[1] else "{} crashes, not {}".format(*ranks)
     if real.requests[:1] != simulated.requests[:1]:
         return f"it hits request {real.requests[:1]} on SGLang, not {simulated.requests[:1]}"
-    # The simulator sees the wrong read, and SGLang shows only the wrong token. After a colon
-    # comes an error message, in each one's own words.
-    kinds = [finding.mechanism.partition(":")[0] for finding in (real, simulated)]
-    if real.verdict != "corruption" and kinds[0] != kinds[1]:
-        return "SGLang's {} is {!r}, not {!r}".format(real.verdict, *kinds)
-    return ""
+    if real.verdict == "corruption":  # the simulator sees the wrong read, SGLang the wrong token
+        return ""
+    # A failure's message is in each one's own words.
+    kinds = [finding.mechanism.partition("no fault: ")[0] for finding in (real, simulated)]
+    if kinds[0] == kinds[1] or is_same_bug(simulated, real):
+        return ""
+    return "SGLang's {} is {!r}, not {!r}".format(real.verdict, *kinds)
 
 
 def _simulate(scenario: Scenario) -> Finding | None:

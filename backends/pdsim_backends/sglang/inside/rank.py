@@ -12,6 +12,7 @@ import torch
 from pdsim.events import TimedOut
 from pdsim.messages import Generate
 from pdsim.scenario.keys import ns_from_s
+from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
 from pdsim_backends.sglang.inside import blocking
 from pdsim_backends.sglang.inside.forward import ToyForward, shape_of
 from pdsim_backends.sglang.inside.front import Front
@@ -146,6 +147,11 @@ class _Observer:
         after(scheduler, "process_decode_queue", self._observe)
         around(scheduler, "get_new_prebuilt_batch", self._prebuild)
         before(scheduler, "update_running_batch", self._queues.observe)
+        transfer, timeouts = scheduler.disagg_decode_transfer_queue, self._spec.timeouts
+        if hasattr(transfer, "deferred_kv_release_timeout"):
+            transfer.deferred_kv_release_timeout = deferred_release_s(timeouts)
+        if hasattr(prealloc, "_ensure_retry_interval"):
+            prealloc._ensure_retry_interval = lookup_retry_s(timeouts)
         allocator = scheduler.token_to_kv_pool_allocator
         before(allocator, "get_cpu_copy", lambda pages, **_: self._copy(len(pages)))
         before(allocator, "load_cpu_copy", lambda copy, pages, **_: self._copy(len(pages)))
