@@ -44,8 +44,7 @@ class MooncakeMover:
                 f"Mooncake could not start its {protocol} transport on {host}; "
                 "run `pdsim doctor`, or use `--transport gloo`"
             )
-        # CUDA IPC cannot carry host memory.
-        self.memory = allocate(site, slots_on_device=protocol == "nvlink_intra")
+        self.memory = allocate(site)
         self._device = site.device
         self._bases = {space: memory.data_ptr() for space, memory in self.memory.items()}
         for memory in self.memory.values():

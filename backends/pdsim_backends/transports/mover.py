@@ -45,8 +45,8 @@ class Mover(Protocol):
         """Blocks until the bytes have landed, or cannot. One thread at a time for each peer."""
 
 
-def allocate(site: Site, slots_on_device: bool = False) -> dict[Space, torch.Tensor]:
-    devices = {"kv": site.device, "slots": site.device if slots_on_device else "cpu"}
+def allocate(site: Site) -> dict[Space, torch.Tensor]:
+    devices = {"kv": site.device, "slots": torch.device("cpu")}
     return {
         space: torch.empty(size_bytes, dtype=torch.uint8, device=devices[space])
         for space, size_bytes in site.sizes_bytes.items()

@@ -18,8 +18,9 @@ from pdsim_backends.node.lane import Lane
 from pdsim_backends.node.records import Blocked
 from pdsim_backends.node.work import Work
 from pdsim_backends.transports.catalog import TransportKind
+from pdsim_backends.transports.host_slots import HostSlotsMover
 from pdsim_backends.transports.mooncake import MooncakeMover
-from pdsim_backends.transports.mover import Mover, SideStream, Site
+from pdsim_backends.transports.mover import Mover, Site
 from pdsim_backends.transports.region import Region
 from pdsim_backends.transports.sizes import sizes_bytes, slot_layout
 from pdsim_backends.transports.symm_mem import SymmetricMover
@@ -27,6 +28,12 @@ from pdsim_backends.transports.two_sided import TwoSidedMover
 
 
 def open_mover(kind: TransportKind, site: Site) -> Mover:
+    if kind.maps_peers:
+        return HostSlotsMover(site, partial(_open_own_mover, kind))
+    return _open_own_mover(kind, site)
+
+
+def _open_own_mover(kind: TransportKind, site: Site) -> Mover:
     if kind.mooncake_protocol:
         return MooncakeMover(site, kind.mooncake_protocol)
     if kind.symmetric:
@@ -57,9 +64,7 @@ class MoverTransport:
         self._shapes = {other.node: PoolShape.of(deployment, other) for other in deployment.places}
         self._layout = slot_layout(deployment)
         slots = mover.memory["slots"][: sizes_bytes(deployment, place)["slots"]]
-        self._stream = SideStream(slots.device)
-        with self._stream.finished():
-            self._slots = slots.zero_().view(-1, self._layout.slot_bytes)
+        self._slots = slots.zero_().view(-1, self._layout.slot_bytes)
 
     def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
         regions = self._kv_regions(to, write) if self._knows(to) else None
@@ -87,13 +92,10 @@ class MoverTransport:
 
     def store_metadata(self, slot: int, metadata: Metadata | None) -> None:
         packed = torch.frombuffer(bytearray(self._layout.pack(metadata)), dtype=torch.uint8)
-        with self._stream.finished():
-            self._slots[slot].copy_(packed)
+        self._slots[slot].copy_(packed)
 
     def load_metadata(self, slot: int) -> Metadata | None:
-        with self._stream.finished():
-            packed = self._slots[slot].cpu()
-        return self._layout.unpack(packed.numpy().tobytes())
+        return self._layout.unpack(self._slots[slot].numpy().tobytes())
 
     def close(self) -> list[Future[None]]:
         """Once these are done, nothing more of this run will land."""
