@@ -20,6 +20,8 @@ from pdsim.search.keys import checked_ranges, get_key, with_keys
 from pdsim.search.plans import PLAINEST
 
 _POOLS = ("decode.max_total_tokens", "prefill.max_total_tokens")
+_BUDGET = ("decode.max_total_tokens", "decode.num_reserved_decode_tokens")
+_FEW_REQUESTS = 3  # no more than this are worth a costly pass
 
 
 class Shrinker:
@@ -38,7 +40,13 @@ class Shrinker:
 
     def run(self, most_executions: int) -> None:
         self._most_executions = most_executions
-        passes = (self._fewer_faults, self._fewer_requests, self._plainer_keys, self._plainer_items)
+        passes = (
+            self._fewer_faults,
+            self._fewer_requests,
+            self._plainer_keys,
+            self._plainer_items,
+            self._fewer_requests_rebudgeted,
+        )
         before = None
         while before is not self.scenario:
             before = self.scenario
@@ -67,14 +75,29 @@ class Shrinker:
             yield replace(self.scenario, faults=faults[:index] + faults[index + 1 :])
 
     def _fewer_requests(self) -> Iterator[Scenario]:
+        for smaller, gone in self._less_one_request():
+            yield smaller
+            yield from self._tightened(smaller, gone.input_tokens, gone.output_tokens)
+
+    def _less_one_request(self) -> Iterator[tuple[Scenario, Scripted]]:
         script = self.scenario.workload.script or ()
         for index in reversed(range(len(script) if len(script) > 1 else 0)):
             faults = (_without_request(fault, index) for fault in self.scenario.faults)
             changes = {"workload.script": script[:index] + script[index + 1 :]}
             smaller = with_keys(self.scenario, changes | {"faults": tuple(filter(None, faults))})
-            yield smaller
-            gone = script[index]
-            yield from self._tightened(smaller, gone.input_tokens, gone.output_tokens)
+            yield smaller, script[index]
+
+    def _fewer_requests_rebudgeted(self) -> Iterator[Scenario]:
+        """A request may be there only for its share of decode's budget. Try the budgets nearby."""
+        tokens, reserved = (get_key(self.scenario, key) for key in _BUDGET)
+        is_crowded = len(self.scenario.workload.script or ()) > _FEW_REQUESTS
+        if not is_crowded or self._pinned & {*_BUDGET} or tokens in (None, PLAINEST[_BUDGET[0]]):
+            return
+        for more in (0, 1, 2):
+            for smaller, gone in self._less_one_request():
+                share = gone.input_tokens + max(gone.output_tokens, reserved)
+                for pool in range(max(1, tokens - share), tokens + 3 * more + 1):
+                    yield with_keys(smaller, {_BUDGET[0]: pool, _BUDGET[1]: reserved + more})
 
     def _tightened(self, scenario: Scenario, *amounts: int) -> Iterator[Scenario]:
         for key in _POOLS:
