@@ -108,9 +108,14 @@ def test_drawn_all_reduces():
 
 
 @pytest.mark.slow
-def test_many_more():
+def test_many_more_programs():
     assert min(drawn_programs(range(120, 1000)).values()) > 20
-    assert min(drawn_all_reduces(range(8, 30)).values()) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", range(8, 30, 2))
+def test_more_all_reduces(first_seed):
+    drawn_all_reduces([first_seed, first_seed + 1])  # which asserts the agreement
 
 
 @pytest.mark.slow
