@@ -1,6 +1,5 @@
 """What nodes say to each other. All of it is plain data that msgspec can put on a socket."""
 
-from enum import IntEnum
 from typing import Literal, dataclass_transform
 
 from msgspec import Struct
@@ -12,8 +11,11 @@ from pdsim.scenario.request import Request
 Outcome = Literal["completed", "rejected", "failed", "aborted"]
 
 
-class KVPoll(IntEnum):
-    """Ranks agree by taking the minimum: one failure fails all, else the slowest decides."""
+class KVPoll:
+    """Ranks agree by taking the minimum: one failure fails all, else the slowest decides.
+
+    Plain integers, since an enum's members are slow to look up in every poll.
+    """
 
     FAILED = 0
     BOOTSTRAPPING = 1

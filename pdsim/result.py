@@ -1,6 +1,6 @@
 """The result of a serving run, and the options that a backend is given for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -90,7 +90,7 @@ class RequestRecord(Struct, gc=False):
     last_token_ns: int = -1
     prefill_replica: int = -1
     decode_replica: int = -1
-    stage_ends_ns: list[int] = []  # in the order of STAGES
+    stage_ends_ns: MutableSequence[int] = []  # in the order of STAGES
     tokens: list[int] | None = None  # where they are computed
 
 

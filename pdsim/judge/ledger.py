@@ -1,5 +1,7 @@
 """Every request, as its client saw it."""
 
+from array import array
+
 from pdsim import events
 from pdsim.events import FirstToken, Resolved, Streamed, Submitted
 from pdsim.judge.histogram import Histogram
@@ -22,6 +24,7 @@ _STAGE_ENDED_BY = {
         events.DECODE_RUNNING: "decode_waiting",
     }.items()
 }
+_NO_STAGES = array("q", [-1] * len(STAGES))  # a third the size of a list of integers
 
 
 class Records(dict[int, RequestRecord]):
@@ -29,7 +32,7 @@ class Records(dict[int, RequestRecord]):
 
     def __missing__(self, rid: int) -> RequestRecord:
         record = RequestRecord(request_of(rid), sample_of(rid), 0, -1)
-        record.stage_ends_ns = [-1] * len(STAGES)
+        record.stage_ends_ns = _NO_STAGES[:]
         self[rid] = record
         return record
 

@@ -32,8 +32,8 @@ def _headline(result: FuzzResult) -> str:
 def _line(bug: FoundBug) -> str:
     status = f"{bug.status}: " if bug.status else ""
     return (
-        f"  {status}{bug.finding.verdict}, {bug.finding.mechanism} ({_count(bug.hits, 'execution')})\n"
-        f"    {bug.counterexample or 'not saved'}"
+        f"  {status}{bug.finding.verdict}, {bug.finding.mechanism}\n"
+        f"    {_count(bug.hits, 'execution')}; {bug.counterexample or 'not saved'}"
     )
 
 
