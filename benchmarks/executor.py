@@ -18,8 +18,8 @@ from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 
 CASES = (
-    ("prefill of 1,024 tokens", prefill_batch([(0, 1024)], page_size=1), 32),
-    ("decode of 32 requests at 1,024 context", decode_batch(32, 1024, page_size=1), 9),
+    ("Prefill of 1,024 tokens", prefill_batch([(0, 1024)], page_size=1), 32),
+    ("Decode step of 32 requests at 1,024 context", decode_batch(32, 1024, page_size=1), 9),
 )
 WARM_UPS, REPEATS = 5, 40
 
@@ -27,7 +27,9 @@ WARM_UPS, REPEATS = 5, 40
 def main() -> int:
     side = {"max_total_tokens": 65536, "max_running_requests": 32}
     deployment = resolve(load_scenario({"model": "llama-3.1-8b", "prefill": side, "decode": side}))
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, launch to result")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    print("| Milliseconds | Target | Launch to result, median | Range | Back to back |")
+    print("|---|---|---|---|---|")
     misses = 0
     for (name, batch, target_ms), place in zip(CASES, deployment.places, strict=True):
         pool = KVPool.allocate(PoolShape.of(deployment, place), torch.device("cuda"))
@@ -38,11 +40,8 @@ def main() -> int:
         executor.close()
         median_ms = statistics.median(times)
         misses += median_ms > target_ms
-        print(
-            f"{name}: median {median_ms:.2f} ms ({min(times):.2f} to {max(times):.2f}), "
-            f"target {target_ms} ms: {'missed' if median_ms > target_ms else 'met'}; "
-            f"back to back, as under overlap, {overlapped_ms:.2f} ms"
-        )
+        spread = f"{min(times):.2f} to {max(times):.2f}"
+        print(f"| {name} | {target_ms} | {median_ms:.2f} | {spread} | {overlapped_ms:.2f} |")
     return 1 if misses else 0
 
 

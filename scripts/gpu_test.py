@@ -48,6 +48,8 @@ STAGES = {
     ],
     "kernels": [["tests", *(f"--ignore={path}" for path in [*ON_RANKS, COORDINATOR])]],
     "transfer": [["benchmarks/transfer.py"]],
+    "executor": [["benchmarks/executor.py"]],
+    "latency": [["benchmarks/latency.py", "--out", "build/latency"]],
 }
 # By the first of these that occurs in a test's file and name.
 SECTIONS = {
@@ -58,6 +60,8 @@ SECTIONS = {
     "test_faults": "A replica killed and restarted (the other transports refuse this fault)",
     "conformance": "Port conformance",
     "test_coordinator": "Group coordinator",
+    "benchmarks/executor": "The Llama executor, by `python benchmarks/executor.py`",
+    "benchmarks/latency": "Predicted against measured latency, by `python benchmarks/latency.py`",
     "benchmarks": "A 4,096-token KV transfer, by `python benchmarks/transfer.py`",
     "": "Other tests",
 }
