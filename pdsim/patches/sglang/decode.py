@@ -46,12 +46,12 @@ class DecodeLoop(Patch):
                 req.pages = join(req.pages, self.pool.take(req.rid, 1))
                 req.capacity_tokens += self.page_size
 
+        def seniority(self, req: DecodeReq) -> tuple[int, int]:
+            return self.known_tokens(req) - req.input_tokens, -req.input_tokens
+
         def pick_victim(self) -> DecodeReq:
             """On a tie, the last in the batch."""
-            return min(
-                reversed(self.running.values()),
-                key=lambda req: (self.known_tokens(req) - req.input_tokens, -req.input_tokens),
-            )
+            return min(reversed(self.running.values()), key=self.seniority)
 
     class Decode(DecodeScheduler):
         memory: "DecodeLoop.Memory"
@@ -96,6 +96,10 @@ class DecodeLoop(Patch):
 
         async def make_room(self) -> None:
             """It does not wait for the step in flight, whose token a victim then loses."""
+            if not self.memory.step_fits():
+                # The batch is sorted to find victims, and stays so.
+                for req in sorted(self.running.values(), key=self.memory.seniority, reverse=True):
+                    self.running[req.rid] = self.running.pop(req.rid)
             while not self.memory.step_fits():
                 if len(self.running) > 1:
                     await self._retract_at_once(self.memory.pick_victim())

@@ -118,9 +118,6 @@ def _fit(scenario: Scenario, simulated: Finding) -> tuple[Scenario, list[str]]:
 def _controls(scenario: Scenario) -> Iterator[tuple[str, Scenario]]:
     """Each takes away more than the last. A finding that needs no fault needs a tight limit."""
     faults = scenario.faults
-    for index in range(len(faults)) if len(faults) > 1 else ():
-        rest = faults[:index] + faults[index + 1 :]
-        yield f"without fault {index} ({_kind(faults[index])})", replace(scenario, faults=rest)
     calm = replace(scenario, faults=())
     if faults:
         yield "without the fault" + "s" * (len(faults) > 1), calm
@@ -130,7 +127,3 @@ def _controls(scenario: Scenario) -> Iterator[tuple[str, Scenario]]:
     unlimited = {"max_total_tokens": None, "max_running_requests": None}
     prefill, decode = replace(calm.prefill, **unlimited), replace(calm.decode, **unlimited)
     yield f"{without}with room on both sides", replace(calm, prefill=prefill, decode=decode)
-
-
-def _kind(fault: Struct) -> str:
-    return str(fault.__struct_config__.tag)

@@ -1,7 +1,8 @@
 """The toy forward pass, over SGLang's own KV pool and request table."""
 
+from collections import deque
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +27,14 @@ def shape_of(batch: Any) -> Forward:
     return Forward("prefill", rids, list(batch.prefix_lens), list(batch.extend_lens))
 
 
+class _Pass(NamedTuple):
+    rids: list[int]
+    ends: list[int]
+    written: torch.Tensor  # pages
+    kv: toy.Ints
+    read: torch.Tensor  # pages, request after request
+
+
 class ToyForward:
     def __init__(self, spec: RankSpec, scheduler: Any) -> None:
         shard = Shard(
@@ -37,35 +46,54 @@ class ToyForward:
         pool = scheduler.token_to_kv_pool_allocator.get_kvcache()
         self._keys = [pool.get_key_buffer(layer) for layer in range(spec.model["layers"])]
         self._values = [pool.get_value_buffer(layer) for layer in range(spec.model["layers"])]
+        self._steps: deque[_Pass] = deque()
         self.passes = 0
         self.requests: dict[int, Request] = {}
         scheduler.model_config.hf_eos_token_id = set(range(STOP, 2 * STOP))
 
-    def run(self, shape: Forward, batch: Any) -> Any:
-        """`batch` is what SGLang hands its worker."""
+    def launch(self, shape: Forward, batch: Any) -> Any:
+        """`batch` is what SGLang hands its worker. Returns what the worker hands back."""
         self.passes += 1
-        inputs, rows = (batch.input_ids % STOP).tolist(), batch.req_pool_indices.tolist()
-        fresh, offset = [], 0
+        inputs, fresh, offset = (batch.input_ids % STOP).tolist(), [], 0
         for start, count in zip(shape.starts, shape.counts, strict=True):
             fresh.append(self._toy.kv(inputs[offset : offset + count], start))
             offset += count
-        self._store(batch.out_cache_loc, np.concatenate(fresh))
-
-        table = self._scheduler.req_to_token_pool.req_to_token
+        table, rows = (
+            self._scheduler.req_to_token_pool.req_to_token,
+            batch.req_pool_indices.tolist(),
+        )
         ends = [start + count for start, count in zip(shape.starts, shape.counts, strict=True)]
-        kv = self._load(torch.cat([table[row, :end] for row, end in zip(rows, ends, strict=True)]))
+        read = torch.cat([table[row, :end] for row, end in zip(rows, ends, strict=True)])
+        work = _Pass(shape.rids, ends, batch.out_cache_loc.clone(), np.concatenate(fresh), read)
+        self._store(work.written, work.kv)
+        if shape.kind == "decode":
+            self._steps.append(work)
+        return self._result(self._sample(work))
+
+    def finish_step(self, batch: Any, result: Any) -> None:
+        """A decode step is computed again as it ends, to show a write that landed meanwhile.
+
+        Rows whose result SGLang will throw away are not written again: their pages may be gone.
+        """
+        work = self._steps.popleft()
+        wanted = {rid_of(req.rid) for req in batch.reqs if not (req.finished() or req.is_retracted)}
+        rows = [row for row, rid in enumerate(work.rids) if rid in wanted]
+        self._store(work.written[rows], work.kv[rows])
+        result.next_token_ids = self._sample(work)
+
+    def _sample(self, work: _Pass) -> torch.Tensor:
+        parts = np.split(self._load(work.read), np.cumsum(work.ends[:-1], dtype=int))
         shares = [
-            self._toy.checksum(part) for part in np.split(kv, np.cumsum(ends[:-1], dtype=int))
+            [*toy.to_digits(self._toy.checksum(kv)), self._stops(rid, end)]
+            for kv, rid, end in zip(parts, work.rids, work.ends, strict=True)
         ]
-        stops = [self._stops(rid, end) for rid, end in zip(shape.rids, ends, strict=True)]
-        outputs = [[*toy.to_digits(share), stop] for share, stop in zip(shares, stops, strict=True)]
-        summed = torch.tensor(outputs, dtype=torch.bfloat16)
+        summed = torch.tensor(shares, dtype=torch.bfloat16)
         torch.distributed.all_reduce(summed, group=self._scheduler.tp_group.device_group)
         tokens = [
             toy.sample(toy.from_digits(digits), rid) + STOP * stop
-            for rid, (*digits, stop) in zip(shape.rids, summed.int().tolist(), strict=True)
+            for rid, (*digits, stop) in zip(work.rids, summed.int().tolist(), strict=True)
         ]
-        return self._result(torch.tensor(tokens))
+        return torch.tensor(tokens)
 
     def _stops(self, rid: int, end: int) -> bool:
         """The leader alone knows the requests; the all-reduce tells the other ranks."""

@@ -192,12 +192,14 @@ class _Observer:
         self._gate.tell(self._shape)
 
     def _compute(self, original: Any, batch: Any, **options: Any) -> Any:
-        return self._forward.run(self._shape, batch)
+        return self._forward.launch(self._shape, batch)
 
-    def _await_forward(self, batch: Any, *args: Any, **kwargs: Any) -> None:
+    def _await_forward(self, batch: Any, result: Any) -> None:
         self._busy = True
         self._observe(batch)
         self._gate.wait(AwaitForward())
+        if self._spec.role == "decode":
+            self._forward.finish_step(batch, result)
 
     def _prebuild(self, original: Any, *args: Any) -> Any:
         if batch := original(*args):
