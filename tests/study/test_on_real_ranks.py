@@ -1,10 +1,12 @@
 """Calibration and validation on the CPU. Its timings are too noisy to hold to a tolerance."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import pdsim
+from pdsim.cli.main import main
 from pdsim.errors import InputError
 from pdsim.result import STAGES
 from tests.backends.support import pool
@@ -71,6 +73,15 @@ def test_a_real_run_that_does_not_finish_is_no_pass():
     slow["workload"] = {"requests": 1, "input_tokens": 8, "output_tokens": 5000}
     validation = pdsim.validate(slow, backend="cpu", transport="gloo", timeout_s=3)
     assert validation.verdict == "inconclusive"
+
+
+def test_a_hang_is_the_verdict_and_exits_with_1(capsys):
+    patch = Path(__file__).parents[1] / "backends" / "planted.py:SkipsAForwardPass"
+    overrides = [f"patches=['{patch}']", "decode={tp_size: 2, disable_overlap_schedule: true}"]
+    with pytest.raises(SystemExit) as exit:
+        main(["validate", "toy", "--backend", "cpu", *(f"--set={each}" for each in overrides)])
+    assert exit.value.code == 1
+    assert capsys.readouterr().out.startswith("deadlock: ")
 
 
 def test_all_reduce_is_timed_at_every_size():

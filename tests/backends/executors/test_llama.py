@@ -153,3 +153,10 @@ def test_a_cut_off_checkpoint_is_refused(tmp_path):
     file.write_bytes(file.read_bytes()[:-10])
     with pytest.raises(InputError, match="download it again"):
         Replica({"model": str(tmp_path)})
+
+
+def test_weights_in_another_format_are_not_replaced_by_random_ones(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(SHAPE))
+    (tmp_path / "pytorch_model.bin").touch()
+    with pytest.raises(InputError, match="not safetensors"):
+        Replica({"model": str(tmp_path)})

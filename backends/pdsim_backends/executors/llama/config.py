@@ -31,6 +31,11 @@ class LlamaConfig:
         if model.path and (path := Path(model.path, "config.json")).is_file():
             keys = json.loads(path.read_bytes())
             checkpoint = tuple(sorted(path.parent.glob("*.safetensors")))
+            if not checkpoint and any(path.parent.glob("pytorch_model*.bin")):
+                raise InputError(
+                    f"{path.parent}: its weights are not safetensors, and random ones would give "
+                    "nonsense; download the safetensors, or copy config.json to a folder of its own"
+                )
         rope = {"rope_theta": keys.get("rope_theta", 10_000.0)}
         rope |= keys.get("rope_parameters") or keys.get("rope_scaling") or {}
         rope.setdefault("rope_type", rope.get("type", "default"))
