@@ -160,6 +160,16 @@ class Judge:
             controls = len(self._controls)
             self.report(hangs.starved(stuck, self.ledger.unresolved, is_spinning, controls))
 
+    def explain_stall(self, look: Look) -> None:
+        """For a world that cannot be looked at until it has heard of the stall."""
+        since_ns = self._progress.quiet_since_ns
+        if self.finding and self.finding.verdict == "stall" and since_ns is not None:
+            waits, stuck = look(since_ns)
+            self.finding.stuck = stuck[: hangs.STUCK_SHOWN]
+            if waits:
+                self.finding = None
+                self.report(hangs.blocked(waits, stuck))
+
     def give_up(self, why: str) -> None:
         self.report(Finding(verdict="inconclusive", summary=why, mechanism="a budget ran out"))
 

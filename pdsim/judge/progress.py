@@ -30,6 +30,7 @@ class Progress:
     ) -> None:
         self.last_ns = 0
         self.faults_end_ns = 0
+        self.quiet_since_ns: int | None = None  # once a timeout has ended a silence
         self.started_faults: set[int] = set()
         self.excused: set[int] = set()  # request ids that a live client or router interfered with
         # The queues that each request has been in, on each rank that knows it.
@@ -139,7 +140,8 @@ class Progress:
         if at_ns - active_ns - 4 * self._latency_ns < event.waited_ns // 2:
             return
         if not any(self.is_touched(each, at_ns) for each in {rid, *(key[1] for key in self.live)}):
-            waits, stuck = self._look(at_ns - event.waited_ns // 2)
+            self.quiet_since_ns = at_ns - event.waited_ns // 2
+            waits, stuck = self._look(self.quiet_since_ns)
             if waits:
                 # The timeout is only the first sign of a scheduler that is blocked elsewhere.
                 self._report(hangs.blocked(waits, stuck))

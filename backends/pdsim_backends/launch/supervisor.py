@@ -113,6 +113,11 @@ class Supervisor:
                 picture = await self._picture()
                 self._watchdog.look(picture, known_ns, judge.overdue(known_ns))
                 looked_ns = host.now_ns()
+        if judge.finding.verdict == "stall":
+            picture = seen = await self._picture()
+            judge.explain_stall(
+                lambda since_ns: (seen.waits(host.now_ns() - since_ns), seen.stuck())
+            )
         if judge.finding.verdict in ("deadlock", "livelock", "divergence", "inconclusive"):
             (picture or await self._picture()).annotate(judge.finding)
 
