@@ -32,21 +32,31 @@ ON_RANKS = [
     "tests/backends/test_fault_plans.py",
 ]
 COORDINATOR = "tests/backends/test_coordinator.py"
-TOPOLOGIES = ["tp1to1", "tp2to2", "tp2to1", "tp1to2"]
+COUNTEREXAMPLES = "tests/backends/test_counterexamples.py"
+TOPOLOGIES = ["tp2to2", "tp2to1", "tp1to2", "tp1to1"]  # the slowest first
 OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or llama)"
+
+
+def rank_jobs(*transports: str) -> list[list[str]]:
+    return [
+        [*ON_RANKS, "-k", f"gpu_{transport}_ and {topology}"]
+        for topology in [*TOPOLOGIES, OTHER_TOPOLOGIES]
+        for transport in transports
+    ]
+
 
 # Each job is a pytest selection, or a benchmark whose table goes into the report as it is.
 STAGES = {
     "ranks": [
         [*ON_RANKS, "-k", "llama"],
+        [COUNTEREXAMPLES],
+        *rank_jobs("mooncake", "mooncakeintra", "nccl", "symmmem"),
         [COORDINATOR],
-        *(
-            [*ON_RANKS, "-k", f"gpu_{transport}_ and {topology}"]
-            for topology in [*TOPOLOGIES, OTHER_TOPOLOGIES]
-            for transport in TRANSPORTS
-        ),
     ],
-    "kernels": [["tests", *(f"--ignore={path}" for path in [*ON_RANKS, COORDINATOR])]],
+    "gloo": rank_jobs("gloo"),
+    "kernels": [
+        ["tests", *(f"--ignore={path}" for path in [*ON_RANKS, COORDINATOR, COUNTEREXAMPLES])]
+    ],
     "transfer": [["benchmarks/transfer.py"]],
     "executor": [["benchmarks/executor.py"]],
     "latency": [["benchmarks/latency.py", "--out", "build/latency"]],
@@ -57,6 +67,7 @@ SECTIONS = {
     "test_matrix.test_all_reduce": "The same at TP 2 to 2, under each all-reduce",
     "test_matrix.test_llama": "A small Llama at TP 2 to 2, with each all-reduce in its CUDA graphs",
     "test_fault_plans": "`reference` has no finding under fault plans drawn by the fuzzer",
+    "test_counterexamples": "Counterexamples from the simulator, replayed",
     "test_faults": "A replica killed and restarted (the other transports refuse this fault)",
     "conformance": "Port conformance",
     "test_coordinator": "Group coordinator",
@@ -67,7 +78,7 @@ SECTIONS = {
 }
 
 
-def run_job(folder: Path, timeout_s: float, name: str, arguments: list[str]) -> list[ET.Element]:
+def run_job(folder: Path, deadline: float, name: str, arguments: list[str]) -> list[ET.Element]:
     junit, log = folder / f"{name}.xml", folder / f"{name}.log"
     junit.unlink(missing_ok=True)
     is_benchmark = arguments[0].startswith("benchmarks")
@@ -77,7 +88,7 @@ def run_job(folder: Path, timeout_s: float, name: str, arguments: list[str]) -> 
     with log.open("w") as output:
         job = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output)
         # An interrupt lets pytest write what it has.
-        for wait_s, stop in ((timeout_s, signal.SIGINT), (20, signal.SIGKILL)):
+        for wait_s, stop in ((deadline - time.monotonic(), signal.SIGINT), (20, signal.SIGKILL)):
             try:
                 job.wait(wait_s)
             except subprocess.TimeoutExpired:
@@ -163,19 +174,18 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--out", type=Path, default=ROOT / "build/gpu-test", help="logs and JUnit")
     parser.add_argument("--report", type=Path, default=ROOT / "reports/gpu.md")
-    parser.add_argument("--job-timeout", type=float, default=1800, metavar="SECONDS")
+    parser.add_argument("--stage-timeout", type=float, default=3600, metavar="SECONDS")
+    parser.add_argument("--jobs", type=int, default=14, help="at once; each needs some 5 GB of GPU")
     options = parser.parse_args()
     hardware, not_run = machine()
     options.out.mkdir(parents=True, exist_ok=True)
     os.environ["OMP_NUM_THREADS"] = "1"
-    left_out = [f"`{stage}`" for stage in STAGES if stage not in options.only]
-    not_run += [f"In this run, the stage {stage}." for stage in left_out]
-    command = "make gpu-test" + f' STAGES="{" ".join(options.only)}"' * bool(left_out)
 
-    suites, run = ET.Element("testsuites"), partial(run_job, options.out, options.job_timeout)
+    suites, done = ET.Element("testsuites"), []
     for stage in options.only:
         jobs, started = STAGES[stage], time.monotonic()
-        with ThreadPoolExecutor(len(jobs)) as threads:
+        run = partial(run_job, options.out, started + options.stage_timeout)
+        with ThreadPoolExecutor(options.jobs) as threads:
             results = threads.map(run, [f"{stage}-{n}" for n in range(len(jobs))], jobs)
             cases = [case for result in results for case in result]
         failures, took_s = sum(map(has_failed, cases)), round(time.monotonic() - started)
@@ -184,14 +194,19 @@ def main() -> int:
         print(f"{stage}: {failures} of {len(cases)} failed, in {took_s} s", flush=True)
 
         write_atomic(options.out / "junit.xml", ET.tostring(suites, "unicode"))
+        done.append(stage)
+        left_out = [f"`{each}`" for each in STAGES if each not in done]
+        skipped = [f"In this run, the stages {', '.join(left_out)}."] * bool(left_out)
+        command = "scripts/gpu_test.py" + f" --only {' '.join(done)}" * bool(left_out)
         lines = [
             "# GPU validation",
             "",
-            f"Written by `{command}` on {hardware}. `tp2to1` is TP 2 on prefill and TP 1 on "
-            "decode; `pp2x2` has two pipeline stages of TP 2, and `dp2` two DP attention groups.",
+            f"Written by `{command}` (`make gpu-test`) on {hardware}.",
+            "`tp2to1` is TP 2 on prefill and TP 1 on decode; `pp2x2` has two pipeline stages of "
+            "TP 2, and `dp2` two DP attention groups.",
             *sections(list(suites.iter("testcase"))),
             *("", "## Not run", ""),
-            *(f"- {line}" for line in not_run),
+            *(f"- {line}" for line in not_run + skipped),
         ]
         write_atomic(options.report, "\n".join(lines) + "\n")
     return int(any(map(has_failed, suites.iter("testcase"))))
