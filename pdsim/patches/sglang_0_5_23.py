@@ -92,6 +92,14 @@ class SGLang0523(SGLangRelease):
             self.early_sends = []
 
     class Batcher0523(PrefillBatcher):
+        spare_pages = 1
+
+        def admit(self, req: PrefillReq, spent_tokens: int) -> bool:
+            """With chunking on, `max_prefill_tokens` ends a batch only once it is used up."""
+            if self.keys.chunked_prefill_size < 0:
+                return super().admit(req, spent_tokens)
+            return spent_tokens < self.keys.max_prefill_tokens and super().admit(req, 0)
+
         def pages_to_evict(self, wanted: int) -> int:
             return wanted - self.pool.free
 

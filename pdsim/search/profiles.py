@@ -16,17 +16,15 @@ from pdsim.search.moves import KINDS, allowed_kinds
 from pdsim.search.plans import Plan, plain
 
 _PINNED = {"page_size": (1,), "link.socket_buffer_messages": (1000,)}
-# Up to well past the margin below, or the reserve alone could never be what does not fit.
-_RESERVES = {"decode.num_reserved_decode_tokens": (0, 0, 1, 2, 4, 8, 16)}
-# SGLang turns away a prompt that leaves less of the pool, and cuts an output that leaves less.
-_PROMPT_MARGIN_TOKENS, _OUTPUT_MARGIN_TOKENS = 7, 2
+# SGLang turns away a prompt that leaves less of the pool. The reference's prefill wants 2.
+_MARGIN_TOKENS = 7
 
 
 def narrowed(base: Scenario) -> Scenario:
     keys, model = base.fuzz, resolve(base).model
     keys = replace(
         keys,
-        ranges=_RESERVES | (keys.ranges or {}) | _PINNED,
+        ranges=(keys.ranges or {}) | _PINNED,
         fault_kinds=tuple(k for k in allowed_kinds(keys) if KINDS[k] not in FAULT_OBSTACLES),
         reject_first_token=False,
     )
@@ -43,10 +41,8 @@ def with_margins(drawn: Plan, base: Scenario) -> Plan:
     longest = max(request.input_tokens for request in plan.workload.script or ())
     prefill, decode = plan.prefill.max_total_tokens or 0, plan.decode.max_total_tokens or 0
     pools = {
-        "prefill.max_total_tokens": prefill + _PROMPT_MARGIN_TOKENS - _OUTPUT_MARGIN_TOKENS,
-        "decode.max_total_tokens": max(
-            decode + _OUTPUT_MARGIN_TOKENS, min(decode, longest) + _PROMPT_MARGIN_TOKENS
-        ),
+        "prefill.max_total_tokens": prefill + _MARGIN_TOKENS - 2,
+        "decode.max_total_tokens": max(decode, min(decode, longest) + _MARGIN_TOKENS),
     }
     sizes = {key: max(size, MIN_POOL_TOKENS) for key, size in pools.items() if key not in pinned}
     return Plan(with_keys(plan, sizes), drawn.fault_kinds, drawn.seed)

@@ -24,6 +24,7 @@ class PrefillLoop(Patch):
             await super().rest(launched)
 
     class Batcher(PrefillBatcher):
+        spare_pages = 0  # that the budget keeps back for each request
         _promised_tokens = 0  # to the batch that is being formed
 
         def form(self) -> tuple[list[Row], list[PrefillReq]]:
@@ -57,6 +58,9 @@ class PrefillLoop(Patch):
         def available_tokens(self) -> int:
             return super().available_tokens() - self._promised_tokens
 
+        def tokens_needed(self, uncached_tokens: int) -> int:
+            return super().tokens_needed(uncached_tokens) + self.spare_pages * self.page_size
+
         def pages_to_evict(self, wanted: int) -> int:
             return wanted
 
@@ -65,6 +69,7 @@ class PrefillLoop(Patch):
             is_whole = req.kv_tokens + count == req.input_tokens
             self.chunked = None if is_whole else req
             self._promised_tokens += self.round_up(count) + is_whole  # and the token it generates
+            self._promised_tokens += self.spare_pages * self.page_size
             return self.round_up(count)
 
         def _allocate(self, req: PrefillReq, count: int) -> Row:
