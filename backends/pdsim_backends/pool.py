@@ -46,8 +46,8 @@ class Interrupted(KeyboardInterrupt):
 class RankPool:
     """Runs scenarios on `cpu` or `gpu`, one at a time. Close it, or use it in a `with` block.
 
-    Processes are kept while the model, the topology and the transport stay the
-    same. Workloads, faults, patches and sizes may change freely.
+    Processes are kept while the model, the topology and the transport stay the same. Workloads,
+    faults, patches and sizes may change freely.
     """
 
     def __init__(self, backend: str, torchrun: Torchrun | None = None) -> None:

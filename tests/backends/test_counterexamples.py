@@ -1,31 +1,26 @@
-"""What the fuzzer found in simulation happens on real ranks too, and only with the patch."""
+"""What the fuzzer found in simulation happens on a GPU too, and only with the patch.
 
-from pathlib import Path
+tests/incidents/test_real.py does the same on the CPU.
+"""
 
 import pytest
 
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
-from tests.backends.support import run_real, world
-
-FOLDER = Path(__file__).parents[1] / "incidents" / "counterexamples"
-VERDICTS = {
-    "chunk-sent-before-forward-finishes": "corruption",
-    "h6-failed-lookup-lifted-to-ready": "crash",
-    "metadata-slot-leak-on-waiting-queue-abort": "leak",
-    "dp-idle-batch-misses-mlp-sync": "deadlock",
-    "metadata-ready-checked-after-consensus": "divergence",
-}
+from tests.backends.support import run_real, run_simulated, world
+from tests.incidents.support import BUNDLED_CASES
 
 
-@pytest.mark.parametrize("name", VERDICTS)
-@pytest.mark.parametrize("backend", [world("cpu", "mooncake"), world("gpu", "mooncake")])
+def ranks_of(name):
+    return str(resolve(load_scenario(name)).layouts)
+
+
+@pytest.mark.parametrize("name", sorted(BUNDLED_CASES, key=ranks_of))
+@pytest.mark.parametrize("backend", [world("gpu", "mooncake")])
 def test_replay(backend, name, record_property):
     record_property("row", name)
-    reference, patched = (
-        run_real(backend, resolve(load_scenario(FOLDER / f"{name}.yaml", overrides))).result
-        for overrides in (["patches=[]"], [])
-    )
-    record_property("cell", f"{patched.verdict}; `reference` {reference.verdict}")
-    assert (reference.verdict, reference.finding) == ("ok", None)
-    assert patched.verdict == VERDICTS[name]
+    patched, reference = (resolve(load_scenario(name, keys)) for keys in ([], ["patches=[]"]))
+    assert run_real(backend, reference).result.finding is None
+    verdict = run_real(backend, patched).result.verdict
+    record_property("cell", f"{verdict}, as simulated; `reference` ok")
+    assert verdict == run_simulated(patched).result.verdict != "ok"

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from pdsim.errors import InputError
+from pdsim_backends.node.lane import in_thread
 from pdsim_backends.requirements import INSTALL_REAL
 
 _LOG_LINES = 12
@@ -37,13 +38,13 @@ class Forkserver:
             env=environment,
             start_new_session=True,  # Ctrl-C is for the launcher alone
         )
-        self._started = False
+        self._preloaded = in_thread("forkserver", self._read)
 
     async def started(self) -> None:
-        if not self._started:
-            if error := await asyncio.to_thread(self._read):
-                raise InputError(f"a rank cannot start ({error}); run {INSTALL_REAL}")
-            self._started = True
+        while not self._preloaded.done():
+            await asyncio.sleep(0.01)
+        if error := self._preloaded.result():
+            raise InputError(f"a rank cannot start ({error}); run {INSTALL_REAL}")
 
     def fork(self, process: int, arguments: dict[str, Any]) -> None:
         self._ask("fork", process, arguments)
@@ -71,7 +72,7 @@ class Forkserver:
 
     def close(self) -> None:
         assert self._server.stdin and self._server.stdout
-        if not self._started:
+        if not self._preloaded.done():
             self._server.kill()
         with contextlib.suppress(OSError):
             self._server.stdin.close()
