@@ -8,6 +8,7 @@ The built-in client sends the very requests of the run, at the same times. SGLan
 
 import argparse
 import asyncio
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -35,11 +36,21 @@ async def replay(url, scenario):
             times_s = [perf_counter() async for _ in response.content.iter_any()]
         return times_s[0] - sent_s, (times_s[-1] - times_s[0]) / (OUTPUT_TOKENS - 1)
 
+    async def probe(session):
+        while True:
+            await asyncio.sleep(0.1)
+            sent_s = perf_counter()
+            async with session.get(f"{url}/health"):
+                trips_s.append(perf_counter() - sent_s)
+
+    trips_s = []
     arrivals = list(open_workload(scenario).arrivals())
     prompts = [each.request.token_ids(0, INPUT_TOKENS, 100_000) for each in arrivals]
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        start_s = perf_counter()
+        start_s, probing = perf_counter(), asyncio.create_task(probe(session))
         times = await asyncio.gather(*map(send, [session] * len(prompts), arrivals, prompts))
+        probing.cancel()
+    print(f"an empty HTTP round trip meanwhile: median {median(trips_s) * 1e3:.2f} ms")
     ttfts_s, tpots_s = zip(*times, strict=True)
     return {"median_ttft_ms": median(ttfts_s) * 1e3, "median_tpot_ms": median(tpots_s) * 1e3}
 
@@ -61,6 +72,7 @@ def main():
         else:
             measured = asyncio.run(replay(url, scenario))
         _, result = server.stop()
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     errors = []
     for key in ("median_ttft_ms", "median_tpot_ms"):
         errors.append(measured[key] / getattr(predicted, key) - 1)

@@ -68,15 +68,15 @@ class Cluster:
 
     def is_up(self, endpoint: Worker | None) -> bool:
         """A worker is, or else at least one replica of each side."""
-        self.announce_finding()
         up = self._router.ranks
         return not self.is_closed and (
             endpoint.replica in up[endpoint.role] if endpoint else all(up.values())
         )
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: Ticket, ago_ns: int) -> None:
+        """Parsing and tokenising are not part of the model, so it counts from when it came."""
         self.tickets[ticket] = None
-        self.pacer.act(partial(self.rooms.submit if self.rooms else self._submit, ticket))
+        self.pacer.act(partial(self.rooms.submit if self.rooms else self._submit, ticket), ago_ns)
 
     def refuse(self, worker: Worker | None, ask: Ask) -> None:
         """It came to an endpoint that is down."""

@@ -59,7 +59,8 @@ class Endpoint:
     # Generation
 
     async def generate(self, kind: type[bodies.Body], request: web.Request) -> web.StreamResponse:
-        started_s, data = monotonic(), await request.read()
+        data = await request.read()
+        started_s = monotonic()
         if len(data) > _PARSE_IN_A_THREAD_BYTES:
             body, asks = await asyncio.to_thread(self._parse, data, kind)
         else:
@@ -73,7 +74,7 @@ class Endpoint:
         streams = [stream for ticket in tickets for stream in ticket.streams]
         reply = reply_for(body, streams, self._model.name)
         for ticket in tickets:
-            self._cluster.submit(ticket)
+            self._cluster.submit(ticket, round((monotonic() - started_s) * 1e9))
         try:
             updates = self._follow(streams, news, started_s)
             if body.stream:

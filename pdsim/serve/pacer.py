@@ -23,6 +23,7 @@ class Pacer:
         self._on_error = on_error
         self._origin_ns: int | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._last_action_ns = 0
         self._is_stopped = False
 
     @property
@@ -33,16 +34,20 @@ class Pacer:
     def now_ns(self) -> int:
         return 0 if self._origin_ns is None else monotonic_ns() - self._origin_ns
 
-    def act(self, action: Callable[[], None]) -> None:
-        """Runs it on the router's node at this moment of the wall clock. Actions keep order."""
+    def act(self, action: Callable[[], None], ago_ns: int = 0) -> None:
+        """Runs it on the router's node, dated back as far as the simulation has yet to come.
+
+        Actions keep their order.
+        """
 
         async def task() -> None:
             action()
 
         if self._origin_ns is None:
-            self._origin_ns = monotonic_ns()
+            self._origin_ns = monotonic_ns() - ago_ns
         kernel = self._kernel
-        delay_ns = max(0, self.now_ns - kernel.now_ns)
+        self._last_action_ns = max(self._last_action_ns, kernel.now_ns, self.now_ns - ago_ns)
+        delay_ns = self._last_action_ns - kernel.now_ns
         kernel.call(delay_ns, LAST, lambda _: kernel.spawn(ROUTER, "client", task()), None)
         self.advance()
 

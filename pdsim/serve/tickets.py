@@ -82,13 +82,21 @@ class Streams:
     def observe(self, at_ns: int, node: int, event: Event) -> None:
         decoding = self._open["decode"]
         if isinstance(event, Streamed):
+            tickets = []
             for index, rid in enumerate(event.rids):
                 if stream := decoding.get(rid):
                     # Where no token is computed, count on from the first.
                     token = event.tokens[index] if event.tokens else stream.tokens[-1] + 1
                     stream.tokens.append(token)
-                    stream.ticket.news.set()
+                    tickets.append(stream.ticket)
+            # A first token follows a step at once, and must not wait for the whole batch's writes.
+            asyncio.get_running_loop().call_soon(_wake, tickets)
         elif isinstance(event, FirstToken) and (stream := decoding.get(event.rid)):
             stream.tokens.append(event.token)
             stream.cached_tokens = event.cached_tokens
             stream.ticket.news.set()
+
+
+def _wake(tickets: list[Ticket]) -> None:
+    for ticket in tickets:
+        ticket.news.set()
