@@ -19,12 +19,13 @@ from pdsim.study.validate.result import Validation
 
 
 def finding_picture(scenario: str, steps: int) -> str:
-    finding = pdsim.run(scenario).result.finding
+    loaded = pdsim.load(scenario)
+    finding = pdsim.run(loaded).result.finding
     if finding is None:
         raise SystemExit(f"{scenario} has no finding; give a counterexample from `pdsim fuzz`")
     graph = wait_graph(finding)
     figures = [graph, lanes(finding, steps, round(graph.width)) if graph else lanes(finding, steps)]
-    title = f"{finding.verdict.capitalize()}: {Path(scenario).stem}"
+    title = f"{finding.verdict.capitalize()}: {loaded.description or Path(scenario).stem}"
     return picture(title, finding.summary, [figure for figure in figures if figure])
 
 

@@ -122,6 +122,13 @@ def test_only_what_is_on_a_cycle_is_red():
     assert (paths.count("edge cycle"), paths.count("edge")) == (3, 2)
 
 
+def test_ranks_that_stand_alike_share_a_box():
+    waits = [Wait(f"rank {rank}", ("rank 0",), "all_reduce") for rank in range(1, 64)]
+    graph = wait_graph(finding(waits=waits))
+    assert len(drawn(graph, "rect")) == 2
+    assert drawn(graph, "text")[0].text == "rank 1 and 62 more"
+
+
 def test_each_rank_has_a_lane_and_its_own_dots():
     timeline = [
         Moment(1.0, "decode0/rank2,10", "request 0 moves"),

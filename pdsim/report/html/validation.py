@@ -30,7 +30,8 @@ def paired_bars(rows: Sequence[Comparison], shares_a_scale: bool) -> Figure:
         for below, (colour, value) in enumerate(((0, row.predicted), (1, row.measured))):
             top = y + 13 * below
             parts.append(rect(_LABELS, top, x(value or 0) - _LABELS, 11, f"c{colour}"))
-            parts.append(text(end + 120, top + 10, f"{number(value)} {row.unit}", "end"))
+            words = f"{number(value).removesuffix('.00')} {row.unit}"
+            parts.append(text(end + 120, top + 10, words, "end"))
         parts += [
             line(x(run), y + 12, x(run), y + 25, "mark", number(run)) for run in row.runs[:32]
         ]

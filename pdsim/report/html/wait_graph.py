@@ -28,7 +28,7 @@ class Box:
 def wait_graph(finding: Finding) -> Figure | None:
     """Of blocked tasks if there are any, or else of stuck requests and what they need."""
     if finding.waits:
-        boxes = _blocked(finding.waits)
+        boxes = _merged(_blocked(finding.waits))
         names = _in_waiting_order(boxes)[:MAX_BOXES]
         half = (len(names) + 1) // 2
         # Down the left and up the right, so that a ring of any length is drawn as a ring.
@@ -43,12 +43,31 @@ def wait_graph(finding: Finding) -> Figure | None:
 def _blocked(waits: list[Wait]) -> dict[str, Box]:
     boxes = {}
     for wait in waits:
-        frames = [(f"at {frame}", "muted") for frame in wait.stack[-2:][::-1]]
+        frames = [(f"at {frame.rpartition('/')[2]}", "muted") for frame in wait.stack[-2:][::-1]]
         lines = [(f"blocked in {wait.operation}", ""), *frames]
         boxes[wait.waiter] = Box(wait.waiter, lines, list(wait.waits_for))
     for name in [name for wait in waits for name in wait.waits_for]:
         boxes.setdefault(name, Box(name, [("is not blocked, but never comes", "muted")]))
     return boxes
+
+
+def _merged(boxes: dict[str, Box]) -> dict[str, Box]:
+    """Tasks that stand alike, such as all but one rank of a collective, share a box."""
+    waiters: dict[str, set[str]] = {name: set() for name in boxes}
+    for name, box in boxes.items():
+        for target in box.targets:
+            waiters[target].add(name)
+    groups: dict[object, list[str]] = {}
+    for name, box in boxes.items():
+        key = tuple(box.lines), frozenset(box.targets), frozenset(waiters[name])
+        groups.setdefault(key, []).append(name)
+    firsts = {name: names[0] for names in groups.values() for name in names}
+    merged = {}
+    for first, *others in groups.values():
+        more = f" and {len(others)} more" if len(others) > 1 else "".join(f", {n}" for n in others)
+        targets = list(dict.fromkeys(firsts[target] for target in boxes[first].targets))
+        merged[first] = Box(first + more, boxes[first].lines, targets)
+    return merged
 
 
 def _starved(stuck: list[Stuck]) -> dict[str, Box]:
