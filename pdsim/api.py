@@ -24,6 +24,7 @@ from pdsim.report.store import (
     write_run,
 )
 from pdsim.result import Run, RunOptions
+from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.hardware import Hardware
 from pdsim.scenario.load import AnyScenario, Source, dump_scenario, load_scenario, open_scenario
 from pdsim.scenario.resolve import resolve
@@ -91,6 +92,8 @@ def run(
     recorder = None
     with open_scenario(scenario, overrides, trace=trace) as loaded:
         if isinstance(loaded, Scenario):
+            if backend != "sim":
+                refuse_colocated(loaded, f"--backend {backend}")
             deployment = resolve(loaded)
             inputs = (scenario, loaded.workload.trace, loaded.hardware)
             if out is not None:
@@ -373,6 +376,7 @@ def differ(
 def _serving(scenario: AnyScenario) -> Scenario:
     if not isinstance(scenario, Scenario):
         raise InputError("this is a protocol scenario; name a serving one, such as quickstart")
+    refuse_colocated(scenario, "a real run")
     return scenario
 
 

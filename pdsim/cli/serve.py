@@ -16,6 +16,7 @@ from pdsim.report.html.recorder import Recorder
 from pdsim.report.store import RUN_FILES, to_json, write_run
 from pdsim.report.terminal import render_result
 from pdsim.report.text import printable
+from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import open_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
@@ -57,6 +58,7 @@ def serve(
     with open_scenario(scenario, overrides) as loaded:
         if not isinstance(loaded, Scenario):
             raise InputError("`serve` takes a serving scenario; this is a flag protocol")
+        refuse_colocated(loaded, "`serve`")
         deployment = resolve(loaded)
         if out is not None:
             prepare_folder(out, RUN_FILES)

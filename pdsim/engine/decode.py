@@ -149,12 +149,15 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         assert metadata is not None
         self.release_slot(req)
         self.close_transfer(req)
-        self.first_tokens[req.rid] = metadata
-        req.last_token = metadata.token
-        req.final_kv_tokens = req.input_tokens + req.max_new_tokens - 1
+        self.take_first_token(req, metadata)
         self.move(req, DECODE_WAITING)
         if req.request.reject_first_token:
             self.fail(req, "failed", "the grammar rejected the first token")
+
+    def take_first_token(self, req: DecodeReq, metadata: Metadata) -> None:
+        self.first_tokens[req.rid] = metadata
+        req.last_token = metadata.token
+        req.final_kv_tokens = req.input_tokens + req.max_new_tokens - 1
 
     def fail_transfer(self, req: DecodeReq) -> None:
         failure = self.receiver.transfers[req.room].failure
@@ -204,10 +207,13 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             self.emit(Streamed(rids, tokens))
         if tokens:
             self.note_tokens(reqs, tokens)
-        ahead, ended = len(self.in_flight), output.ended
+        ahead, ended = self.steps_in_flight(), output.ended
         for req in reqs:
             if req.kv_tokens - ahead >= req.final_kv_tokens or req.rid in ended:
                 self.complete(req)
+
+    def steps_in_flight(self) -> int:
+        return len(self.in_flight)
 
     def note_tokens(self, reqs: Iterable[DecodeReq], tokens: list[int]) -> None:
         """A request that is retracted starts again from its last token."""

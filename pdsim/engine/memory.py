@@ -106,11 +106,14 @@ class DecodeMemory(Part):
     def grow(self) -> None:
         share = max(1, self.pool.free // len(self.running))
         for req in self.full_requests():
-            # One more than the last step needs, for the step that overlap runs past the end.
-            tokens = min(req.final_kv_tokens + 1 - req.kv_tokens, _LOOKAHEAD_TOKENS)
-            count = min(pages_for(tokens, self.page_size), share)
+            count = min(self.lookahead_pages(req), share)
             req.pages = join(req.pages, self.pool.take(req.rid, count))
             req.capacity_tokens += count * self.page_size
+
+    def lookahead_pages(self, req: DecodeReq) -> int:
+        # One more than the last step needs, for the step that overlap runs past the end.
+        tokens = min(req.final_kv_tokens + 1 - req.kv_tokens, _LOOKAHEAD_TOKENS)
+        return pages_for(tokens, self.page_size)
 
     def take_back_spare(self) -> None:
         for req in self.growing():

@@ -3,6 +3,8 @@
 from typing import Any
 
 from pdsim.engine.client import Client
+from pdsim.engine.colocated.router import ColocatedRouter
+from pdsim.engine.colocated.scheduler import ColocatedScheduler
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.parts import Part, Parts
 from pdsim.engine.pipeline import PipelineScheduler
@@ -21,6 +23,8 @@ def start_rank(
     kind: type[Scheduler[Any]] = DecodeScheduler
     if place.role == "prefill":
         kind = PipelineScheduler if place.layout.pp_size > 1 else PrefillScheduler
+    elif deployment.scenario.colocated:
+        kind = ColocatedScheduler
     scheduler = parts.make(kind, deployment, place, ports, parts)
 
     async def run() -> None:
@@ -35,7 +39,8 @@ def start_router(
     deployment: Deployment, ports: NodePorts, parts: Parts, workload: Workload | None
 ) -> Router:
     """Without a workload, the caller submits requests itself."""
-    router = parts.make(Router, deployment, ports, parts)
+    kind = ColocatedRouter if deployment.scenario.colocated else Router
+    router = parts.make(kind, deployment, ports, parts)
 
     async def run() -> None:
         _set_up(router, router.courier, *router.policies.values())

@@ -92,7 +92,7 @@ class Router(Part):
         self.samples[request.id] = list(rids)
         for rid in rids:
             self.legs[rid] = {}
-            if self.loads["prefill"] and self.loads["decode"]:
+            if self.can_dispatch():
                 self.dispatch(rid, request)
             else:
                 self.resolve(rid, "failed", "no replica is up")
@@ -110,6 +110,9 @@ class Router(Part):
             self.courier.post(ranks[0], control)
 
     # Legs
+
+    def can_dispatch(self) -> bool:
+        return bool(self.loads["prefill"] and self.loads["decode"])
 
     def dispatch(self, rid: int, request: Request) -> None:
         prefill, decode = self.route(request, "prefill"), self.route(request, "decode")

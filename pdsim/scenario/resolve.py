@@ -1,6 +1,7 @@
 """Turns a scenario into a deployment, or says why it cannot be one."""
 
 from pdsim.scenario.calibration import check_model
+from pdsim.scenario.colocated import as_one_side
 from pdsim.scenario.deployment import Capacity, Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.hardware import Hardware, load_hardware
@@ -17,6 +18,13 @@ _CONTEXT_BYTES = 2**30
 
 
 def resolve(scenario: Scenario) -> Deployment:
+    if scenario.colocated:
+        with as_one_side(scenario) as one_sided:
+            return _resolve(one_sided)
+    return _resolve(scenario)
+
+
+def _resolve(scenario: Scenario) -> Deployment:
     model, hardware = load_model(scenario), load_hardware(scenario.hardware)
     if hardware.calibration:
         check_model(hardware.calibration, hardware.name, model)

@@ -60,6 +60,13 @@ class Timing(Keys):
     decode_ms: Positive = 10
 
 
+class CostScale(Keys):
+    """Factors on the time of simulated forward passes."""
+
+    prefill: Annotated[float, Meta(ge=1e-3, le=1e3)] = 1
+    decode: Annotated[float, Meta(ge=1e-3, le=1e3)] = 1
+
+
 class Timeouts(Keys):
     bootstrap_s: Positive = 300
     waiting_s: Positive = 300
@@ -82,6 +89,7 @@ class Scenario(Keys):
     context_length: Size | None = None
     hardware: str = "h100-sxm"
     shared_card: bool = False  # every rank is on one GPU, and they take turns
+    colocated: bool = False  # no prefill side: the replicas under `decode` do both phases
     scheduler: str = "reference"
     patches: tuple[str, ...] = ()
     page_size: Size = 1
@@ -90,6 +98,7 @@ class Scenario(Keys):
     router: Router = Router()
     link: Link = Link()
     timing: Timing | None = None
+    cost_scale: CostScale = CostScale()
     timeouts: Timeouts = Timeouts()
     workload: WorkloadKeys = WorkloadKeys()
     faults: tuple[Fault, ...] = ()

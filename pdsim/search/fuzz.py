@@ -8,6 +8,7 @@ from pdsim.errors import InputError
 from pdsim.points import RARE_STATES
 from pdsim.result import RunOptions
 from pdsim.scenario import sglang
+from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.scenario.schema import Scenario
@@ -49,6 +50,7 @@ class FuzzOptions:
 
 def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, list[AnyScenario]]:
     """The result, and a counterexample for each of its findings."""
+    refuse_colocated(scenario, "`fuzz`")
     if options.jobs in (None, 1) and options.cluster is None:
         return _search(scenario, options, None)
     if options.backend != "sim" or options.transport:

@@ -23,7 +23,7 @@ class CostModel:
         model, hardware = deployment.model, deployment.hardware
         self._model, self._hardware = model, hardware
         self._layout = layout = deployment.layouts[role]
-        self._timing = deployment.scenario.timing
+        self._timing, self._scale = deployment.scenario.timing, deployment.scenario.cost_scale
         self._share = share = footprint_of(model, layout)
         scenario = deployment.scenario
         forced = scenario.side(role).all_reduce
@@ -64,7 +64,9 @@ class CostModel:
         `group_tokens` counts the new tokens of every DP-attention group.
         """
         if self._timing:
-            return _whole(ns_from_ms(self._timing.prefill_ms) / self._layout.pp_size)
+            return _whole(
+                ns_from_ms(self._timing.prefill_ms * self._scale.prefill) / self._layout.pp_size
+            )
         tokens = context = longest = pairs = 0
         for cached, new in chunks:
             tokens += new
@@ -81,7 +83,7 @@ class CostModel:
         pass_ns = self._pass_ns(tile_count * tiles.tokens, len(chunks), group_tokens)
         if 0 < tile_count <= len(self._tile_factors):
             pass_ns *= self._tile_factors[tile_count - 1]
-        return _whole(pass_ns + attention_ns)
+        return _whole((pass_ns + attention_ns) * self._scale.prefill)
 
     def decode_ns(self, batch_size: int, context_tokens: int, group_tokens: int) -> tuple[int, int]:
         """One step over this much context in all, and how much longer each next step takes.
@@ -117,10 +119,11 @@ class CostModel:
         return self._watch.notes(self._layout.tp_size) if self._watch else []
 
     def _decode_step(self, batch_size: int, group_tokens: int) -> tuple[int, int]:
+        scale = self._scale.decode
         if self._timing:
-            return _whole(ns_from_ms(self._timing.decode_ms)), 0
-        base_ns = _whole(self._pass_ns(batch_size, batch_size, group_tokens))
-        return base_ns, round(self._context_token_ns * batch_size)
+            return _whole(ns_from_ms(self._timing.decode_ms * scale)), 0
+        base_ns = _whole(self._pass_ns(batch_size, batch_size, group_tokens) * scale)
+        return base_ns, round(self._context_token_ns * batch_size * scale)
 
     def _pass_ns(self, tokens: int, sampled: int, group_tokens: int) -> float:
         """All of a forward pass but attention over the context."""

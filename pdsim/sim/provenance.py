@@ -83,10 +83,13 @@ class Provenance:
         if previous := self._sequences.get(row.rid):
             self._settle(previous)
         sequence = Sequence(row, length, page_count(row.pages) * self._page_size)
-        self._claim(row.pages, sequence)
+        self._claim(self._watched_pages(row), sequence)
         self._check(row, length, length - row.request.input_tokens + 1)
         self._sequences[row.rid] = sequence
         return sequence
+
+    def _watched_pages(self, row: Row) -> Pages:
+        return row.pages
 
     def _claim(self, pages: Pages, sequence: Sequence | None) -> None:
         size = self._page_size

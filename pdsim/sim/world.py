@@ -20,6 +20,7 @@ from pdsim.scenario.keys import ROLES, Role
 from pdsim.scenario.request import Workload
 from pdsim.scenario.topology import ROUTER, Place
 from pdsim.sim.card import Card
+from pdsim.sim.colocated import MixedCompute, SharedProvenance
 from pdsim.sim.cost import CostModel
 from pdsim.sim.device import Device, SimExecutor
 from pdsim.sim.groups import Meeting, SimGroup
@@ -103,6 +104,8 @@ class World:
             )
             for first in range(0, len(places), tp_size)
         ]
+        if deployment.scenario.colocated:
+            devices[0].compute = MixedCompute(memories)
         nodes = range(places[0].node, places[-1].node + 1)
         device = devices[0] if self._glides else None
         pace = Pace(kernel, nodes, cost.tick_ns, self.judge.last_progress_ns, self._parks, device)
@@ -194,7 +197,8 @@ class World:
             from pdsim.sim.toy_memory import ToyMemory
 
             toy = ToyMemory(self.deployment, place)
-        provenance = Provenance(self.deployment, place, self.judge.clock, self.judge.misread)
+        kind = SharedProvenance if self.deployment.scenario.colocated else Provenance
+        provenance = kind(self.deployment, place, self.judge.clock, self.judge.misread)
         return RankMemory(
             place, provenance, toy, lambda: self.paces[place.role, place.replica].poke(place.node)
         )

@@ -1,0 +1,1 @@
+"""The baseline without disaggregation: one scheduler does both prefill and decode."""

@@ -1,0 +1,16 @@
+"""The router of colocated replicas: a request has one leg, and there is no room."""
+
+from pdsim.engine.router import Router
+from pdsim.messages import Generate
+from pdsim.scenario.request import Request
+
+
+class ColocatedRouter(Router):
+    def can_dispatch(self) -> bool:
+        return bool(self.loads["decode"])
+
+    def dispatch(self, rid: int, request: Request) -> None:
+        # By prefill's policy, since these replicas have a prefix cache.
+        replica = self.policies["prefill"].choose(request, self.loads["decode"])
+        generate = Generate(rid, rid, request, replica, 0)
+        self.open_leg(generate, "decode", replica, self.next_dp_rank("decode", replica))

@@ -1,0 +1,130 @@
+"""A rank that does both phases. A request goes waiting, forward, running, and is done.
+
+Prefill comes first: while a prompt can be admitted or has chunks left, running requests wait.
+"""
+
+from collections.abc import Sequence
+from typing import cast
+
+from pdsim.batch import Batch, Coast, Output
+from pdsim.engine.colocated.memory import ColocatedMemory, ColocatedReq
+from pdsim.engine.decode import DecodeScheduler
+from pdsim.engine.parts import Parts
+from pdsim.engine.req import DecodeReq
+from pdsim.engine.scheduler import Flight, Scheduler
+from pdsim.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
+from pdsim.messages import Generate
+from pdsim.metadata import Metadata
+from pdsim.pages import page_count
+from pdsim.ports import RankPorts
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+
+
+class ColocatedScheduler(DecodeScheduler):
+    """Stepping, retraction and resumption are decode's. Its transfer queues stay empty."""
+
+    memory: ColocatedMemory
+
+    def __init__(
+        self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
+    ) -> None:
+        super().__init__(deployment, place, ports, parts)
+        self.prompts = self.add_queue(PREFILL_WAITING, is_long=True)
+        self.forward = self.add_queue(PREFILL_FORWARD)
+        self.memory = parts.make(ColocatedMemory, self)
+        self.batcher = self.memory.batcher
+        self.is_decoding = False  # whether the last batch that it launched was a decode step
+
+    # Intake
+
+    def make_req(self, leg: Generate) -> DecodeReq:
+        return ColocatedReq(leg)
+
+    def screen(self, req: DecodeReq) -> str | None:
+        tokens = req.input_tokens
+        need = max(self.batcher.tokens_needed(tokens), tokens + req.max_new_tokens)
+        if need > self.pool_tokens:
+            return f"with its output it needs {need} tokens, and the pool has {self.pool_tokens}"
+        return Scheduler.screen(self, req)
+
+    def enqueue(self, req: DecodeReq) -> None:
+        if not self.running and not self.forward:
+            self.memory.expect_afresh()
+        self.move(req, PREFILL_BOOTSTRAP)  # only passed through, so that its stage has an end
+        self.move(req, PREFILL_WAITING)
+
+    # Batches
+
+    async def next_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
+        for req in list(self.waiting.values()):
+            self.join(req)
+        batch, reqs = self.next_prefill()
+        if batch is None:
+            if not self.is_decoding:
+                # Only the step just before may stand in for a token, and by now they are known.
+                for req in self.running.values():
+                    req.next_input = req.last_token
+            batch, reqs = await super().next_batch()
+            self.memory.count_steps(1 if batch else 0)
+        self.is_decoding = batch is not None and batch.kind == "decode"
+        return batch, reqs
+
+    def next_prefill(self) -> tuple[Batch | None, list[DecodeReq]]:
+        may_admit = self.prompts and not self.retracted and not self.batcher.is_full
+        if not may_admit and not self.batcher.chunked:
+            return None, []
+        rows, reqs = self.batcher.form()
+        self.changed = True
+        return (Batch("prefill", rows) if rows else None), cast(list[DecodeReq], reqs)
+
+    def finish(self, flight: Flight[DecodeReq], output: Output) -> None:
+        if flight.batch.kind == "decode":
+            super().finish(flight, output)
+            return
+        self.changed = True
+        reqs = cast(Sequence[ColocatedReq], flight.reqs)
+        for index, (req, row) in enumerate(zip(reqs, flight.batch.rows, strict=True)):
+            self.batcher.cache_computed(req, row.start + row.count)
+            if row.samples_a_token:
+                details = output.details[index] if output.details else None
+                token, ended = output.tokens[index], req.rid in output.ended
+                self.finish_prompt(
+                    req, Metadata(req.room, token, ended, req.cached_tokens, details)
+                )
+
+    def finish_prompt(self, req: DecodeReq, first: Metadata) -> None:
+        self.move(req, PREFILL_INFLIGHT)  # likewise: there is nothing to send
+        req.capacity_tokens = page_count(req.pages) * self.page_size
+        self.take_first_token(req, first)
+        if req.request.reject_first_token:
+            self.fail(req, "failed", "the grammar rejected the first token")
+        else:
+            self.join(req)
+
+    def steps_in_flight(self) -> int:
+        return sum([flight.batch.kind == "decode" for flight in self.in_flight])
+
+    def is_caught_up(self) -> bool:
+        return False
+
+    def catch_up(self, coast: Coast) -> None:
+        self.memory.count_steps(coast.steps if self.running else 0)
+        super().catch_up(coast)
+
+    async def retract(self, req: DecodeReq) -> None:
+        await super().retract(req)
+        self.memory.expect_as_of(self.running.values())
+
+    # The end
+
+    def cancel_transfer(self, req: DecodeReq) -> None:
+        pass
+
+    def close_transfer(self, req: DecodeReq) -> None:
+        pass
+
+    def needs(self, req: DecodeReq) -> str:
+        if req.queue == PREFILL_WAITING:
+            return f"{req.input_tokens} tokens; {self.batcher.available_tokens()} are available"
+        return "its forward pass" if req.queue == PREFILL_FORWARD else super().needs(req)

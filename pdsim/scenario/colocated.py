@@ -1,0 +1,40 @@
+"""`colocated: true`: no prefill side, and each replica under `decode` does both phases."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from pdsim.scenario.problems import BadKey
+from pdsim.scenario.schema import Prefill, Scenario, Side
+
+
+@contextmanager
+def as_one_side(scenario: Scenario) -> Iterator[Scenario]:
+    """To be resolved in the body: its prefill side has decode's shape, and no replica."""
+    plain = Prefill()
+    for name in Side.__struct_fields__:
+        if getattr(scenario.prefill, name) != getattr(plain, name):
+            problem = f"does not go with colocated, whose replicas take decode.{name}; remove it"
+            raise BadKey(("prefill", name), problem)
+    for name in ("scheduler", "patches", "faults"):
+        if getattr(scenario, name) != getattr(Scenario(), name):
+            raise BadKey(
+                (name,), "does not go with colocated, which is a plain baseline; remove it"
+            )
+    shape = {name: getattr(scenario.decode, name) for name in Side.__struct_fields__}
+    try:
+        yield replace(scenario, prefill=replace(scenario.prefill, **shape | {"replicas": 0}))
+    except BadKey as error:
+        if error.key[:1] == ("prefill",) and error.key[-1] in shape:
+            raise BadKey(("decode", *error.key[1:]), error.problem) from None
+        raise
+
+
+def refuse_colocated(scenario: object, what: str) -> None:
+    if isinstance(scenario, Scenario) and scenario.colocated:
+        raise BadKey(
+            ("colocated",),
+            f"{what} needs a disaggregated deployment; "
+            "only `run` on the simulator and `sweep` take a colocated one",
+        )
