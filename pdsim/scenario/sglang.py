@@ -34,6 +34,8 @@ ABORTABLE = (
     events.DECODE_RETRACTED,
 )
 ABORT_POINT = "abort_in."
+# `sglang-base` goes on from here, where SGLang crashes or fails the request.
+STARVED_POINT = "last_request_starved"
 _TIMEOUTS = ("timeout.bootstrap", "timeout.waiting")
 # Those that can be seen from outside.
 _POINTS = frozenset({*QUEUES, *STEPS, *_TIMEOUTS} - {events.PREFILL_QUARANTINE})

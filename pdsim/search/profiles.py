@@ -9,7 +9,13 @@ from pdsim.errors import InputError
 from pdsim.scenario import faults
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.sglang import ABORTABLE, FAULT_OBSTACLES, MIN_POOL_TOKENS, obstacles
+from pdsim.scenario.sglang import (
+    ABORTABLE,
+    FAULT_OBSTACLES,
+    MIN_POOL_TOKENS,
+    STARVED_POINT,
+    obstacles,
+)
 from pdsim.search.execution import Execution, Executor
 from pdsim.search.keys import with_keys
 from pdsim.search.moves import KINDS, allowed_kinds
@@ -56,7 +62,10 @@ def screen(scenario: Scenario) -> None:
 def screened(executor: Executor) -> Executor:
     def execute(scenario: Scenario, with_tokens: bool) -> Execution:
         screen(scenario)
-        return executor(scenario, with_tokens)
+        execution = executor(scenario, with_tokens)
+        if execution.finding and STARVED_POINT in execution.visits:
+            execution.finding = None  # SGLang would not have come this far
+        return execution
 
     return execute
 

@@ -6,6 +6,7 @@ from pdsim.events import DECODE_FINISHING, DECODE_RETRACTED, DECODE_RUNNING, Acq
 from pdsim.pages import cut, join, pages_for
 from pdsim.patches import DecodeMemory, DecodeReq, DecodeScheduler, Patch
 from pdsim.patches.sglang.pool import prepare
+from pdsim.scenario.sglang import STARVED_POINT
 
 
 class DecodeLoop(Patch):
@@ -110,6 +111,7 @@ class DecodeLoop(Patch):
 
         async def starve(self, last: DecodeReq) -> None:
             """No page is left for the only request that runs."""
+            self.reach(STARVED_POINT, last.rid)
             if self.in_flight:
                 await self.finish_oldest()
                 self.changed = True
