@@ -17,10 +17,10 @@ class QueueTimeoutFiresOnOneRank(Patch):
             self.queued_ns: dict[int, int] = {}
 
         def move(self, req: Req, queue: str) -> None:
-            super().move(req, queue)
             self.queued_ns.pop(req.rid, None)
             if queue == f"{self.place.role}.waiting":
-                self.queued_ns[req.rid] = self.host.now_ns()
+                self.queued_ns[req.rid] = self.now_ns
+            super().move(req, queue)
 
         async def intake(self) -> None:
             await super().intake()

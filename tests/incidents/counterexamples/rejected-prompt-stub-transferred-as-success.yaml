@@ -1,0 +1,11 @@
+version: 1
+source: https://github.com/sgl-project/sglang/issues/30233
+model: toy
+patches: [rejected-prompt-stub-transferred-as-success]
+prefill: {max_total_tokens: 3}
+decode: {max_total_tokens: 1024, num_reserved_decode_tokens: 0}
+timing: {prefill_ms: 60, decode_ms: 20}
+timeouts: {bootstrap_s: 2, waiting_s: 2, heartbeat_interval_s: 0.5, http_s: 0.2}
+workload:
+  script:
+  - {input_tokens: 2, output_tokens: 2}

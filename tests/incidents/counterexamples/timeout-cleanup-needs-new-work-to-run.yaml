@@ -1,0 +1,16 @@
+version: 1
+source: https://github.com/NVIDIA/TensorRT-LLM/pull/12313
+model: toy
+patches: [timeout-cleanup-needs-new-work-to-run]
+prefill: {max_total_tokens: 3}
+decode: {max_total_tokens: 1024, num_reserved_decode_tokens: 0}
+timing: {prefill_ms: 60, decode_ms: 20}
+timeouts: {bootstrap_s: 2, waiting_s: 2, heartbeat_interval_s: 0.5, http_s: 0.2}
+workload:
+  script:
+  - {input_tokens: 1, output_tokens: 1}
+  - {input_tokens: 1, output_tokens: 1}
+faults:
+- kind: abort
+  when: {point: prefill.waiting, request: 0}
+  request: 0
