@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "pdsim.cli.check:check",
     "confirm": "pdsim.cli.confirm:confirm",
     "differ": "pdsim.cli.differ:differ",
+    "sweep": "pdsim.cli.sweep:sweep",
     "calibrate": "pdsim.cli.calibrate:calibrate",
     "validate": "pdsim.cli.validate:validate",
     "serve": "pdsim.cli.serve:serve",

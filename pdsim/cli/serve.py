@@ -1,21 +1,19 @@
 """`pdsim serve`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from pdsim.api.common import prepare_out, with_seed
 from pdsim.cli import options
-from pdsim.cli.output import exit_with, show
+from pdsim.cli.output import exit_with, say, show
 from pdsim.errors import InputError
-from pdsim.files import prepare_folder
 from pdsim.findings import Finding
 from pdsim.report.html import write_report
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.store import RUN_FILES, to_json, write_run
 from pdsim.report.terminal import render_result
-from pdsim.report.text import printable
 from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import open_scenario
 from pdsim.scenario.resolve import resolve
@@ -54,14 +52,12 @@ def serve(
             f"`serve` needs {error.name}: pip install 'pdsim-testbed[serve]'"
         ) from None
 
-    overrides = [*(overrides or ()), *([] if seed is None else [f"seed={seed}"])]
-    with open_scenario(scenario, overrides) as loaded:
+    with open_scenario(scenario, with_seed(overrides or (), seed)) as loaded:
         if not isinstance(loaded, Scenario):
             raise InputError("`serve` takes a serving scenario; this is a flag protocol")
         refuse_colocated(loaded, "`serve`")
         deployment = resolve(loaded)
-        if out is not None:
-            prepare_folder(out, RUN_FILES)
+        prepare_out(out, RUN_FILES, loaded, scenario)
         recorder = Recorder(deployment)
         settings = server.ServeOptions(host, port, workers, tokenizer, [recorder], _tell_finding)
         run = server.serve(deployment, settings, _tell_addresses)
@@ -86,12 +82,8 @@ def _tell_addresses(server: "Server") -> None:
             "route with: python -m sglang_router.launch_router --pd-disaggregation "
             f"--host 127.0.0.1 --port 8000 --prometheus-host 127.0.0.1 {' '.join(flags)}"
         )
-    _tell("\n".join([*lines, "ready; Ctrl-C stops it and gives the verdict"]))
+    say("\n".join([*lines, "ready; Ctrl-C stops it and gives the verdict"]))
 
 
 def _tell_finding(finding: Finding) -> None:
-    _tell(f"{finding.verdict}: {finding.summary}")
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    say(f"{finding.verdict}: {finding.summary}")

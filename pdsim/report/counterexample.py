@@ -9,6 +9,10 @@ from pdsim.findings import Finding
 from pdsim.scenario.load import AnyScenario, Source, dump_scenario
 
 
+def counterexample_folder(out: str | os.PathLike[str] | None) -> Path:
+    return Path("counterexamples" if out is None else out)
+
+
 def save_counterexample(
     counterexample: AnyScenario,
     finding: Finding,
@@ -16,7 +20,7 @@ def save_counterexample(
     out: str | os.PathLike[str] | None,
 ) -> str:
     """Gives the file's path, and puts the command that replays it in the finding."""
-    folder = Path("counterexamples" if out is None else out)
+    folder = counterexample_folder(out)
     name = Path(source).stem if isinstance(source, str | os.PathLike) else "scenario"
     text = dump_scenario(counterexample, relative_to=folder)
     path = write_new(folder / f"{name}-{finding.verdict}.yaml", text)

@@ -15,6 +15,7 @@ from pdsim.scenario.document import read_document
 from pdsim.scenario.problems import shown
 
 RESULT_FILE, REQUESTS_FILE, REPORT_FILE = RUN_FILES = ("result.json", "requests.csv", "report.html")
+REPORTED_FILES = (RESULT_FILE, REPORT_FILE)
 
 # Scripts read these by name and by position: add new ones at the end.
 _COLUMNS = (

@@ -12,3 +12,5 @@ MAX_UNSORTED_ROWS = 2_000_000  # a trace that is out of order is sorted in memor
 LOOK_AHEAD_ROWS = 100_000  # read past a trace's cut, in case an earlier time follows
 MAX_JOBS = 4_096
 MAX_SHIPPED_BYTES = 64 * 2**20  # of one file that is sent to a cluster's workers
+MAX_LAYOUTS = 1_000  # in one sweep
+MAX_SEEDS = 32

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import pdsim as package
-from pdsim import api
+from pdsim.api import runs
 from pdsim.backends import find_backend
 from pdsim.findings import Finding
 
@@ -34,7 +34,7 @@ def after_each_run(monkeypatch):
             change(run)
             return run
 
-        monkeypatch.setattr(api, "find_backend", lambda _: backend)
+        monkeypatch.setattr(runs, "find_backend", lambda _: backend)
 
     return install
 

@@ -18,9 +18,10 @@ from pdsim.search.results import FuzzResult
 
 if TYPE_CHECKING:
     from pdsim.study.sglang.confirm import Confirmation
+    from pdsim.study.sweep.result import SweepResult
     from pdsim.study.validate.result import Validation
 
-    Outcome = Run | FuzzResult | CheckResult | Validation | Confirmation
+    Outcome = Run | FuzzResult | CheckResult | Validation | Confirmation | SweepResult
 
 _LONG_TEXT, _SHORT_TEXT = 20_000, 600  # characters
 
@@ -42,6 +43,11 @@ def render(
         from pdsim.report.html.validation import paired_bars
 
         values["paired_bars"] = paired_bars
+    if kind == "sweep":
+        from pdsim.report import sweep
+        from pdsim.report.html.pareto import pareto
+
+        values |= {"sweep": sweep, "figure": pareto(values["result"])}
     page = _environment().get_template(f"{kind}.jinja")
     return page.render(values, name=name, scenario=scenario, scenario_text=text)
 

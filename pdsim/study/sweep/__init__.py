@@ -1,0 +1,1 @@
+"""`pdsim sweep`: the highest rate at which each layout meets the latency objectives."""

@@ -1,0 +1,185 @@
+"""A sweep, in order: one seed of every layout, the other seeds, and then errors in the costs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pdsim.errors import InputError
+from pdsim.scenario.limits import MAX_SEEDS
+from pdsim.scenario.schema import CostScale, Scenario
+from pdsim.study.sweep.journal import Journal
+from pdsim.study.sweep.layouts import Candidate, layouts_of
+from pdsim.study.sweep.notes import notes_on
+from pdsim.study.sweep.ranking import rank, ties_of
+from pdsim.study.sweep.result import (
+    Bracket,
+    CostCase,
+    Objectives,
+    Ranked,
+    SweepResult,
+    first_finding,
+)
+from pdsim.study.sweep.traffic import MOST_REQUESTS, Traffic
+from pdsim.study.sweep.trial import Trial
+from pdsim.workers.base import Workers
+
+_CLEAR_LEAD = 1.05  # less than this is within the noise of one seed
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    objectives: Objectives
+    vary: Mapping[str, Sequence[Any]]
+    gpus: Sequence[int]
+    tp_sizes: Sequence[int]
+    seeds: int
+    requests: int | None
+    cost_error_percent: float
+
+    def __post_init__(self) -> None:
+        objectives = self.objectives
+        for flag, value, least, most in (
+            ("--ttft-ms", objectives.ttft_ms, 0.001, 1e9),
+            ("--tpot-ms", objectives.tpot_ms, 0.001, 1e9),
+            ("--attainment-percent", objectives.attainment_percent, 1, 100),
+            ("--seeds", self.seeds, 1, MAX_SEEDS),
+            ("--requests", 10 if self.requests is None else self.requests, 10, MOST_REQUESTS),
+            ("--cost-error-percent", self.cost_error_percent, 0, 90),
+        ):
+            if not least <= value <= most:
+                raise InputError(f"{flag} {value:g} is not between {least:g} and {most:,.0f}")
+
+
+class Sweep:
+    """Making one checks the input, and simulates nothing."""
+
+    def __init__(self, base: Scenario, options: SweepOptions) -> None:
+        self._options = options
+        candidates, self._unfit = layouts_of(base, options.vary, options.gpus, options.tp_sizes)
+        self._candidates = {candidate.name: candidate for candidate in candidates}
+        by_workload = {repr(each.scenario.workload): each.scenario for each in candidates}
+        self._traffics = [Traffic(scenario) for scenario in by_workload.values()]
+        self._found: dict[str, dict[int, Bracket]] = {name: {} for name in self._candidates}
+        error = options.cost_error_percent / 100
+        scales = (round(1 - error, 9), round(1 + error, 9))
+        self._errors = list(product(scales, scales)) if error and len(candidates) > 1 else []
+
+    def run(
+        self,
+        workers: Workers,
+        folder: Path | None,
+        on_step: Callable[[str], None],
+        on_progress: Callable[[int, int | None], None] | None,
+    ) -> SweepResult:
+        """Ctrl-C ends it early, and ranks what it has."""
+        layouts, seeds = len(self._candidates), self._options.seeds
+        done, total = 0, layouts * (seeds + len(self._errors))
+
+        def count_trial() -> None:
+            nonlocal done
+            done += 1
+            if on_progress:
+                on_progress(done, total)
+
+        on_step(f"{layouts:,} layouts, {total:,} searches, {workers.size} at a time")
+        journal = Journal(folder, workers, count_trial)
+        cost_cases, interrupted = [], False
+        try:
+            self._search(journal, range(1))
+            self._search(journal, range(1, seeds))
+            cost_cases = self._try_errors(journal)
+        except KeyboardInterrupt:
+            interrupted = True
+        if journal.resumed:
+            on_step(f"{journal.resumed:,} of the searches had been done before, in {folder}")
+        return self._conclude(journal, cost_cases, interrupted)
+
+    def _search(self, journal: Journal, seeds: range) -> None:
+        pairs = list(product(self._candidates.values(), seeds))
+        with closing(journal.settle([self._trial(*pair) for pair in pairs])) as results:
+            for index, bracket in results:
+                candidate, seed = pairs[index]
+                self._found[candidate.name][seed] = bracket
+
+    def _trial(self, candidate: Candidate, seed: int, error: tuple[float, float] = (1, 1)) -> Trial:
+        scenario, options = candidate.scenario, self._options
+        own = scenario.cost_scale
+        scale = CostScale(own.prefill * error[0], own.decode * error[1])
+        first = self._found[candidate.name].get(0)
+        return Trial(
+            scenario=replace(scenario, seed=scenario.seed + seed, cost_scale=scale),
+            objectives=options.objectives,
+            position=seed / options.seeds if scenario.workload.trace else 0,
+            requests=options.requests,
+            near_per_s=first.goodput_per_s if first else None,
+        )
+
+    def _try_errors(self, journal: Journal) -> list[CostCase]:
+        """Only the winner is searched afresh. A rival is first tried at the rate that beats it."""
+        layouts = self._ranking()
+        if not self._errors or not layouts[0].goodput_per_s:
+            return []
+        chosen, *rivals = (self._candidates[layout.name] for layout in layouts)
+        seed = _typical_seed(layouts[0], layouts[1])
+        trials = [self._trial(chosen, seed, error) for error in self._errors]
+        cases = []
+        for index, bracket in sorted(journal.settle(trials), key=lambda each: each[0]):
+            per_gpu = bracket.goodput_per_s / chosen.gpus
+            winner = chosen.name if per_gpu else None
+            cases.append(CostCase(*self._errors[index], winner, per_gpu, per_gpu))
+        pairs = list(product(cases, rivals))
+        trials = [
+            replace(
+                self._trial(rival, seed, (case.prefill_scale, case.decode_scale)),
+                at_least_per_s=case.chosen_goodput_per_gpu * rival.gpus * _CLEAR_LEAD,
+            )
+            for case, rival in pairs
+        ]
+        for index, bracket in sorted(journal.settle(trials), key=lambda each: each[0]):
+            case, rival = pairs[index]
+            if bracket.goodput_per_s / rival.gpus > case.goodput_per_gpu:
+                case.winner, case.goodput_per_gpu = rival.name, bracket.goodput_per_s / rival.gpus
+        return cases
+
+    def _ranking(self) -> list[Ranked]:
+        return rank(
+            (self._candidates[name], [found[seed] for seed in sorted(found)])
+            for name, found in self._found.items()
+        )
+
+    def _conclude(self, journal: Journal, cases: list[CostCase], interrupted: bool) -> SweepResult:
+        layouts = self._ranking()
+        winner = layouts[0].name if layouts and layouts[0].goodput_per_s else None
+        finding, _ = first_finding(layouts) or (None, [])
+        return SweepResult(
+            verdict=finding.verdict if finding else "inconclusive" if interrupted else "ok",
+            finding=finding,
+            objectives=self._options.objectives,
+            winner=winner,
+            ties=ties_of(layouts) if winner else [],
+            baseline=next((layout.name for layout in layouts if layout.colocated), None),
+            layouts=layouts,
+            unfit=self._unfit,
+            cost_error_percent=self._options.cost_error_percent,
+            cost_cases=cases,
+            winner_changes=any(case.winner != winner for case in cases) if cases else None,
+            simulations=journal.simulations,
+            simulated_requests=journal.simulated_requests,
+            notes=notes_on(layouts, self._traffics),
+            interrupted=interrupted,
+        )
+
+
+def _typical_seed(winner: Ranked, second: Ranked) -> int:
+    """The one under which the winner's lead is nearest to its mean."""
+    leads = [
+        ahead.goodput_per_s / winner.gpus - behind.goodput_per_s / second.gpus
+        for ahead, behind in zip(winner.seeds, second.seeds, strict=True)
+    ]
+    mean = winner.goodput_per_gpu - second.goodput_per_gpu
+    return min(range(len(leads)), key=lambda seed: abs(leads[seed] - mean))
