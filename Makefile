@@ -7,7 +7,7 @@ SGLANG ?= 0.5.3.post1 0.5.23
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: bench run test test-real sglang test-interop gpu-test lint
+.PHONY: bench run test test-real test-install sglang test-interop gpu-test lint
 
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
@@ -19,6 +19,10 @@ test: $(VENV)/.dev
 # Real processes on the CPU, and the slow tests. Mooncake needs libibverbs (Debian: libibverbs1).
 test-real: $(VENV)/.real
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "(real or slow) and not (gpu or interop)"
+
+# The last commit, from a wheel and from a git URL, in new environments without torch.
+test-install:
+	$(PYTHON) scripts/check_install.py
 
 # One environment for each SGLang release, of about 2 GB. Mooncake needs libibverbs here too.
 sglang: $(SGLANG:%=.venv-sglang-%/.done)
