@@ -170,6 +170,18 @@ class Judge:
                 self.finding = None
                 self.report(hangs.blocked(waits, stuck))
 
+    def recheck_tokens(self) -> None:
+        """Without a record of memory, a wrong token shows only once its request has ended.
+
+        One that was streamed before something else stopped the run is still the first thing wrong.
+        """
+        self.catch_up()
+        if (later := self.finding) and not later.mechanism.startswith("wrong "):
+            self.finding = None
+            for rid, request in self.ledger.requests.items():
+                self._tokens.check_values(rid, request, self.ledger.records[rid].tokens or [])
+            self.finding = self.finding or later
+
     def give_up(self, why: str) -> None:
         self.report(Finding(verdict="inconclusive", summary=why, mechanism="a budget ran out"))
 

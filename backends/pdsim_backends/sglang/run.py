@@ -64,6 +64,7 @@ def _run(
             world.start(parts, workload)
             Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS).run()
             judge.close()
+            judge.recheck_tokens()
         finally:
             world.close()
     finally:

@@ -121,7 +121,8 @@ class SglangWorld(World):
 
     def _memory(self, place: Place) -> RankMemory:
         nothing = _NoProvenance(self.deployment, place, self.judge.clock, self.judge.misread)
-        return RankMemory(place, nothing, None, lambda: None)
+        wake = super()._memory(place).on_metadata  # a model and a release must look equally often
+        return RankMemory(place, nothing, None, wake)
 
     def _on_error(self, task: Task, error: BaseException) -> None:
         """No task here is SGLang's, so an error in one must not pass for a finding about it."""
