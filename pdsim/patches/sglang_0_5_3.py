@@ -36,7 +36,7 @@ from pdsim.patches.sglang.release import SGLangRelease
 _STUB_STREAM = 1 << 61
 
 
-class SGLang053(
+class SGLang053(  # type: ignore[misc]
     SGLangRelease,  # H2 and H3
     AbortUnseenInReadyPrealloc,  # H4
     MetadataSlotLeakOnWaitingQueueAbort,  # H5

@@ -11,6 +11,10 @@ from pdsim.patches import PagePool
 class SortingPool(PagePool):
     """Freed pages are set aside until the others run short, and then all are sorted."""
 
+    _ready: Pages
+    _ready_count: int
+    _set_aside: list[tuple[int, int]]
+
     def __init__(self, name: str, size: int, emit: Callable[[Event], None]) -> None:
         super().__init__(name, size, emit)
         self._refill()
@@ -47,8 +51,8 @@ class SortingPool(PagePool):
 
     def _refill(self) -> None:
         self.free = self._ready_count = self.size
-        self._ready: Pages = ((0, self.size),)
-        self._set_aside: list[tuple[int, int]] = []
+        self._ready = ((0, self.size),)
+        self._set_aside = []
 
 
 def prepare(pool: PagePool, count: int) -> None:

@@ -23,7 +23,8 @@ from pdsim.patches.sglang.transfer import SerialTransfers
 from pdsim.scenario.keys import ns_from_s
 
 
-class SGLangRelease(
+# The bases reuse the names of their pieces. A patch collects all of them, and overrides none.
+class SGLangRelease(  # type: ignore[misc]
     TransfersUnpolledWhileRetracted,  # H2
     IntakeIgnoresDecodeReserve,  # H3
     OneFailureBlacklistsSessionForever,
