@@ -27,9 +27,14 @@ test-install:
 # One environment for each SGLang release, of about 2 GB. Mooncake needs libibverbs here too.
 sglang: $(SGLANG:%=.venv-sglang-%/.done)
 
-# Against SGLang's schedulers, router and clients. SLICE=1 leaves out the slow tests.
+# Against SGLang's schedulers, router and clients. SLICE=1 leaves out the slow tests and the
+# benchmarks, of which the last needs an idle machine.
 test-interop: $(VENV)/.dev sglang
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "interop $(if $(SLICE),and not slow)" tests/interop
+ifndef SLICE
+	$(BIN)/python benchmarks/hazards.py
+	$(BIN)/python -m benchmarks.serve
+endif
 
 # On a machine with a GPU. Writes reports/gpu.md and build/gpu-test/junit.xml. The environment is
 # its own, because Mooncake's CPU and CUDA builds cannot share one.
