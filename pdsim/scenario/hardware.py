@@ -58,6 +58,13 @@ class Tiles(Keys):
     factors: tuple[Rate, ...] = ()
 
 
+class Throttle(Keys):
+    """Prefill's work slows with the share of the last `window_ms` or so that it has filled."""
+
+    slowdown: NonNegative  # at full load: 0.1 is a tenth longer than on a rested GPU
+    window_ms: Rate
+
+
 class TransportFit(Keys):
     """Takes the place of these keys of a scenario's `link`."""
 
@@ -88,6 +95,7 @@ class Hardware(Keys, kw_only=True):
     overhead: Overhead = Overhead()
     all_reduce: Annotated[tuple[AllReduceFit, ...], Meta(min_length=1)]
     tiles: Tiles = Tiles()
+    throttle: Throttle | None = None
     transports: dict[str, TransportFit] = field(default_factory=dict)
     calibration: Calibration | None = None
 

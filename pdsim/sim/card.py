@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pdsim.sim.cost import CostModel
 from pdsim.sim.kernel import FORWARD, Kernel
 
 
@@ -11,12 +12,16 @@ class _Turn(NamedTuple):
     nodes: range
     duration_ns: int
     on_end: Callable[[], None]
+    is_prefill: bool
 
 
 class Card:
-    def __init__(self, kernel: Kernel, turn_ns: int, on_busy: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, kernel: Kernel, cost: CostModel, on_busy: Callable[[int, int], None]
+    ) -> None:
         self._kernel = kernel
-        self._turn_ns = turn_ns
+        self._turn_ns = cost.turn_ns
+        self._governor = cost.new_governor()
         self._on_busy = on_busy
         self._queue: deque[_Turn] = deque()  # the holder first
         self._end_ns = 0
@@ -38,7 +43,10 @@ class Card:
         return wait_ns
 
     def _begin(self) -> None:
-        self._end_ns = self._kernel.now_ns + self._turn_ns + self._queue[0].duration_ns
+        start_ns, duration_ns = self._kernel.now_ns + self._turn_ns, self._queue[0].duration_ns
+        if self._governor and self._queue[0].is_prefill:
+            duration_ns = self._governor.run(start_ns, duration_ns)
+        self._end_ns = start_ns + duration_ns
         self._end_when_due(None)
 
     def _end_when_due(self, _: None) -> None:
@@ -61,21 +69,23 @@ class Turns:
         self._kernel = kernel
         self._card = card
         self._nodes = nodes
-        self._work: deque[tuple[int, int, Callable[[], None]]] = deque()
+        self._work: deque[tuple[int, _Turn]] = deque()  # and when each is ready
 
-    def queue(self, launch_ns: int, duration_ns: int, on_end: Callable[[], None]) -> None:
-        self._work.append((self._kernel.now_ns + launch_ns, duration_ns, on_end))
+    def queue(
+        self, launch_ns: int, duration_ns: int, on_end: Callable[[], None], is_prefill: bool = False
+    ) -> None:
+        turn = _Turn(self._nodes, duration_ns, on_end, is_prefill)
+        self._work.append((self._kernel.now_ns + launch_ns, turn))
         if len(self._work) == 1:
             self._join_when_ready()
 
     def _join_when_ready(self) -> None:
-        ready_ns, duration_ns, _ = self._work[0]
-        turn = _Turn(self._nodes, duration_ns, self._end)
-        delay_ns = max(0, ready_ns - self._kernel.now_ns)
-        self._kernel.call(delay_ns, FORWARD + self._nodes[0], self._card.join, turn)
+        ready_ns, turn = self._work[0]
+        delay_ns, priority = max(0, ready_ns - self._kernel.now_ns), FORWARD + self._nodes[0]
+        self._kernel.call(delay_ns, priority, self._card.join, turn._replace(on_end=self._end))
 
     def _end(self) -> None:
-        _, _, on_end = self._work.popleft()
+        _, turn = self._work.popleft()
         if self._work:
             self._join_when_ready()
-        on_end()
+        turn.on_end()

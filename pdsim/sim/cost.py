@@ -11,6 +11,7 @@ from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.keys import Role, ns_from_ms
 from pdsim.sim.calibrated import ReachWatch
 from pdsim.sim.interconnect import Interconnect
+from pdsim.sim.power import Governor
 
 _FIXED_TICK_NS = 1000
 _COPY_LATENCY_NS = 10_000
@@ -57,6 +58,11 @@ class CostModel:
         tick_us = overhead.tick_us + overhead.control_us * log2(layout.tp_size)
         self.tick_ns = _FIXED_TICK_NS if self._timing else _whole(tick_us * 1e3)
         self.turn_ns = 0 if self._timing else round(overhead.turn_us * 1e3)
+
+    def new_governor(self) -> Governor | None:
+        """For one GPU."""
+        throttle = self._hardware.throttle
+        return Governor(throttle) if throttle and not self._timing else None
 
     def prefill_ns(self, chunks: Sequence[tuple[int, int]], group_tokens: int) -> int:
         """One pipeline stage's pass over `(cached, new)` tokens of each request.

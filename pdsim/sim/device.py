@@ -59,6 +59,7 @@ class Device:
         self._priority = FORWARD + memories[0].place.node
         nodes = range(memories[0].place.node, memories[-1].place.node + 1)
         self.turns = shared_card and Turns(kernel, shared_card, nodes)
+        self._governor = cost.new_governor()
         self._group_size = memories[0].place.layout.attn_tp_size
         self._gathering: deque[Forward] = deque()  # launched by some ranks, not yet by all
         self._last: Forward | None = None
@@ -134,13 +135,14 @@ class Device:
         return True
 
     def _start(self, forward: Forward) -> None:
-        duration_ns, has_rows = 1, False
+        duration_ns, has_rows, is_prefill = 1, False, False
         for rank in range(0, len(self.memories), self._group_size):
             batch = forward.batches[rank]
             rows = batch.rows
             has_rows = has_rows or bool(rows)
             own_tokens = 0
             if batch.kind == "prefill":
+                is_prefill = True
                 chunks = [(row.start, row.count) for row in rows]
                 own_tokens = sum([count for _, count in chunks])
                 tokens = sum(batch.dp_tokens) or own_tokens
@@ -162,17 +164,18 @@ class Device:
         self._last, forward.duration_ns = forward, duration_ns
         if self.turns:
             self.turns.queue(
-                forward.launch_ns, duration_ns, lambda: self.finish_at(forward, self.kernel.now_ns)
+                forward.launch_ns,
+                duration_ns,
+                lambda: self.finish_at(forward, self.kernel.now_ns),
+                is_prefill,
             )
-        else:
-            self.finish_at(forward, self.reserve(duration_ns, forward.launch_ns))
-
-    def reserve(self, duration_ns: int, launch_ns: int = 0) -> int:
-        """Queue work on the stream, and say when it will end."""
+            return
         now_ns = self.kernel.env._now
-        self.free_ns = max(now_ns + launch_ns, self.free_ns) + duration_ns
-        self.judge.busy(now_ns, self.free_ns)
-        return self.free_ns
+        start_ns = max(now_ns + forward.launch_ns, self.free_ns)
+        if is_prefill and self._governor:
+            forward.duration_ns = self._governor.run(start_ns, duration_ns)
+        self.judge.busy(now_ns, start_ns + forward.duration_ns)
+        self.finish_at(forward, start_ns + forward.duration_ns)
 
     def _finish(self, forward: Forward) -> None:
         if forward.end_ns != self.kernel.env._now:

@@ -62,7 +62,7 @@ class World:
         self._parks = parks
         self._card = None
         if deployment.scenario.shared_card:
-            self._card = Card(self.kernel, self.costs["decode"].turn_ns, judge.busy)
+            self._card = Card(self.kernel, self.costs["decode"], judge.busy)
         links.shared_card = self._card
         # A fault, or another rank's turn, may fall between any two steps.
         self._glides = glides and not deployment.scenario.faults and not self._card

@@ -1,10 +1,13 @@
 """The shared card, the host's share of a launch, and the calibrated range."""
 
+import math
+
 import pytest
 import yaml
 
 import pdsim
 from pdsim.errors import InputError
+from pdsim.result import STAGES
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 
@@ -96,3 +99,20 @@ def test_a_write_waits_for_a_busy_card_and_lengthens_the_pass_that_has_it():
     # The first write finds the card idle. The second meets the step that would end at 280.
     times = times_ms(scenario | {"link": {"card_wait_us": 2000, "card_us": 3000}})
     assert [*times[0], times[1][0]] == pytest.approx([100, 403, 283], abs=0.2)
+
+
+@pytest.mark.parametrize("shared_card", [False, True])
+def test_prefill_slows_under_sustained_load_and_recovers_after_a_rest(tmp_path, shared_card):
+    def forward_ms(**keys):
+        scenario = script(*[(0, 4096, 1)] * 8, (10, 4096, 1)) | profile(tmp_path, **keys)
+        scenario |= {"shared_card": shared_card, "prefill": {"chunked_prefill_size": 4096}}
+        scenario["prefill"]["disable_overlap_schedule"] = True
+        ends = [each.stage_ends_ns for each in pdsim.run(scenario).requests]
+        stage = STAGES.index("prefill_forward")
+        return [(each[stage] - each[stage - 1]) / 1e6 for each in ends]
+
+    rested = forward_ms()[0]
+    first, *_, last_of_burst, later = forward_ms(throttle={"slowdown": 0.2, "window_ms": rested})
+    # From rest, load rises as 1 - exp(-t / window), whose mean over one window is 1 / e.
+    assert first == later == pytest.approx(rested * (1 + 0.2 / math.e), rel=0.002)
+    assert last_of_burst == pytest.approx(rested * 1.2, rel=0.03)

@@ -1,5 +1,7 @@
 import json
 import os
+import random
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -7,10 +9,11 @@ from msgspec.structs import replace
 
 import pdsim
 from pdsim.errors import InputError
-from pdsim.scenario.hardware import Efficiency, Overhead, Tiles
+from pdsim.scenario.hardware import Efficiency, Overhead, Throttle, Tiles, load_hardware
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.sim.cost import CostModel
+from pdsim.sim.power import Governor
 from pdsim.study.calibrate.fit import fit_sum
 from pdsim.timings import (
     AllReduceTiming,
@@ -132,6 +135,36 @@ def test_the_peaks_are_those_of_the_measured_device(tmp_path, name, scale, base)
     hardware = fit(tmp_path, own_timings(Device(name), scale))
     assert hardware.name == f"{base}-llama-3.1-8b"
     assert time_ms(hardware, *UNSEEN[0]) == pytest.approx(scale * true_ms(*UNSEEN[0]), rel=0.02)
+
+
+@pytest.mark.parametrize("throttle", [Throttle(0.12, 50), None])
+def test_a_power_limit_is_found_from_the_order_of_passes(tmp_path, throttle):
+    governor, noise = Governor(throttle or Throttle(0, 50)), random.Random(0)
+    batches, now_ns = [], 0
+    for shape in [shape for _ in range(4) for shape in noise.sample(SHAPES, len(SHAPES))]:
+        time_ns = true_ms(*shape) * 1e6 * noise.gauss(1, 0.001)
+        if shape[0] == "prefill":
+            time_ns = governor.run(now_ns, time_ns)
+            now_ns += 2 * time_ns
+        batches.append(BatchTiming(*shape, time_ns / 1e6))
+    timings = Timings(source="a test", backend="gpu", batches=batches)
+    hardware = fit(tmp_path, msgspec.json.encode(timings), name="timings.json")
+    if throttle:
+        assert hardware.throttle == Throttle(pytest.approx(0.12, rel=0.1), 50)
+    else:
+        assert hardware.throttle is None
+    assert time_ms(hardware, *UNSEEN[0]) == pytest.approx(true_ms(*UNSEEN[0]), rel=0.015)
+
+
+def test_the_bundled_measured_profile_is_the_fit_of_the_stored_timings(tmp_path):
+    timings = Path(__file__).parents[2] / "reports/latency/timings.json"
+    fitted, bundled = (
+        pdsim.calibrate({}, timings=timings, out=tmp_path),
+        load_hardware("h100-measured"),
+    )
+    for shape in SHAPES:
+        assert time_ms(fitted, *shape) == pytest.approx(time_ms(bundled, *shape), rel=0.002)
+    assert fitted.throttle == bundled.throttle
 
 
 def test_no_cost_is_negative():

@@ -38,7 +38,7 @@ async def time_prefills(bench: Bench, budget_s: float) -> list[BatchTiming]:
         batch = prefill_batch([(cached, new)] * size, bench.page_size)
         held_ms, host_ms = await bench.time_one(batch)
         timings.append(BatchTiming("prefill", size, new, cached, held_ms, host_ms))
-        # A GPU that never rests meets its power limit and slows by a tenth. Half busy lies between.
+        # A GPU that never rests meets its power limit. `fit_throttle` counts on this rest.
         await asyncio.sleep(held_ms / 1e3)
     return timings
 

@@ -30,6 +30,7 @@ from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout
 from pdsim.study.calibrate.fit import fit_forward, fit_sum, slowness
+from pdsim.study.calibrate.throttle import fit_throttle
 from pdsim.timings import BatchTiming, Timings, TransportTimings, WriteTiming
 
 _FEWEST_SHAPES = 3
@@ -47,8 +48,10 @@ def build_profile(scenario: Scenario, timings: Timings) -> Hardware:
     deployment = _deployment(scenario, timings, replace(base, all_reduce=all_reduce))
     if has_datasheet and not timings.backend:
         _check_plausible(deployment, timings)
+    is_own_gpu = timings.backend == "gpu"
+    throttle, batches = fit_throttle(timings.batches) if is_own_gpu else (None, timings.batches)
     fitted, forward_residuals = fit_forward(
-        deployment, timings.batches, timings.token_multiple, has_datasheet
+        deployment, batches, timings.token_multiple, has_datasheet
     )
     fitted = fitted if has_datasheet else _with_reached_peaks(fitted)
     model, tp_size = deployment.model, deployment.layouts["prefill"].tp_size
@@ -63,6 +66,7 @@ def build_profile(scenario: Scenario, timings: Timings) -> Hardware:
         description=f"{device}, calibrated for {model.name} from {timings.source}.",
         host_copy_gb_per_s=timings.host_copy_gb_per_s or base.host_copy_gb_per_s,
         overhead=overhead,
+        throttle=throttle,
         transports=transports,
         calibration=Calibration(
             source=timings.source,

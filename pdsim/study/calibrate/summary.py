@@ -25,6 +25,11 @@ def render_profile(hardware: Hardware, file: Path) -> str:
         ),
         ("host", f"{overhead.tick_us:.4g} us an iteration, {overhead.launch_us:.4g} a launch"),
     ]
+    if throttle := hardware.throttle:
+        slower = (
+            f"{throttle.slowdown:.1%} slower once prefill has run for {throttle.window_ms:g} ms"
+        )
+        terms.append(("power limit", f"up to {slower} or more"))
     terms += [
         (
             name,
