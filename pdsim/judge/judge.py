@@ -272,7 +272,12 @@ class Judge:
         self.resolved += not record.sample
         request = self.ledger.requests.get(event.rid)
         # On real processes its last tokens may not have been seen yet; `close` checks those.
-        if request and record.output_tokens >= min(request.output_tokens, request.max_new_tokens):
+        is_final = event.outcome == "completed" and self._backend == "sim"
+        if is_final:
+            self._progress.check_completion(event.rid, at_ns)
+        if request and (
+            is_final or record.output_tokens >= min(request.output_tokens, request.max_new_tokens)
+        ):
             self._check_output(event.rid)
 
     def _check_output(self, rid: int) -> None:

@@ -18,6 +18,7 @@ from pdsim.scenario.request import Request, request_of, rid_label
 
 _HARMLESS = (faults.FlushCache, faults.HealthCheck, faults.BlockingSends)
 _HANDED_OVER = STAGES.index("prefill_transfer_kv_cache")
+_COLLECTED = STAGES.index("decode_transferred")
 _FOREVER = 1 << 62
 
 # Where a world can tell at once: the tasks blocked since a given time, and where requests stand.
@@ -51,7 +52,7 @@ class Progress:
         self.busy_until_ns = self.longest_work_ns = 0
         self._prefill_credit = 0  # tokens that may yet be computed for the first time
         self._touched: set[int] = set()  # request ids
-        self._given_up: set[int] = set()  # by their clients, which excuses no other request
+        self._given_up: dict[int, int] = {}  # when, by their clients; it excuses no other request
         self._timed_out: dict[int, set[str]] = {}  # the roles on which each rid did
         self._windows: list[list[int]] = []  # in which every open request is touched
         self._outages: dict[tuple[str, int], list[int]] = {}
@@ -87,7 +88,7 @@ class Progress:
             end_ns += 2 * self._http_ns  # a call that began in it must time out and back off
         self.faults_end_ns = max(self.faults_end_ns, end_ns)
         if isinstance(fault, faults.Abort):
-            self._given_up.add(fault.request)
+            self._given_up.setdefault(fault.request, at_ns)
         elif event.rid >= 0:
             self._touched.add(request_of(event.rid))
         else:
@@ -125,13 +126,19 @@ class Progress:
             return
         roles.add(role)
         ran_out = f"timed out on {self._deployment.name(node)} ({event.timer} timer)"
+        age_ns = at_ns - record.arrived_ns
+        if record.arrived_ns >= 0 and age_ns < event.waited_ns // 2:
+            if not self.is_touched(rid, at_ns):
+                summary = f"{ran_out} only {age_ns / 1e6:.3f} ms after it arrived"
+                self._stall(rid, summary, f"{role}'s {event.timer} timer runs out early")
+            return
         handed_over_ns = record.stage_ends_ns[_HANDED_OVER]
         if (
             role == "decode"
             and 0 <= handed_over_ns < at_ns - event.late_ns - self._latency_ns
             and self._network_upset_ns < record.arrived_ns
             and rid in self._ledger.unresolved
-            and record.first_token_ns < 0
+            and record.stage_ends_ns[_COLLECTED] < 0
         ):
             summary = f"{ran_out}, though prefill had delivered it at {handed_over_ns / 1e6:.3f} ms"
             self._stall(rid, summary, f"{role} times out a finished transfer")
@@ -172,6 +179,21 @@ class Progress:
         was = "failed" if record.outcome == "failed" else f"was {record.outcome}"
         cause = "".join(char for char in record.reason if not char.isdigit())
         self._stall(rid, f"{was} ({record.reason})", f"a request {was} for no fault: {cause}")
+
+    def check_completion(self, rid: int, at_ns: int) -> None:
+        """An abort may lose the race with the steps that are under way, but with no later one."""
+        given_up_ns = self._given_up.get(request_of(rid), _FOREVER)
+        race_ns = 3 * self.longest_work_ns + 8 * self._latency_ns
+        if at_ns - given_up_ns > race_ns and not self.is_touched(rid, at_ns):
+            self._report(
+                Finding(
+                    verdict="leak",
+                    summary=f"{rid_label(rid)} ran to its end, "
+                    f"though its client gave up at {given_up_ns / 1e6:.3f} ms",
+                    mechanism="router loses an abort",
+                    requests=[rid],
+                )
+            )
 
     def fits_easily(self, request: Request) -> bool:
         """By more than the few tokens that any scheduler keeps back."""

@@ -53,6 +53,16 @@ PLANTED = {
         "class D(DecodeScheduler):\n def commit(self, req):\n"
         "  super().commit(req); req.final_kv_tokens -= 1",
     ),
+    "the client is answered before its last token": (
+        "corruption",
+        "wrong number of tokens",
+        "class R(Router):\n def on_leg_ended(self, ended): self.resolve(ended.rid, 'completed')",
+    ),
+    "a timer runs out at once": (
+        "stall",
+        "decode's waiting timer runs out early",
+        "class D(DecodeScheduler):\n def is_due(self, deadline_ns): return True",
+    ),
     "one rank skips a vote": (
         "divergence",
         "decode: intake against transfer in a collective",
@@ -126,6 +136,19 @@ def test_a_planted_fault_is_found(tmp_path, name):
 
 def test_the_same_scenario_passes_unpatched():
     assert simulate([(0, 8, 4), (0, 6, 4)], **TP2).result.verdict == "ok"
+
+
+def test_an_abort_that_the_router_ignores_is_found_unless_it_came_too_late(tmp_path):
+    def verdict(point, tokens):
+        patches = with_patch(tmp_path, "class R(Router):\n def abort(self, request_id): pass")
+        faults = [{"kind": "abort", "request": 0, "when": {"point": point}}]
+        timing = {"prefill_ms": 20, "decode_ms": 20}
+        result = simulate([(0, 8, tokens)], patches=patches, faults=faults, timing=timing).result
+        assert not result.notes
+        return result.verdict
+
+    assert verdict("decode.running", 12) == "leak"
+    assert verdict("decode.running", 2) == "ok"
 
 
 def test_provenance_needs_no_tokens(tmp_path):
