@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pdsim.backends import Backend
-from pdsim.events import Event
+from pdsim.events import Event, Moved
 from pdsim.findings import Finding
 from pdsim.judge.history import Stamped
 from pdsim.points import MARKING_EVENTS, point_of
@@ -19,6 +19,7 @@ from pdsim.sim.run import simulate
 
 # The longest honest run of a plan takes a few thousand.
 _STEPS_WITHOUT_PROGRESS = 100_000
+_STAY_NS = 2_000_000  # more than a few idle iterations, and less than any forward pass
 
 Visit = tuple[int, int, int]  # time, node and request; the request is -1 if there is none
 
@@ -43,6 +44,19 @@ class Execution:
                 for rid in reached[1]:
                     known.append((at_ns, node, request_of(rid) if rid > 0 else rid))
         return visits
+
+    @cached_property
+    def stays(self) -> set[tuple[str, Visit]]:
+        """The visits to a queue that the request did not just pass through."""
+        stays: set[tuple[str, Visit]] = set()
+        entered: dict[tuple[int, int], tuple[str, int]] = {}
+        for at_ns, node, event in self.events:
+            if type(event) is Moved:
+                queue, since_ns = entered.get((node, event.rid), ("", at_ns))
+                if at_ns - since_ns > _STAY_NS:
+                    stays.add((queue, (since_ns, node, request_of(event.rid))))
+                entered[node, event.rid] = event.queue, at_ns
+        return stays
 
 
 # The flag asks for the toy model's tokens too, which provenance makes all but redundant.

@@ -1,6 +1,5 @@
 """Reads and changes a scenario by dotted key, without going through YAML."""
 
-from functools import reduce
 from typing import Any
 
 import msgspec
@@ -13,7 +12,10 @@ from pdsim.scenario.schema import Scenario
 
 
 def get_key(scenario: Scenario, key: str) -> Any:
-    return reduce(lambda block, name: getattr(block, name, None), key.split("."), scenario)
+    value: Any = scenario
+    for name in key.split("."):
+        value = getattr(value, name, None)
+    return value
 
 
 def with_keys(scenario: Scenario, values: dict[str, Any]) -> Scenario:

@@ -5,7 +5,7 @@ fault can strike in a state that only the first brings about.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from random import Random
 from typing import Any, get_args
 
@@ -67,11 +67,15 @@ class Mover:
         self._script = parent.scenario.workload.script or ()
         self._random = random
         visits = self._aftermath() if random.random() < 0.6 else {}
-        visits = visits or parent.visits
-        # By name first, so that a rare point is a likelier target than a common one.
-        [self._point] = random.choices(list(visits), [1 / (4 + tried[each]) for each in visits])
-        tried[self._point] += 1
-        self._visit = random.choice(visits[self._point])
+        # By name first, so that a rare point is a likelier target than a common one. A stay in a
+        # queue counts apart from a passage through it, which is over before a fault can act.
+        aims: dict[tuple[str, bool], list[Visit]] = {}
+        for point, alike in (visits or parent.visits).items():
+            for visit in alike:
+                aims.setdefault((point, (point, visit) in parent.stays), []).append(visit)
+        [self._aim] = random.choices(list(aims), [1 / (4 + tried[each]) for each in aims])
+        tried[self._aim] += 1
+        self._point, self._visit = self._aim[0], random.choice(aims[self._aim])
         request = self._visit[2]
         is_about_another = request < 0 or random.random() < 0.15
         self._request = random.randrange(len(self._script)) if is_about_another else request
@@ -79,11 +83,12 @@ class Mover:
     def move(self, kinds: tuple[str, ...], keys: FuzzKeys) -> Scenario:
         scenario, random = self._scenario, self._random
         kinds = tuple(kind for kind in kinds if self._applies(kind))
-        moves = {
-            lambda: self._add_fault(kinds): 12
-            * bool(kinds and len(scenario.faults) < keys.max_faults),
+        has_room = len(scenario.faults) < keys.max_faults
+        moves: dict[Callable[[], Scenario], int] = {
+            lambda: self._add_fault(kinds): 12 * bool(kinds and has_room),
             self._add_request: (4 if scenario.faults else 1)
             * (len(self._script) < keys.max_requests),
+            self._mirror_fault: 1 * bool(self._mirror_images() and has_room),
             self._retime_fault: 3 * bool(self._lasting_faults()),
             self._change_request: 1,
             lambda: self._resize_pool(keys): 1,
@@ -110,11 +115,26 @@ class Mover:
         return {}
 
     def _add_fault(self, kinds: tuple[str, ...]) -> Scenario:
-        tried, point = self._tried, self._point
-        weights = [_WEIGHTS.get(kind, 1) ** 2 / (1 + tried[kind, point]) for kind in kinds]
+        tried, aim = self._tried, self._aim
+        weights = [_WEIGHTS.get(kind, 1) ** 2 / (1 + tried[kind, aim]) for kind in kinds]
         [kind] = self._random.choices(kinds, weights)
-        tried[kind, point] += 1
+        tried[kind, aim] += 1
         return replace(self._scenario, faults=(*self._scenario.faults, self._fault(KINDS[kind])))
+
+    def _mirror_images(self) -> list[faults.Fault]:
+        """For each fault that strikes one side alone, the same on the other side."""
+        own, mirrored = self._scenario.faults, list[faults.Fault]()
+        for fault in own:
+            if isinstance(fault, faults.DelayLeg | faults.LoseLeg | faults.ReplicaFault):
+                plainest = {"replica": 0, "rank": None}
+                keys = {key: each for key, each in plainest.items() if hasattr(fault, key)}
+                mirrored.append(replace(fault, role=ROLES[1 - ROLES.index(fault.role)], **keys))
+        return [fault for fault in mirrored if fault not in own]
+
+    def _mirror_fault(self) -> Scenario:
+        """Each side recovers with the other's help, so take that away too."""
+        fault = self._random.choice(self._mirror_images())
+        return replace(self._scenario, faults=(*self._scenario.faults, fault))
 
     def _lasting_faults(self) -> list[tuple[int, int, str]]:
         """The index, start and length key of each fault that took effect and lasts a while."""
@@ -234,8 +254,11 @@ class Mover:
         return {"when": anchor, "after_ms": random.choice((0, 0, 0, 0, 2, *halves))}
 
     def _target(self, with_rank: bool) -> dict[str, Any]:
+        deployment, node = self._parent.deployment, self._visit[1]
         role = self._random.choice(ROLES)
-        replica = self._random.randrange(self._parent.deployment.layouts[role].replicas)
+        replica = self._random.randrange(deployment.layouts[role].replicas)
+        if node and self._random.random() < 0.4:  # where the point was reached
+            role, replica = deployment.place(node).role, deployment.place(node).replica
         rank = {"rank": self._some_rank(role, share=0.8)} if with_rank else {}
         return {"role": role, "replica": replica, **rank}
 

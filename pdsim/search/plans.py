@@ -181,7 +181,8 @@ def _request(digits: _Digits, traffic: _Traffic, keys: FuzzKeys, overrun_tokens:
 def _sizes(
     digits: _Digits, traffic: _Traffic, script: tuple[Scripted, ...], values: dict[str, Any]
 ) -> dict[str, Any]:
-    page_size, reserved = values["page_size"], values["decode.num_reserved_decode_tokens"]
+    page_size: int = values["page_size"]
+    reserved: int = values["decode.num_reserved_decode_tokens"]
 
     def whole_pages(tokens: int) -> int:
         return max(1, pages_for(tokens, page_size)) * page_size
