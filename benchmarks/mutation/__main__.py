@@ -1,126 +1,94 @@
 """The share of the engine's mutants that fuzzing alone catches: `python -m benchmarks.mutation`.
 
-One search of `reference` is recorded, with the lines that each execution ran. A mutant then gets
-the executions that ran its line, in order, until one gives a finding or its time is up.
+One search of `reference` is recorded, with the code that each execution ran. A mutant then gets
+the executions that ran its code, in order, until one gives a finding or its time is up.
 """
 
 import argparse
-import os
 import pickle
-import signal
 import sys
-import time
-from collections import Counter, defaultdict
-from itertools import islice
+from collections import Counter
 from pathlib import Path
+from statistics import median
 
 import yaml
 
-import pdsim
-from benchmarks.mutation.operators import ENGINE, Mutant, mutants
-from pdsim.search.execution import execute
-from pdsim.search.explore import Budget, Explorer
+from benchmarks.mutation.hunt import Outcome, hunt, record
+from benchmarks.mutation.operators import Mutant, mutants
 
 EXPLAINED = yaml.safe_load((Path(__file__).parent / "survivors.yaml").read_text()) or {}
 TARGET = 0.9
-_STUCK_S = 3  # of CPU in one execution, which otherwise takes milliseconds
-
-
-def record(executions: int, seed: int) -> tuple[list, dict]:
-    """The search's scenarios, and for each line of the engine the indices of those that ran it."""
-    scenarios, runs, lines = [], defaultdict(list), set()
-
-    def on_line(frame, event, argument):
-        lines.add((frame.f_code.co_filename, frame.f_lineno))
-        return on_line
-
-    def on_call(frame, event, argument):
-        return on_line if frame.f_code.co_filename.startswith(folder) else None
-
-    def traced(scenario, with_tokens):
-        lines.clear()
-        sys.settrace(on_call)
-        try:
-            return execute(scenario, with_tokens)
-        finally:
-            sys.settrace(None)
-            for line in lines:
-                runs[line].append(len(scenarios))
-            scenarios.append((scenario, with_tokens))
-
-    folder = str(ENGINE)
-    search = Explorer(pdsim.load("all-topologies", [f"seed={seed}"]), Budget(), traced)
-    for execution in islice(search.executions(), executions):
-        assert execution.finding is None, execution.finding
-    return scenarios, dict(runs)
-
-
-def hunt(mutant: Mutant, scenarios: list, seconds: float) -> str:
-    """The verdict that caught it, or nothing. It runs in a child, which the mutant may wreck."""
-    reader, writer = os.pipe()
-    if not (child := os.fork()):
-        try:
-            os.write(writer, _first_verdict(mutant, scenarios, seconds).encode())
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with open(reader) as pipe:
-        verdict = pipe.read()
-    was_stuck = os.WIFSIGNALED(os.waitpid(child, 0)[1])
-    return "never yields" if was_stuck else verdict
-
-
-def _first_verdict(mutant: Mutant, scenarios: list, seconds: float) -> str:
-    mutant.apply()
-    for scenario, with_tokens in scenarios:
-        signal.setitimer(signal.ITIMER_PROF, _STUCK_S)
-        try:
-            finding = execute(scenario, with_tokens).finding
-        except Exception:
-            return "breaks a port's rules"
-        if finding:
-            return finding.verdict
-        if time.process_time() > seconds:
-            break
-    return ""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--executions", type=int, default=3000)
-    parser.add_argument("--seconds", type=float, default=10, help="of CPU for each mutant")
-    parser.add_argument("--explained-seconds", type=float, default=1)
+    parser.add_argument("--executions", type=int, default=6000)
+    parser.add_argument("--seconds", type=float, default=20, help="of CPU for each mutant, in all")
+    parser.add_argument("--explained-seconds", type=float, default=2)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--state", type=Path, help="keeps the search and the kills, to resume from")
+    parser.add_argument("--only", default="", help="mutants with this in their name")
+    parser.add_argument("--state", type=Path, help="a folder to resume from, for the same engine")
     arguments = parser.parse_args()
-    state = arguments.state
-    if state and state.exists():
-        scenarios, runs, verdicts = pickle.loads(state.read_bytes())
-    else:
-        (scenarios, runs), verdicts = record(arguments.executions, arguments.seed), {}
-    executed = [each for each in mutants() if (str(each.path), each.line) in runs]
+    state, everyone = arguments.state, list(mutants())
+    if not (recording := _load(state, "recording")):
+        recording = record(everyone, arguments.executions, arguments.seed)
+        _save(state, "recording", recording)
+    if recording.runs.keys() != {each.name for each in everyone}:
+        parser.error(f"{state} is from another engine; name a new folder")
+    outcomes = _load(state, "outcomes") or {}
+    chosen = [each for each in everyone if arguments.only in each.name]
+    executed = [each for each in chosen if recording.runs[each.name]]
+    if not executed:
+        parser.error(f"no mutant of executed code has {arguments.only!r} in its name")
     for mutant in executed:
-        if not verdicts.get(mutant.name):
-            own = [scenarios[index] for index in runs[str(mutant.path), mutant.line]]
-            seconds = arguments.explained_seconds if mutant.name in EXPLAINED else arguments.seconds
-            verdicts[mutant.name] = hunt(mutant, own, seconds)
-            print(verdicts[mutant.name] or "SURVIVES", mutant.name, sep="\t", file=sys.stderr)
-    if state:
-        state.write_bytes(pickle.dumps((scenarios, runs, verdicts)))
-    return report(executed, verdicts, len(list(mutants())))
+        name, before = mutant.name, outcomes.get(mutant.name, Outcome())
+        seconds = arguments.explained_seconds if name in EXPLAINED else arguments.seconds
+        if (
+            not before.verdict
+            and before.cpu_s < seconds
+            and before.runs < len(recording.runs[name])
+        ):
+            after = outcomes[name] = hunt(mutant, recording, before, seconds)
+            print(f"{after.verdict or 'SURVIVES'}\t{after.runs}\t{name}", file=sys.stderr)
+            _save(state, "outcomes", outcomes)
+    return report(chosen, executed, outcomes)
 
 
-def report(executed: list[Mutant], verdicts: dict[str, str], total: int) -> int:
-    survivors = [each.name for each in executed if not verdicts[each.name]]
-    open_ones = [name for name in survivors if name not in EXPLAINED]
-    caught = len(executed) - len(survivors)
-    share = caught / (caught + len(open_ones))
-    print(f"{total} mutants, {len(executed)} of executed lines, {caught} caught")
-    print(f"By verdict: {dict(Counter(filter(None, verdicts.values())).most_common())}")
-    print(f"{len(survivors) - len(open_ones)} survivors are equivalent or only slower")
-    print(f"Caught: {caught / len(executed):.1%} of all, {share:.1%} without those. The rest:")
-    print(*open_ones, sep="\n")
+def report(chosen: list[Mutant], executed: list[Mutant], outcomes: dict[str, Outcome]) -> bool:
+    results = {each.name: outcomes.get(each.name, Outcome()) for each in executed}
+    caught = {name: each for name, each in results.items() if each.verdict}
+    unexplained = [name for name in results if name not in caught and name not in EXPLAINED]
+    share = len(caught) / max(1, len(caught) + len(unexplained))
+    print(f"{len(chosen)} mutants, {len(executed)} of executed code, {len(caught)} caught")
+    kinds = Counter(each.kind for each in executed)
+    for kind, count in kinds.most_common():
+        print(f"  {kind}: {sum(e.name in caught for e in executed if e.kind == kind)} of {count}")
+    print(f"By verdict: {dict(Counter(each.verdict for each in caught.values()).most_common())}")
+    if firsts := sorted(each.execution for each in caught.values()):
+        print(f"Caught at the search's execution: median {median(firsts):.0f}, last {firsts[-1]}")
+    print(
+        f"{len(results) - len(caught) - len(unexplained)} survivors are equivalent or only slower"
+    )
+    for name in caught.keys() & EXPLAINED.keys():
+        print(f"Explained as harmless, yet caught: {name}")
+    for each in chosen:
+        if each.name not in results:
+            print(f"Never executed: {each.name}")
+    print(f"Caught: {len(caught) / len(results):.1%} of all, {share:.1%} without those. The rest:")
+    for name in unexplained:
+        print(f"{name}  [changed {results[name].changed} of {results[name].runs} runs]")
     return share < TARGET
+
+
+def _load(state: Path | None, name: str):
+    return pickle.loads((state / name).read_bytes()) if state and (state / name).exists() else None
+
+
+def _save(state: Path | None, name: str, value: object) -> None:
+    if state:
+        state.mkdir(parents=True, exist_ok=True)
+        (partial := state / f"{name}.partial").write_bytes(pickle.dumps(value))
+        partial.replace(state / name)
 
 
 if __name__ == "__main__":

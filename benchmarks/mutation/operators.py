@@ -3,17 +3,21 @@
 import ast
 import copy
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import CodeType
 
 import pdsim.engine
 
+Change = Callable[[ast.AST], ast.AST]
+
 ENGINE = Path(pdsim.engine.__file__).parent
 # These only word a finding or mark a state for the search, so no verdict can depend on them.
 UNJUDGED_FUNCTIONS = {"stuck", "holds", "needs", "reach", "__init__"}
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 FLIPS = {
     ast.Lt: ast.GtE,
     ast.LtE: ast.Gt,
@@ -34,19 +38,27 @@ class Mutant:
     kind: str
     path: Path
     function: str
-    line: int
     index: int  # of the node, in the order of `ast.walk`
 
     def apply(self) -> None:
         """Swaps the function's code in this process, for good."""
-        tree = ast.parse(self.path.read_text())
-        target = list(ast.walk(tree))[self.index]
-        tree = ast.fix_missing_locations(_Replace(target, mutate(target)[1]).visit(tree))
-        member = import_module(f"pdsim.engine.{self.path.stem}")
-        for name in self.function.split("."):
-            member = vars(member)[name]
-        member = getattr(member, "__func__", getattr(member, "fget", member))
-        member.__code__ = _find(compile(tree, str(self.path), "exec"), self.function)
+        _rewrite(self.path, {self.index: lambda node: mutate(node)[1]}, {self.function})
+
+
+def mark(mutants: list[Mutant], ran: set[str]) -> None:
+    """From now on, the engine adds a mutant's name to `ran` where the mutant would differ."""
+
+    def marked(name: str, node: ast.AST) -> ast.AST:
+        call = ast.parse(f"_mark({name!r})", mode="eval").body
+        if isinstance(node, ast.stmt):
+            return ast.If(ast.UnaryOp(ast.Not(), call), [node], [])
+        return ast.BoolOp(ast.Or(), [call, node])
+
+    for path in {each.path for each in mutants}:
+        own = [each for each in mutants if each.path == path]
+        import_module(f"pdsim.engine.{path.stem}")._mark = ran.add
+        changes = {each.index: partial(marked, each.name) for each in own}
+        _rewrite(path, changes, {each.function for each in own})
 
 
 def mutate(node: ast.AST) -> tuple[str, ast.AST] | None:
@@ -75,16 +87,15 @@ def mutants() -> Iterator[Mutant]:
                     text = f"{name}: {change[0]}: {ast.unparse(node)[:70]}"
                     seen[text] += 1
                     text += f" (#{seen[text]})" * (seen[text] > 1)
-                    yield Mutant(text, change[0], path, name, node.lineno, indices[id(node)])
+                    yield Mutant(text, change[0], path, name, indices[id(node)])
 
 
 def _functions(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tuple[str, ast.AST]]:
     for node in scope.body:
         if isinstance(node, ast.ClassDef):
             yield from _functions(node, f"{node.name}.")
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            if node.name not in UNJUDGED_FUNCTIONS:
-                yield prefix + node.name, node
+        elif isinstance(node, _FUNCTIONS) and node.name not in UNJUDGED_FUNCTIONS:
+            yield prefix + node.name, node
 
 
 def _find(code: CodeType, qualified_name: str) -> CodeType | None:
@@ -94,9 +105,24 @@ def _find(code: CodeType, qualified_name: str) -> CodeType | None:
     return next(filter(None, inner), None)
 
 
+def _rewrite(path: Path, changes: dict[int, Change], functions: set[str]) -> None:
+    tree = ast.parse(path.read_text())
+    nodes = list(ast.walk(tree))
+    tree = _Replace({nodes[index]: change for index, change in changes.items()}).visit(tree)
+    module_code = compile(ast.fix_missing_locations(tree), str(path), "exec")
+    for function in functions:
+        member = import_module(f"pdsim.engine.{path.stem}")
+        for name in function.split("."):
+            member = vars(member)[name]
+        member = getattr(member, "__func__", getattr(member, "fget", member))
+        member.__code__ = _find(module_code, function)
+
+
 class _Replace(ast.NodeTransformer):
-    def __init__(self, old: ast.AST, new: ast.AST) -> None:
-        self._old, self._new = old, ast.copy_location(new, old)
+    def __init__(self, changes: dict[ast.AST, Change]) -> None:
+        self._changes = changes
 
     def visit(self, node: ast.AST) -> ast.AST:
-        return self._new if node is self._old else self.generic_visit(node)
+        self.generic_visit(node)
+        change = self._changes.get(node)
+        return ast.copy_location(change(node), node) if change else node

@@ -1,0 +1,124 @@
+"""How long the search takes to find each serving incident: `python -m benchmarks.incidents`.
+
+The search gets an incident's patch and topology, and a seed. It goes on, as under `--keep-going`,
+until a finding has the incident's mechanism. Time spent shrinking other findings counts.
+"""
+
+import argparse
+import json
+import math
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import pdsim
+from pdsim.search.explore import Budget, Case, Explorer
+from tests.incidents.support import EXPECTED, is_incident
+
+LIMIT_S, MEDIAN_S, FOUND_SHARE = 60, 5, 0.9
+MOST_REQUESTS, MOST_FAULTS = 4, 3
+
+
+class Hunt(Explorer):
+    """Differs from `pdsim fuzz` only in when it stops."""
+
+    def __init__(self, name: str, seed: int, limit_s: float) -> None:
+        super().__init__(pdsim.load(name, [f"seed={seed}"]), Budget(keep_going=True))
+        self._name, self._end_cpu_s = name, time.process_time() + limit_s
+
+    @property
+    def case(self) -> Case | None:
+        cases = self.found.cases.values()
+        return next((each for each in cases if is_incident(self._name, each.finding)), None)
+
+    def _is_spent(self) -> bool:
+        return self.case is not None or time.process_time() > self._end_cpu_s
+
+
+def measure(name: str, seed: int, limit_s: float) -> dict:
+    hunt, started_s = Hunt(name, seed, limit_s), time.process_time()
+    if hunt.run().was_interrupted:
+        raise KeyboardInterrupt
+    case = hunt.case
+    row = {"name": name, "seed": seed, "found": bool(case)}
+    row["others"] = [key for key, each in hunt.found.cases.items() if each is not case]
+    if not case:
+        return row | {"executions": hunt.found.executions}
+    return row | {
+        "executions": case.executions,
+        "cpu_s": round(case.cpu_seconds, 3),
+        "shrink_s": round(time.process_time() - started_s - case.cpu_seconds, 3),
+        "requests": len(case.scenario.workload.script),
+        "faults": len(case.scenario.faults),
+    }
+
+
+def report(rows: dict[str, list[dict]]) -> bool:
+    """Prints the table, and says whether every target is met. A miss counts as endless."""
+    print("| Incident | Verdict | Found | CPU-s | Worst | Executions | Requests | Faults |")
+    print("|---|---|---|---|---|---|---|---|")
+    medians, misses = [], []
+    for name, runs in rows.items():
+        found = [run for run in runs if run["found"]]
+        seconds = [run.get("cpu_s", math.inf) for run in runs]
+        executions = median(run["executions"] if run["found"] else math.inf for run in runs)
+        requests, faults = ([run[key] for run in found] for key in ("requests", "faults"))
+        medians.append(median(seconds))
+        print(
+            f"| `{name}` | {EXPECTED[name][0]} | {len(found)}/{len(runs)} | {medians[-1]:.2f} "
+            f"| {max(seconds):.2f} | {executions:.0f} | {_span(requests)} | {_span(faults)} |"
+        )
+        if sum(each <= LIMIT_S for each in seconds) < FOUND_SHARE * len(runs):
+            misses.append(f"{name} is found too rarely")
+        if max(requests, default=0) > MOST_REQUESTS or max(faults, default=0) > MOST_FAULTS:
+            misses.append(f"{name} does not always shrink far enough")
+    if median(medians) > MEDIAN_S:
+        misses.append("the median incident takes too long")
+    found = [run for runs in rows.values() for run in runs if run["found"]]
+    shrinks = [run["shrink_s"] for run in found] or [math.nan]
+    print(f"\nThe median incident takes {median(medians):.2f} CPU-seconds.")
+    print(
+        f"Shrinking takes a median of {median(shrinks):.2f} more, and at most {max(shrinks):.2f}."
+    )
+    first = sum(not run["others"] for run in found)
+    print(f"In {first} of {len(found)} finds, no other mechanism came first.")
+    print(*(f"Missed: {each}" for each in misses), sep="\n")
+    return not misses
+
+
+def _span(numbers: list[int]) -> str:
+    ends = sorted({min(numbers), max(numbers)}) if numbers else []
+    return "-".join(map(str, ends))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="incident", help="all, if none is named")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=LIMIT_S, help="of CPU for each search")
+    parser.add_argument("--state", type=Path, help="gets a line for each search, to resume from")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(EXPECTED):
+        parser.error(f"no such serving incident: {', '.join(sorted(unknown))}")
+    if arguments.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    state = arguments.state
+    lines = state.read_text().splitlines() if state and state.exists() else []
+    done = {(row["name"], row["seed"]): row for row in map(json.loads, lines)}
+    rows = {name: [] for name in arguments.names or EXPECTED}
+    for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
+        for name, runs in rows.items():
+            if not (row := done.get((name, seed))):
+                row = measure(name, seed, arguments.seconds)
+                print(json.dumps(row), file=sys.stderr)
+                if state:
+                    with state.open("a") as file:
+                        print(json.dumps(row), file=file)
+            runs.append(row)
+    return not report(rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
