@@ -93,6 +93,21 @@ class RequestRecord(Struct, gc=False):
     stage_ends_ns: MutableSequence[int] = []  # in the order of STAGES
     tokens: list[int] | None = None  # where they are computed
 
+    # Of a completed request.
+
+    @property
+    def ttft_ms(self) -> float:
+        return (self.first_token_ns - self.arrived_ns) / 1e6
+
+    @property
+    def tpot_ms(self) -> float:
+        """0 for an answer of one token."""
+        return (self.last_token_ns - self.first_token_ns) / max(1, self.output_tokens - 1) / 1e6
+
+    @property
+    def e2e_latency_ms(self) -> float:
+        return (self.last_token_ns - self.arrived_ns) / 1e6
+
 
 @dataclass
 class Run:

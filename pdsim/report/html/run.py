@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from heapq import nlargest
 from itertools import pairwise
+from operator import attrgetter
 from statistics import median
 from typing import Any
 
@@ -48,34 +49,28 @@ def run_sections(run: Run, recorder: Recorder) -> dict[str, Any]:
         "timelines": _timelines(recorder, done) if run.requests else [],
         "has_faults": bool(recorder.faults),
         "slowest": {
-            "to the first token": _slowest(done, _ttft_ms, _STEPS[:-1]),
-            "from end to end": _slowest(done, _e2e_ms, _STEPS),
+            "to the first token": _slowest(done, attrgetter("ttft_ms"), _STEPS[:-1]),
+            "from end to end": _slowest(done, attrgetter("e2e_latency_ms"), _STEPS),
         },
         "replicas": _replicas(done),
         "other_ends": ends.most_common(_MAX_ROWS),
     }
 
 
-def _ttft_ms(record: RequestRecord) -> float:
-    return (record.first_token_ns - record.arrived_ns) / 1e6
-
-
-def _e2e_ms(record: RequestRecord) -> float:
-    return (record.last_token_ns - record.arrived_ns) / 1e6
+def _ttfts_ms(records: list[RequestRecord]) -> list[float]:
+    return [record.ttft_ms for record in records]
 
 
 def _tpots_ms(records: list[RequestRecord]) -> list[float]:
-    return [
-        (_e2e_ms(r) - _ttft_ms(r)) / (r.output_tokens - 1) for r in records if r.output_tokens > 1
-    ]
+    return [record.tpot_ms for record in records if record.output_tokens > 1]
 
 
 def _distributions(run: Run, done: list[RequestRecord]) -> list[Chart]:
     charts = []
     for key, title, values in (
-        ("ttft", "Time to first token", list(map(_ttft_ms, done))),
+        ("ttft", "Time to first token", _ttfts_ms(done)),
         ("tpot", "Time per output token", _tpots_ms(done)),
-        ("e2e_latency", "End to end", list(map(_e2e_ms, done))),
+        ("e2e_latency", "End to end", [record.e2e_latency_ms for record in done]),
     ):
         marks = {name: getattr(run.result, f"{name}_{key}_ms") for name in ("median", "p99")}
         charts += [histogram(title, values, marks)] if values else []
@@ -123,7 +118,7 @@ def _by_arrival(
     edges_s = [end_s * index / _TIME_BINS for index in range(_TIME_BINS + 1)]
     charts = []
     for title, values in (
-        ("Time to first token by arrival, ms", [list(map(_ttft_ms, each)) for each in bins]),
+        ("Time to first token by arrival, ms", list(map(_ttfts_ms, bins))),
         ("Time per output token by arrival, ms", list(map(_tpots_ms, bins))),
     ):
         series = [
@@ -168,7 +163,7 @@ def _replicas(done: list[RequestRecord]) -> list[tuple[str, int, int, int, float
             len(records),
             sum(record.input_tokens for record in records),
             sum(record.cached_tokens for record in records),
-            median(map(_ttft_ms, records)),
+            median(_ttfts_ms(records)),
             median(tpots) if (tpots := _tpots_ms(records)) else None,
         )
         for (side, replica), records in sorted(served.items())

@@ -27,8 +27,8 @@ def judge_run(
         is_short=is_short,
         attainment_percent=100 - 100 * len(missed) / max(1, len(records)),
         strain=strain,
-        ttft_ms=_percentile([_ttft_ms(record) for record in done], share),
-        tpot_ms=_percentile([_tpot_ms(each) for each in done if each.output_tokens > 1], share),
+        ttft_ms=_percentile([record.ttft_ms for record in done], share),
+        tpot_ms=_percentile([each.tpot_ms for each in done if each.output_tokens > 1], share),
         median_tpot_ms=run.result.median_tpot_ms,
         limit=finding.verdict if finding else _limit(missed, objectives) if strain > 1 else None,
         finding=finding,
@@ -42,7 +42,7 @@ def _limit(missed: list[RequestRecord], objectives: Objectives) -> str:
     def cause(record: RequestRecord) -> str:
         if record.outcome != "completed":
             return record.outcome
-        if _ttft_ms(record) / objectives.ttft_ms >= _tpot_ms(record) / objectives.tpot_ms:
+        if record.ttft_ms / objectives.ttft_ms >= record.tpot_ms / objectives.tpot_ms:
             return "ttft"
         return "decode_retracted" if record.retractions else "decode_running"
 
@@ -57,15 +57,7 @@ def _limit(missed: list[RequestRecord], objectives: Objectives) -> str:
 def _strain(record: RequestRecord, objectives: Objectives) -> float:
     if record.outcome != "completed":
         return _HOPELESS
-    return max(_ttft_ms(record) / objectives.ttft_ms, _tpot_ms(record) / objectives.tpot_ms)
-
-
-def _ttft_ms(record: RequestRecord) -> float:
-    return (record.first_token_ns - record.arrived_ns) / 1e6
-
-
-def _tpot_ms(record: RequestRecord) -> float:
-    return (record.last_token_ns - record.first_token_ns) / max(1, record.output_tokens - 1) / 1e6
+    return max(record.ttft_ms / objectives.ttft_ms, record.tpot_ms / objectives.tpot_ms)
 
 
 def _percentile(values: list[float], share: float) -> float | None:
