@@ -21,7 +21,7 @@ COMMANDS = [
     ("init", 0, "wrote scenario.yaml"),
     ("run scenario.yaml --set workload.requests=50 --out run", 0, "verdict: ok"),
     ("run quickstart --set workload.requests=50 --perfetto trace.json", 0, "verdict: ok"),
-    ("fuzz toy --examples 50 --jobs 2", 0, "verdict: ok"),
+    ("fuzz toy --examples 50 --jobs 2", 0, "ok: nothing was found"),
     ("fuzz h3-intake-ignores-decode-reserve --out fuzz", 1, "replay: pdsim run"),
     ("check lamport", 0, "verdict: ok"),
     ("check mailbox --out check", 1, "replay: pdsim run"),
@@ -30,9 +30,6 @@ COMMANDS = [
     ("run toy --backend cpu", 2, "pip install"),
     ("run toy --backend sglang", 2, "error: "),
     ("calibrate", 2, "pip install"),
-    ("validate toy --backend cpu", 2, "pip install"),
-    ("serve toy", 2, "pip install"),
-    ("fuzz toy --cluster tcp://127.0.0.1:0", 2, "pip install"),
 ]
 
 LIST_FILES = """

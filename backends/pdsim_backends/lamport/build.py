@@ -6,6 +6,7 @@ from importlib.resources import files
 from pdsim.errors import InputError
 from pdsim.scenario.allreduce import AllReduceScenario
 from pdsim_backends.lamport.driver import bindings, checked
+from pdsim_backends.requirements import INSTALL_GPU
 
 MOST_RANKS = 16
 FUNCTIONS = ("one_shot", "two_shot", "one_shot_looped", "fill", "read_clock")
@@ -50,7 +51,7 @@ def _compile(flags: tuple[str, ...]) -> bytes:
     try:
         nvrtc.nvrtcVersion()
     except (RuntimeError, OSError) as error:
-        raise InputError("NVRTC is missing; install pdsim with its `gpu` extra") from error
+        raise InputError(f"NVRTC is missing; run {INSTALL_GPU}") from error
     folder = files("pdsim_backends.lamport")
     source, *headers = ((folder / name).read_bytes() for name in ("lamport.cu", *_HEADERS))
     names = [name.encode() for name in _HEADERS]

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, Self
 
 from pdsim.errors import InputError
+from pdsim_backends.requirements import INSTALL_GPU
 
 _IPC_HANDLE_BYTES = 64
 
@@ -20,9 +21,7 @@ def bindings(name: str) -> Any:
     try:
         return import_module(f"cuda.bindings.{name}")
     except ImportError as error:
-        raise InputError(
-            "the Lamport kernels need cuda-python; install pdsim with its `gpu` extra"
-        ) from error
+        raise InputError(f"the Lamport kernels need cuda-python; run {INSTALL_GPU}") from error
 
 
 def checked(returned: tuple[Any, ...]) -> Any:

@@ -39,6 +39,8 @@ def calibrate(
         scenario = replace(scenario, hardware=Scenario().hardware)
     is_calibrated = load_hardware(scenario.hardware).calibration is not None
     timings = read_timings(timings_file) if timings_file else None
+    if timings is None:
+        import_module("pdsim_backends.requirements").require_libraries(backend)
     is_refit = timings is not None and timings.backend is not None
     prepare_folder(out, FILES, [str(timings_file)] if timings_file and not is_refit else [])
     if timings is None:
