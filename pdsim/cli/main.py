@@ -40,6 +40,9 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except MemoryError:
+        print("error: memory ran out; use fewer requests or ranks", file=sys.stderr)
+        sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception:

@@ -4,6 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
+from pdsim.errors import InputError
 from pdsim.files import write_new
 from pdsim.findings import Finding
 from pdsim.scenario.load import AnyScenario, Source, dump_scenario
@@ -23,6 +24,10 @@ def save_counterexample(
     folder = counterexample_folder(out)
     name = Path(source).stem if isinstance(source, str | os.PathLike) else "scenario"
     text = dump_scenario(counterexample, relative_to=folder)
-    path = write_new(folder / f"{name}-{finding.verdict}.yaml", text)
+    try:
+        path = write_new(folder / f"{name}-{finding.verdict}.yaml", text)
+    except InputError as error:
+        # The search may have been long, and this is the only copy.
+        raise InputError(f"{error}. It would have held:\n{dump_scenario(counterexample)}") from None
     finding.replay = shlex.join(["pdsim", "run", str(path)])
     return str(path)

@@ -46,7 +46,7 @@ def _effort(result: FuzzResult) -> list[str]:
         bug = result.findings[0]
         lines.append(
             f"Shrunk in {result.shrink_executions} more to {_count(bug.requests, 'request')} and "
-            f"{_count(bug.faults, 'fault')}: {result.counterexample}"
+            f"{_count(bug.faults, 'fault')}: {result.counterexample or 'not saved'}"
         )
     if result.interrupted:
         lines.append("Interrupted: the search and the shrinking may be incomplete")

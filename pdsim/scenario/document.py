@@ -32,7 +32,7 @@ _SLIPS = {
     "\t": "indent with spaces, not tabs",
     "\u00a0": "replace the no-break spaces with plain ones",
     "```": "remove the Markdown fence",
-    " // ": "a comment starts with #",
+    "// ": "a comment starts with #",
 }
 
 
@@ -95,7 +95,7 @@ def _syntax_problem(error: Exception, text: str, name: str) -> str:
     line = error.problem_mark.line
     if "nesting depth" in str(error.problem):  # the scanner looks ahead, and has its own limit
         return f"{name}:{line + 1}: {_TOO_DEEP}"
-    nearby = "".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    nearby = "".join(text.split("\n", line + 1)[max(0, line - 2) : line + 1])
     fixes = (fix for slip, fix in _SLIPS.items() if slip in nearby)
     fix = next(fixes, "check indentation, colons and brackets")
     start = error.context_mark.line if error.context_mark else line

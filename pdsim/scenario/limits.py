@@ -4,6 +4,7 @@ MAX_RANKS = 16_384
 MAX_REQUESTS = 50_000_000  # a week of Azure's 2024 trace has 27 million
 MAX_SAMPLES = 4_096
 MAX_TOKENS = 2**40
+MAX_TOY_POOL_TOKENS = 2**26  # a toy model's KV is really allocated
 MAX_LINE_CHARACTERS = 4 * 2**20
 MAX_DOCUMENT_BYTES = 16 * 2**20
 MAX_NESTING = 32

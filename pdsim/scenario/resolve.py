@@ -6,6 +6,7 @@ from pdsim.scenario.deployment import Capacity, Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.hardware import Hardware, load_hardware
 from pdsim.scenario.keys import ROLES, Role
+from pdsim.scenario.limits import MAX_TOY_POOL_TOKENS
 from pdsim.scenario.model import Model
 from pdsim.scenario.model_config import load_model
 from pdsim.scenario.problems import BadKey
@@ -72,6 +73,11 @@ def _pool_tokens(
             f"mem_fraction_static {side.mem_fraction_static}; raise tp_size"
             + (", set quantization: fp8" if model.weight_element_bytes > 1 else "")
             + " or choose larger hardware",
+        )
+    if model.is_toy and (side.max_total_tokens or 0) > MAX_TOY_POOL_TOKENS:
+        raise BadKey(
+            (role, "max_total_tokens"),
+            f"past the limit of {MAX_TOY_POOL_TOKENS:,} for a toy model, whose KV takes memory",
         )
     if side.max_total_tokens:
         return side.max_total_tokens

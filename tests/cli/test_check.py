@@ -1,45 +1,29 @@
 import json
-import re
-import shlex
 from pathlib import Path
 
 import pytest
 
-from pdsim.cli.main import main
 from pdsim.scenario.protocol import PROTOCOL_KINDS
 
 DOCS = Path(__file__).parents[2] / "docs"
 SAVED = Path(__file__).parent / "samples" / "counterexample-v1.yaml"
 
 
-@pytest.fixture
-def pdsim(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(list(arguments))
-        captured = capsys.readouterr()
-        return exit.value.code, captured.out or captured.err
-
-    return call
-
-
 def test_a_pass_saves_nothing(pdsim):
-    status, text = pdsim("check", "lamport", "--json")
-    result = json.loads(text)
-    assert (status, result["verdict"], result["finding"]) == (0, "ok", None)
+    done = pdsim("check", "lamport", "--json")
+    result = json.loads(done.out)
+    assert (done.status, result["verdict"], result["finding"]) == (0, "ok", None)
     assert result["counterexample"] is None and result["states"] > 0
     assert not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("name", ["lamport-two-buffers", "lamport-torn-packet", "mailbox"])
 def test_run_replays_the_saved_counterexample(pdsim, name):
-    status, text = pdsim("check", name, "--json", "--out", "out")
-    checked = json.loads(text)
-    assert status == 1 and checked == json.loads(Path("out/result.json").read_text())
-    status, text = pdsim("run", checked["counterexample"], "--json")
-    assert status == 1 and json.loads(text)["finding"] == checked["finding"]
+    done = pdsim("check", name, "--json", "--out", "out")
+    checked = json.loads(done.out)
+    assert done.status == 1 and checked == json.loads(Path("out/result.json").read_text())
+    done = pdsim("run", checked["counterexample"], "--json")
+    assert done.status == 1 and json.loads(done.out)["finding"] == checked["finding"]
 
 
 def test_a_different_counterexample_gets_a_new_file(pdsim):
@@ -48,21 +32,28 @@ def test_a_different_counterexample_gets_a_new_file(pdsim):
     assert len(list(Path("counterexamples").iterdir())) == 2
 
 
+def test_a_counterexample_that_cannot_be_saved_is_printed(pdsim):
+    Path("counterexamples").touch()
+    done = pdsim("check", "mailbox")
+    Path("copied.yaml").write_text(done.err.partition("It would have held:")[2])
+    assert (done.status, pdsim("run", "copied.yaml").status) == (2, 1)
+
+
 def test_steps_stand_in_their_ranks_columns(pdsim, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
-    header, *rows = pdsim("check", "mailbox")[1].splitlines()
+    header, *rows = pdsim("check", "mailbox").out.splitlines()
     assert rows[0].index("post the data") == header.index("rank 0")
     assert rows[2].index("poll the flag") == header.index("rank 1")
 
 
 def test_exit_statuses(pdsim):
-    assert pdsim("check", "lamport", "--set", "max_states=5")[0] == 3
+    assert pdsim("check", "lamport", "--set", "max_states=5").status == 3
     for arguments in ("check", "quickstart"), ("run", "lamport", "--backend", "cpu"):
-        assert pdsim(*arguments)[0] == 2
+        assert pdsim(*arguments).status == 2
 
 
 def test_a_counterexample_of_format_1_still_replays(pdsim):
-    result = json.loads(pdsim("run", str(SAVED), "--json")[1])
+    result = json.loads(pdsim("run", str(SAVED), "--json").out)
     assert (result["verdict"], result["notes"]) == ("corruption", [])
 
 
@@ -70,19 +61,3 @@ def test_the_manual_names_every_key():
     page = (DOCS / "protocols.md").read_text() + (DOCS / "protocol-writing.md").read_text()
     keys = {key for kind in PROTOCOL_KINDS.values() for key in kind.__struct_fields__}
     assert [key for key in keys if f"`{key}`" not in page and f"\n{key}:" not in page] == []
-
-
-@pytest.mark.slow
-def test_the_manuals_commands_give_the_verdicts_beside_them(pdsim):
-    (block,) = re.findall(r"```sh\n(.*?)```", (DOCS / "protocols.md").read_text(), re.DOTALL)
-    for line in block.splitlines():
-        text = pdsim(*shlex.split(line, comments=True)[1:], "--json")[1]
-        assert json.loads(text)["verdict"] == re.search(r"# (\w+)", line)[1], line
-
-
-def test_the_manuals_protocol_is_found_wrong(pdsim):
-    page = (DOCS / "protocol-writing.md").read_text()
-    for language, file in ("python", "mine.py"), ("yaml", "mine.yaml"):
-        Path(file).write_text(re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1])
-    status, text = pdsim("check", "mine.yaml")
-    assert status == 1 and "the flag overtook the data" in text

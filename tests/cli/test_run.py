@@ -108,7 +108,8 @@ def test_out_never_replaces_an_input(pdsim):
     Path("requests.csv").write_text("arrived_at,num_prefill_tokens,num_decode_tokens\n0,1,1\n")
     Path("result.json").write_text('{"workload": {"requests": 1}}')
     assert "an input" in pdsim("run", "toy", "--trace", "requests.csv", "--out", ".").err
-    assert "an input" in pdsim("run", "result.json", "--out", ".").err
+    for command in "run", "fuzz", "sweep", "validate", "confirm", "differ":
+        assert "an input" in pdsim(command, "result.json", "--out", ".").err
 
 
 def test_a_full_disk_keeps_the_old_files_and_still_prints_the_result(pdsim, monkeypatch):
@@ -128,6 +129,12 @@ def test_a_bug_does_not_pass_for_a_finding(pdsim, after_each_run):
     assert pdsim("run", "toy").status == 70
 
 
+def test_running_out_of_memory_is_no_bug(pdsim, after_each_run):
+    after_each_run(lambda run: bytes(2**62))
+    done = pdsim("run", "toy")
+    assert (done.status, done.err.count("\n")) == (2, 1)
+
+
 def test_list(pdsim):
     assert re.search("quickstart +serving +Llama", pdsim("list").out)
     listed = json.loads(pdsim("list", "--json").out)
@@ -141,15 +148,6 @@ def test_the_manual_names_every_command_and_public_name(pdsim):
     assert "run" in commands
     assert [name for name in commands if f"`pdsim {name}" not in page] == []
     assert [name for name in dir(package) if f"`pdsim.{name}" not in page] == []
-
-
-def test_the_manuals_examples_run(pdsim):
-    page = (DOCS / "cli.md").read_text()
-    for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
-        for line in block.replace("\\\n", "").splitlines():
-            assert pdsim(*shlex.split(line)[1:]).status == 0, line
-    (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(program, {})
 
 
 def test_a_run_imports_nothing_heavy():

@@ -99,6 +99,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("workload:\n  input_tokens: {distribution: uniform, min: 9, max: 2}", ":2: workload.in"),
         ("workload: {requests: 1e9}", "up to 50,000,000"),
         ("prefill:\n\ttp_size: 2", ":2: not valid YAML"),
+        ('// saved\n{\n  "seed": 1\n}', "a comment starts with #"),
         ("seed: 1\n---\nseed: 2", ":3: a second document"),
         ("seed: !!python/name:os.system", "is not supported"),
         ("- a", "expected `key: value` lines"),

@@ -117,6 +117,7 @@ ONE_REQUEST = "workload.script=[{}]"
         (["page_size=64", "decode.max_total_tokens=63"], "holds no page of 64"),
         (["model=llama-3.1-70b"], "do not fit: 141.1 GB a GPU"),
         (["decode.replicas=1e12"], "past the limit of 16,384"),
+        (["model=toy", "decode.max_total_tokens=1e12"], "past the limit of 67,108,864"),
         (["model.hiden_size=8"], "did you mean hidden_size?"),
         (["model.num_key_value_heads=5"], "5 KV heads do not divide 32"),
         (["model.quantization_config={quant_method: awq}"], "'awq', which is not modelled"),

@@ -113,6 +113,7 @@ def test_an_array_longer_than_one_read(open_trace):
 AMBIGUOUS_DATES = dated("%d/%m/%Y %H:%M:%S.%f", start=datetime(2023, 2, 1))
 REFUSED = {
     "empty": ("", ":1: the file is empty"),
+    "pasted from Markdown": (f"```csv\n{VIDUR}```\n", "remove the Markdown fence"),
     "header only": (HEADER, "no row has both"),
     "no header": (ROWS, ":1: no known header"),
     "misspelt column": (VIDUR.replace("decode_tokens", "decode_toks"), "rename 'num_decode_toks'"),

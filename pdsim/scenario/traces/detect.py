@@ -27,6 +27,8 @@ def open_reading(path: Path, date_order: DateOrder | None = None) -> Iterator[Re
         head = _COMMENT.sub("", file.read(_HEAD_CHARACTERS)).lstrip()
         file.seek(0)
         try:
+            if head.startswith("```"):
+                raise InputError(f"{path}: remove the Markdown fence around the trace")
             if _JSON_LINES.match(head):
                 yield read_records(json_lines(bounded_lines(file)), date_order)
             elif _JSON.match(head):
