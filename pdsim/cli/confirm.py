@@ -3,9 +3,8 @@
 from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import exit_with, say, show
+from pdsim.report.sglang import render_confirmation
 from pdsim.report.store import to_json
-from pdsim.report.terminal import render_finding
-from pdsim.report.text import printable
 from pdsim.study.sglang.confirm import Confirmation
 
 
@@ -21,7 +20,7 @@ def confirm(
     """Show a counterexample on SGLang itself, beside a control without its trigger."""
 
     def report(confirmation: Confirmation) -> None:
-        show(to_json(confirmation) if json else _render(confirmation))
+        show(to_json(confirmation) if json else render_confirmation(confirmation))
 
     confirmation = api.confirm(
         scenario,
@@ -34,14 +33,3 @@ def confirm(
         on_done=report,
     )
     exit_with(confirmation.verdict)
-
-
-def _render(confirmation: Confirmation) -> str:
-    simulated, finding = confirmation.simulated, confirmation.finding
-    paragraphs = [
-        f"in simulation, {simulated.verdict}: {simulated.summary}",
-        f"on SGLang, {render_finding(finding)}" if finding else "",
-        "\n".join(f"note: {note}" for note in confirmation.notes),
-        f"{confirmation.status}: {confirmation.reason}",
-    ]
-    return printable("\n\n".join(filter(None, paragraphs)))

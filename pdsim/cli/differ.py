@@ -7,8 +7,8 @@ from typer import Exit, Option
 from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import ProgressBar, show
+from pdsim.report.sglang import render_differential
 from pdsim.report.store import to_json
-from pdsim.report.text import printable, table
 from pdsim.study.sglang.differential import Differential
 
 
@@ -27,7 +27,7 @@ def differ(
 
     def report(result: Differential) -> None:
         bar.close()
-        show(to_json(result) if json else _render(result))
+        show(to_json(result) if json else render_differential(result))
 
     with ProgressBar("scenarios") as bar:
         result = api.differ(
@@ -41,21 +41,3 @@ def differ(
             on_done=report,
         )
     raise Exit(int(result.verdict != "ok"))
-
-
-def _render(result: Differential) -> str:
-    counts = result.agree | {
-        "verdict and outcomes": result.agree_on_verdict_and_outcomes,
-        "everything": result.agree_on_everything,
-    }
-    lines = []
-    for difference in result.differences:
-        lines.append(f"scenario {difference.number} differs: {difference.scenario}")
-        lines += [f"  {aspect}: {where}" for aspect, where in difference.aspects.items()]
-    lines += [""] * bool(lines)
-    rows = [(f"  {aspect}", str(count)) for aspect, count in counts.items()]
-    lines += table([("they agree on", f"of {result.scenarios}"), *rows], "<>")
-    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in result.verdicts.items())
-    lines.append(f"\n{result.disturbed} had a fault or a retraction. On SGLang: {verdicts}")
-    lines += [f"note: {note}" for note in result.notes]
-    return printable("\n".join(lines))

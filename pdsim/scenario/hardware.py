@@ -10,10 +10,9 @@ from msgspec import Meta, field
 from pdsim.scenario.calibration import Calibration, check_intact
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
-from pdsim.scenario.keys import Count, Keys, NonNegative, Size
+from pdsim.scenario.keys import Count, Keys, NonNegative, Rate, Size
 from pdsim.scenario.problems import BadKey, suggestion
 
-Rate = Annotated[float, Meta(ge=1e-6, le=1e12)]
 Share = Annotated[float, Meta(ge=1e-6, le=2)]  # a fit may find a datasheet modest
 
 _PROFILES = Path(__file__).with_name("profiles")

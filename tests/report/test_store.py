@@ -2,20 +2,36 @@ import csv
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from pdsim.errors import InputError
+from pdsim.protocols.results import CheckResult
 from pdsim.report.store import read_result, to_json, write_run
-from pdsim.result import RequestRecord, Run
+from pdsim.result import RequestRecord, Result, Run
+from pdsim.search.results import FuzzResult
+from pdsim.study.sweep.result import SweepResult
 
 STORED = Path(__file__).with_name("stored")
 RESULT = read_result(STORED / "result-v1.json")
 
 
-def test_a_stored_version_1_result_keeps_every_key():
-    stored = json.loads((STORED / "result-v1.json").read_text())
-    written = json.loads(to_json(RESULT))
-    assert {key: written[key] for key in stored} == stored
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("result", Result), ("fuzz", FuzzResult), ("check", CheckResult), ("sweep", SweepResult)],
+)
+def test_a_stored_version_1_result_keeps_every_key(name, kind):
+    text = (STORED / f"{name}-v1.json").read_text()
+    stored, written = json.loads(text), json.loads(to_json(msgspec.json.decode(text, type=kind)))
+    assert stored["schema"] == 1 and keys_of(stored) <= keys_of(written)
+
+
+def keys_of(value, above=()):
+    """Each with its value, however deep."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {above}.union(*(keys_of(item, (*above, key)) for key, item in items))
+    return {(*above, value)}
 
 
 @pytest.mark.parametrize(

@@ -82,15 +82,14 @@ def over_time(
     title: str,
     edges_s: Sequence[float],
     series: list[Series],
-    faults: Sequence[tuple[float, str]] = (),
-    top: float = 0,
+    faults: Sequence[tuple[float, str]],
 ) -> Chart:
     series = [each for each in series if any(each.values)]
     stacks = [[0.0] * (len(edges_s) - 1)]
     for each in series:
         if not each.is_line:
             stacks.append([a + (b or 0) for a, b in zip(stacks[-1], each.values, strict=True)])
-    top = max(top, *stacks[-1], *(value or 0 for each in series for value in each.values))
+    top = max(0, *stacks[-1], *(value or 0 for each in series for value in each.values))
     x, y = _x_axis(0, edges_s[-1]), _y_axis(top)
     figure = _frame(title, x, y, "seconds into the run")
     bands = pairwise(stacks)
