@@ -82,7 +82,7 @@ class RankProxy:
         self._arrived: set[int] = set()
         self._peer_messages = _Queue(self._host.signal("a message"))
         self._chunks: dict[int, _Queue] = defaultdict(lambda: _Queue(self._host.signal("a chunk")))
-        self._forwards: deque[tuple[Batch, Awaitable[Output]]] = deque()
+        self._forwards: deque[tuple[list[int], Awaitable[Output]]] = deque()
         self._passes_over = 0
         self._stream_waiters: list[Signal] = []
         self._writes: list[events.WriteEnded] = []  # let through, and yet to be heard of
@@ -181,14 +181,13 @@ class RankProxy:
         await self._host.rest(is_quiet, deadline_ns, None)
 
     async def _finish_oldest(self) -> None:
-        batch, forward = self._forwards.popleft()
+        chunked, forward = self._forwards.popleft()
         await forward
         self._passes_over += 1
         while self._stream_waiters:
             self._stream_waiters.pop().set()
-        for row in batch.rows:
-            if not row.samples_a_token:
-                self._ports.emit(events.Reached("prefill.chunk", row.rid))
+        for rid in chunked:
+            self._ports.emit(events.Reached("prefill.chunk", rid))
 
     async def _call_bootstrap_server(self, call: wire.Http) -> bool:
         routes, timeouts = self._ports.routes, self._deployment.scenario.timeouts
@@ -250,7 +249,7 @@ class RankProxy:
         ]
         self._ports.emit(events.Launched(forward.kind, forward.rids, sum(forward.counts)))
         batch = Batch(forward.kind, rows)
-        self._forwards.append((batch, self._ports.executor.launch(batch)))
+        self._forwards.append((forward.chunked, self._ports.executor.launch(batch)))
 
     def _note_timer(self, event: events.Event) -> None:
         timeouts = self._deployment.scenario.timeouts

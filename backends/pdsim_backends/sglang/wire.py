@@ -171,6 +171,7 @@ class Forward(Tagged):
     rids: list[int]
     starts: list[int]
     counts: list[int]
+    chunked: list[int] = []  # those whose prompt, as SGLang has it, goes on after this pass
 
 
 class Wrote(Tagged):

@@ -93,6 +93,8 @@ class DecodeLoop(Patch):
             self, reqs: list[DecodeReq], tokens: list[int]
         ) -> tuple[list[DecodeReq], list[int]]:
             self.memory.rows_in_use += sum(req.queue == DECODE_FINISHING for req in reqs)
+            for req in reqs:  # a token that is thrown away does not count as retractable
+                req.kv_tokens -= req in self.memory.lingering
             return super().discard_ended(reqs, tokens)
 
         async def make_room(self) -> None:

@@ -24,7 +24,9 @@ def shape_of(batch: Any) -> Forward:
     rids, lengths = [rid_of(req.rid) for req in batch.reqs], batch.seq_lens.tolist()
     if batch.forward_mode.is_decode():
         return Forward("decode", rids, [length - 1 for length in lengths], [1] * len(rids))
-    return Forward("prefill", rids, list(batch.prefix_lens), list(batch.extend_lens))
+    prompts = [len(req.origin_input_ids) for req in batch.reqs]
+    chunked = [rid for rid, end, prompt in zip(rids, lengths, prompts, strict=True) if end < prompt]
+    return Forward("prefill", rids, list(batch.prefix_lens), list(batch.extend_lens), chunked)
 
 
 class _Pass(NamedTuple):
