@@ -90,7 +90,8 @@ def test_a_stopped_sweep_ranks_what_it_has_and_resumes(sweep, serial, trials):
 
     partial = package.sweep("small.json", **KEYS, out="out", on_progress=stop)
     assert (partial.verdict, len(partial.layouts), len(trials)) == ("inconclusive", 2, 3)
-    next(Path("out/searches").iterdir()).write_text('{"schema": 1, "brac')
+    of_seed_0 = [file for file in Path("out/searches").iterdir() if "seed=0" in file.read_text()]
+    min(of_seed_0, key=Path.read_text).write_text('{"schema": 1, "brac')
     done = sweep("--out", "out", "--json")
     assert done.out == serial and "2 of the searches had been done" in done.err
     assert len(trials) == 3 + 12 - 2
