@@ -179,8 +179,9 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self.last_batch_size = len(reqs)
         if not reqs:
             return None, reqs
-        rows = [Row(r.rid, r.request, r.pages, r.kv_tokens, 1, r.next_input) for r in reqs]
+        rows = []
         for req in reqs:
+            rows.append(Row(req.rid, req.request, req.pages, req.kv_tokens, 1, req.next_input))
             req.kv_tokens += 1
             req.next_input = LAST_SAMPLED
         return Batch("decode", rows), reqs
@@ -240,23 +241,23 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         return len(self.running) == self.last_batch_size
 
     def horizon(self) -> Horizon | None:
-        steps = _ENDLESS
+        steps, short = _ENDLESS, 1 - self.overlap
         for req in self.running.values():
             # Up to its last page, and short of the result that ends it.
-            end = req.final_kv_tokens - 1 + self.overlap
+            end = req.final_kv_tokens - short
             left = (end if end < req.capacity_tokens else req.capacity_tokens) - req.kv_tokens
             if left < steps:
                 steps = left
         return Horizon(steps, self.overlap) if steps > 0 else None
 
     def catch_up(self, coast: Coast) -> None:
-        reqs = self.running.values()
+        reqs, steps = self.running.values(), coast.steps
         for req in reqs:
-            req.kv_tokens += coast.steps
+            req.kv_tokens += steps
         if coast.tokens:
             self.note_tokens(reqs, coast.tokens[-len(reqs) :])
         if self.is_leader and reqs:
-            self.emit(Streamed(list(self.running), coast.tokens, coast.steps, coast.cadence))
+            self.emit(Streamed(list(self.running), coast.tokens, steps, coast.cadence))
 
     # Retraction
 

@@ -52,11 +52,12 @@ class DecodeMemory(Part):
         return sum([req.kv_tokens for req in self.running.values()]) + len(self.running)
 
     def longest_tokens(self, req: DecodeReq) -> int:
-        return req.input_tokens + min(req.max_new_tokens, self.clip_tokens)
+        clip = self.clip_tokens
+        return req.input_tokens + (req.max_new_tokens if req.max_new_tokens < clip else clip)
 
     def admission_budget(self, retractable_tokens: int) -> int:
         """Leave each request its reserve, and the longest one room to finish alone."""
-        longest = max([self.longest_tokens(req) for req in self.running.values()], default=0)
+        longest = max([0, *map(self.longest_tokens, self.running.values())])
         return self.free_tokens() - max(self.reservation_tokens(), longest - retractable_tokens)
 
     def admission_need(self, req: DecodeReq, retractable_tokens: int) -> int:

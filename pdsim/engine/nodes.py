@@ -28,7 +28,8 @@ def start_rank(
     scheduler = parts.make(kind, deployment, place, ports, parts)
 
     async def run() -> None:
-        _set_up(scheduler, *vars(scheduler).values())
+        if parts.mixins:
+            _set_up(scheduler, *vars(scheduler).values())
         await scheduler.run()
 
     ports.host.spawn("scheduler", run())

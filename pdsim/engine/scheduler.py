@@ -4,6 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pdsim.batch import Batch, Coast, Horizon, Output
@@ -33,22 +34,24 @@ from pdsim.scenario.topology import Place
 
 R = TypeVar("R", bound=Req)
 
+_FOR_THE_GROUP = (Generate, Abort, Inquire, Control)
 
-class Flight(Generic[R]):
+
+class Flight(Struct, Generic[R], eq=False):
     """A batch that has been launched, and whose result has yet to be handled."""
 
-    __slots__ = ("batch", "forward", "reqs")
-
-    def __init__(self, batch: Batch, reqs: list[R], forward: Awaitable[Output]) -> None:
-        self.batch = batch
-        self.reqs = reqs
-        self.forward = forward
+    batch: Batch
+    reqs: list[R]
+    forward: Awaitable[Output]
 
 
 class Scheduler(Part, Generic[R]):
     """The ranks of an attention group keep identical queues, because they change them only on
     what was broadcast or voted on. Anything that a rank alone knows must go through `vote`.
     """
+
+    # CPython reads an object's attributes slowly once more than 30 of them are outside slots.
+    __slots__ = ("changed", "deadline_ns", "emit", "host", "in_flight", "now_ns", "ports", "queues")
 
     def __init__(
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
@@ -105,7 +108,10 @@ class Scheduler(Part, Generic[R]):
     # Intake
 
     async def intake(self) -> None:
-        for message in await self.share(self.read_inbox()):
+        messages = self.read_inbox()
+        if self.ports.tp.size > 1:
+            messages = await self.share(messages)
+        for message in messages:
             await self.handle(message)
 
     def read_inbox(self) -> list[Message]:
@@ -114,7 +120,7 @@ class Scheduler(Part, Generic[R]):
         shared: list[Message] = []
         for message in self.ports.mailbox.drain():
             self.changed = True
-            if isinstance(message, Generate | Abort | Inquire | Control):
+            if isinstance(message, _FOR_THE_GROUP):
                 shared.append(message)
             elif isinstance(message, Note):
                 self.reach(NOTE + message.name, message.rid)
@@ -127,7 +133,7 @@ class Scheduler(Part, Generic[R]):
         """Requests go to the attention group, and control requests to the whole TP group."""
         attn_tp, tp = self.ports.attn_tp, self.ports.tp
         if self.place.layout.dp_size == 1:
-            return await tp.broadcast("intake", messages) if tp.size > 1 else messages
+            return await tp.broadcast("intake", messages)
         controls: list[Message] = [each for each in messages if isinstance(each, Control)]
         work: list[Message] = [each for each in messages if not isinstance(each, Control)]
         if attn_tp.size > 1:
@@ -187,7 +193,7 @@ class Scheduler(Part, Generic[R]):
 
     async def vote(self, tag: str, reqs: list[R], poll: Callable[[R], int]) -> list[int]:
         """The lowest of each request's polls over the attention group."""
-        votes = [poll(req) for req in reqs]
+        votes = list(map(poll, reqs))
         if self.ports.attn_tp.size == 1:
             return votes
         return await self.ports.attn_tp.all_reduce_min(tag, votes, [req.rid for req in reqs])
@@ -198,13 +204,14 @@ class Scheduler(Part, Generic[R]):
         return self.queues[name]
 
     def move(self, req: R, queue: str) -> None:
-        if req.queue in self.queues:
-            del self.queues[req.queue][req.rid]
-        if queue in self.queues:
-            self.queues[queue][req.rid] = req
+        queues, rid = self.queues, req.rid
+        if req.queue in queues:
+            del queues[req.queue][rid]
+        if queue in queues:
+            queues[queue][rid] = req
         req.queue = queue
         self.changed = True
-        self.emit(Moved(req.rid, queue))
+        self.emit(Moved(rid, queue))
 
     def answer(self, req: R, outcome: Outcome, reason: str = "") -> None:
         if self.is_leader:

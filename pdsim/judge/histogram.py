@@ -18,9 +18,9 @@ class Histogram:
 
     def add_ramp(self, first: int, growth: int, length: int, count: int) -> None:
         """`first`, `first + growth` and so on, `count` times each, about a bucket at a time."""
-        stride = max(1, (first >> _PRECISION_BITS - 1) // growth if growth else length)
+        stride = ((first >> _PRECISION_BITS - 1) // growth if growth else length) or 1
         for start in range(0, length, stride):
-            taken = min(stride, length - start)
+            taken = stride if start + stride < length else length - start
             self.add(first + growth * (2 * start + taken - 1) // 2, count * taken)
 
     def mean(self) -> float | None:

@@ -34,7 +34,7 @@ class History:
 
     def turn_page(self) -> None:
         self._turned.append(msgspec.msgpack.encode(self.page))
-        self._hash.update(self._turned[-1])
+        self._hash.update(_items(self._turned[-1]))
         self._turned_events += len(self.page)
         self.page.clear()
 
@@ -48,7 +48,7 @@ class History:
 
     def digest(self) -> str:
         whole = self._hash.copy()
-        whole.update(msgspec.msgpack.encode(self.page))
+        whole.update(_items(msgspec.msgpack.encode(self.page)))
         return whole.hexdigest()[:32]
 
     def owners(self, node: int, page: int) -> list[str]:
@@ -174,6 +174,11 @@ class History:
 
 
 _ALWAYS_TOLD = (events.FaultStarted, events.ReplicaRestarted, events.Crashed, events.PoolReset)
+
+
+def _items(page: bytes) -> bytes:
+    """Without MessagePack's array header, so that it is no matter where pages were turned."""
+    return page[{0xDC: 3, 0xDD: 5}.get(page[0], 1) :]
 
 
 @cache

@@ -1,6 +1,6 @@
 """The judge: it sees events and the world's record of memory, and keeps the first finding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from pdsim import events
@@ -16,6 +16,12 @@ from pdsim.judge.summary import summarise
 from pdsim.judge.tokens import Misread, Tokens
 from pdsim.result import Result, Run
 from pdsim.scenario.deployment import Deployment
+
+# The judge acts on these, and must find the world as they left it.
+URGENT = frozenset(
+    (events.WorkloadEnded, events.TimedOut, events.ReplicaKilled, events.ReplicaRestarted)
+)
+_DONE = frozenset((events.PREFILL_DONE, events.DECODE_DONE))
 
 
 class Judge:
@@ -36,7 +42,8 @@ class Judge:
         self.clock: Callable[[], int] = lambda: 0  # the simulator's, for what is not an event
         self.look: Look = lambda since_ns: ([], [])
         self.on_workload_end: Callable[[], None] = lambda: None
-        # A simulator may append events here in place of `observe`: batches are judged faster.
+        # Batches are judged faster, so a simulator may append events here in place of `observe`.
+        # It must `catch_up` straight after any of the URGENT kinds.
         self.backlog: list[Stamped] = []
         self.history = History(deployment)
         self.ledger = Ledger()
@@ -50,6 +57,7 @@ class Judge:
         self.excused = self._progress.excused
         self._leaders = {place.node: place for place in deployment.places if place.is_leader}
         self._silenced: set[int] = set()  # the dead, and after `close` all
+        self._unjudged: Iterator[Stamped] = iter(())
         self._controls: dict[int, int] = {}  # the unanswered, and a node of each one's replica
         self._has_workload_ended = self._is_closed = False
         self._handlers: dict[type, Callable[[int, int, Any], None]] = {
@@ -86,36 +94,37 @@ class Judge:
 
     def observe(self, at_ns: int, node: int, event: Event) -> None:
         self.catch_up()
-        self._judge([(at_ns, node, event)], until_finding=False)
+        self._judge([(at_ns, node, event)])
 
     def catch_up(self) -> None:
         """Judge the backlog, up to a finding. Everything that asks or tells the judge does."""
         if self.backlog:
             backlog = self.backlog.copy()
             self.backlog.clear()
-            self._judge(backlog, until_finding=True)
+            if not self.finding:
+                self._judge(backlog)
 
-    def _judge(self, stamped_events: list[Stamped], until_finding: bool) -> None:
-        page, handlers, observers = self.history.page, self._handlers, self._observers
-        for stamped in stamped_events:
-            at_ns, node, event = stamped
-            if self.finding and until_finding:
-                return
-            if node in self._silenced:
-                continue
-            page.append(stamped)
-            if len(page) >= PAGE_EVENTS:
-                self.history.turn_page()
+    def _judge(self, batch: list[Stamped]) -> None:
+        if self._silenced:
+            batch = [stamped for stamped in batch if stamped[1] not in self._silenced]
+        history, handlers, count = self.history, self._handlers, self.history.count
+        history.page += batch
+        self._unjudged = iter(batch)
+        for at_ns, node, event in self._unjudged:
             handlers[type(event)](at_ns, node, event)
-            if observers:
-                for observer in observers:
-                    observer(at_ns, node, event)
+        for observer in self._observers:
+            for stamped in batch[: history.count - count]:
+                observer(*stamped)
+        if len(history.page) >= PAGE_EVENTS:
+            history.turn_page()
 
     def report(self, finding: Finding) -> None:
         self.catch_up()
         if self.finding:
             return
         self.finding = finding
+        for _ in self._unjudged:  # the run ends here, so the rest of the batch never happened
+            self.history.page.pop()
         finding.timeline = finding.timeline or self.history.timeline(finding.requests)
         if finding.verdict == "divergence" or finding.waits:
             difference = self.history.first_difference()
@@ -298,7 +307,7 @@ class Judge:
 
     def _on_moved(self, at_ns: int, node: int, event: events.Moved) -> None:
         progress, rid, queue = self._progress, event.rid, event.queue
-        if queue in (events.PREFILL_DONE, events.DECODE_DONE):
+        if queue in _DONE:
             visited = progress.live.pop((node, rid), None)
             if self._stages:
                 self._stages.on_done(node, rid)

@@ -44,7 +44,7 @@ class Ownership:
     def on_released(self, at_ns: int, node: int, event: Released) -> None:
         amount = 1
         if event.runs:
-            amount, in_use = 0, self._in_use.get((node, event.pool), bytearray())
+            amount, in_use = 0, self._in_use.get((node, event.pool)) or bytearray()
             for first, count in event.runs:
                 if first + count > len(in_use) or in_use.find(0, first, first + count) >= 0:
                     self._misuse(node, event, "freed", "that were already free")

@@ -13,28 +13,27 @@ class Compute:
         self._place = memories[0].place
         size = self._place.layout.attn_tp_size
         self._groups = [range(first, first + size) for first in range(0, len(memories), size)]
+        self._is_prefill = self._place.role == "prefill"
+        self._provenances = list(enumerate(memory.provenance for memory in memories))
         self._is_toy = memories[0].toy is not None
         self._last_sampled: dict[int, int] = {}
 
     def run(self, batches: dict[int, Batch], offset: int, may_end: bool) -> list[Output]:
         """An output for each rank. `may_end` spares looking for ends when there is none."""
-        if self._place.role == "prefill":
-            return [each for ranks in self._groups for each in self._prefill(batches, ranks)]
-        outputs = []
-        for rank, tokens in enumerate(self.decode(batches, offset, 1)):
-            ended = [
-                row.rid
-                for row in (batches[rank].rows if may_end else ())
-                if row.start + offset + 2 >= row.request.input_tokens + row.request.output_tokens
-            ]
-            outputs.append(Output(tokens, ended))
+        outputs: list[Output] = []
+        if self._is_prefill:
+            for ranks in self._groups:
+                outputs += self._prefill(batches, ranks)
+            return outputs
+        for tokens in self.decode(batches, offset, 1):
+            outputs.append(Output(tokens, _ended(batches[len(outputs)], offset) if may_end else []))
         return outputs
 
     def decode(self, batches: dict[int, Batch], offset: int, steps: int) -> list[list[int]]:
         """Each rank's tokens, step by step and then row by row."""
         tokens: list[list[int]] = []
-        for rank, memory in enumerate(self._memories):
-            memory.provenance.decode(batches[rank].rows, offset, steps)
+        for rank, provenance in self._provenances:
+            provenance.decode(batches[rank].rows, offset, steps)
             tokens.append([])
         if self._is_toy:
             for step in range(offset, offset + steps):
@@ -91,3 +90,11 @@ class Compute:
             toy.sample(each, row.rid) for each, row in zip(checksums, batch.rows, strict=True)
         ]
         return Output(tokens, ended, [toy.details_of(token) for token in tokens])
+
+
+def _ended(batch: Batch, offset: int) -> list[int]:
+    return [
+        row.rid
+        for row in batch.rows
+        if row.start + offset + 2 >= row.request.input_tokens + row.request.output_tokens
+    ]

@@ -15,6 +15,7 @@ from pdsim.sim.power import Governor
 
 _FIXED_TICK_NS = 1000
 _COPY_LATENCY_NS = 10_000
+_PASSES_KEPT = 4096
 
 
 class CostModel:
@@ -30,6 +31,7 @@ class CostModel:
         forced = scenario.side(role).all_reduce
         self._interconnect = Interconnect(hardware, scenario.link, scenario.dtype, forced)
         self._decode_steps: dict[tuple[int, int], tuple[int, int]] = {}
+        self._prefill_passes: dict[tuple[int, ...], float] = {}
 
         peak_tflops = hardware.bf16_tflops
         if model.weight_element_bytes == 1:
@@ -57,6 +59,8 @@ class CostModel:
         overhead = hardware.overhead
         tick_us = overhead.tick_us + overhead.control_us * log2(layout.tp_size)
         self.tick_ns = _FIXED_TICK_NS if self._timing else _whole(tick_us * 1e3)
+        launch_us = overhead.launch_us + overhead.launch_request_us + overhead.launch_token_us
+        self.has_launch_cost = bool(launch_us) and not self._timing
         self.turn_ns = 0 if self._timing else round(overhead.turn_us * 1e3)
 
     def new_governor(self) -> Governor | None:
@@ -86,7 +90,7 @@ class CostModel:
         fewest_pairs = longest * tiles.attention_queries
         attention_ns = max(max(pairs, fewest_pairs) * self._pair_ns, context * self._kv_read_ns)
         tile_count = -(-tokens // tiles.tokens)
-        pass_ns = self._pass_ns(tile_count * tiles.tokens, len(chunks), group_tokens)
+        pass_ns = self._prefill_pass_ns(tile_count * tiles.tokens, len(chunks), group_tokens)
         if 0 < tile_count <= len(self._tile_factors):
             pass_ns *= self._tile_factors[tile_count - 1]
         return _whole((pass_ns + attention_ns) * self._scale.prefill)
@@ -108,10 +112,8 @@ class CostModel:
         return base_ns + context_tokens * growth_ns // (batch_size or 1), growth_ns
 
     def launch_ns(self, batch_size: int, prefill_tokens: int) -> int:
-        """The host's work before a pass can start. It alone may be 0."""
+        """The host's work before a pass can start, if `has_launch_cost`."""
         overhead = self._hardware.overhead
-        if self._timing:
-            return 0
         launch_us = overhead.launch_us + batch_size * overhead.launch_request_us
         return round((launch_us + prefill_tokens * overhead.launch_token_us) * 1e3)
 
@@ -123,6 +125,14 @@ class CostModel:
     def notes(self) -> list[str]:
         """Where the answers so far went beyond what was calibrated."""
         return self._watch.notes(self._layout.tp_size) if self._watch else []
+
+    def _prefill_pass_ns(self, *shape: int) -> float:
+        pass_ns = self._prefill_passes.get(shape)
+        if pass_ns is None:
+            if len(self._prefill_passes) >= _PASSES_KEPT:
+                self._prefill_passes.clear()
+            pass_ns = self._prefill_passes[shape] = self._pass_ns(*shape)
+        return pass_ns
 
     def _decode_step(self, batch_size: int, group_tokens: int) -> tuple[int, int]:
         scale = self._scale.decode

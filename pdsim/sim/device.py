@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Awaitable
 
+from msgspec import Struct
+
 from pdsim.batch import Batch, Cadence, Coast, Horizon, Output
 from pdsim.judge.judge import Judge
 from pdsim.judge.tokens import Writer
@@ -17,26 +19,16 @@ from pdsim.sim.kv import Copy, RankMemory
 _NEVER = 1 << 40
 
 
-class Forward:
-    __slots__ = (
-        "batches",
-        "duration_ns",
-        "end_ns",
-        "futures",
-        "launch_ns",
-        "lines",
-        "offset",
-        "steps_to_an_end",
-    )
-
-    def __init__(self) -> None:
-        self.batches: dict[int, Batch] = {}  # by TP rank
-        self.futures: dict[int, Future[Output]] = {}
-        self.end_ns = self.duration_ns = -1
-        self.launch_ns = 0  # on the host, before it can start
-        self.offset = 0  # steps by which a glide has moved it on
-        self.lines: list[tuple[int, int]] = []  # each attention group's step time and its growth
-        self.steps_to_an_end = _NEVER  # the offset at which a sequence first ends
+class Forward(Struct, eq=False):
+    batches: dict[int, Batch]  # by TP rank
+    futures: dict[int, Future[Output]]
+    lines: list[tuple[int, int]]  # each attention group's step time and its growth
+    end_ns: int = -1
+    duration_ns: int = 0
+    launch_ns: int = 0  # on the host, before it can start
+    offset: int = 0  # steps by which a glide has moved it on
+    steps_to_an_end: int = _NEVER  # the offset at which a sequence first ends
+    is_prefill: bool = False
 
 
 class Device:
@@ -61,21 +53,26 @@ class Device:
         self.turns = shared_card and Turns(kernel, shared_card, nodes)
         self._governor = cost.new_governor()
         self._group_size = memories[0].place.layout.attn_tp_size
+        self._leaders = tuple(range(0, len(memories), self._group_size))
+        self._is_alone = len(memories) == 1
         self._gathering: deque[Forward] = deque()  # launched by some ranks, not yet by all
         self._last: Forward | None = None
 
     def launch(self, tp_rank: int, batch: Batch) -> Awaitable[Output]:
+        future: Future[Output] = Future(self.kernel, self)
+        if self._is_alone:
+            self._start(Forward({0: batch}, {0: future}, []))
+            return future
         for forward in self._gathering:
             if tp_rank not in forward.batches:
                 break
         else:
-            forward = Forward()
+            forward = Forward({}, {}, [])
             self._gathering.append(forward)
-        forward.batches[tp_rank] = batch
-        future = forward.futures[tp_rank] = Future(self.kernel, self)
+        forward.batches[tp_rank], forward.futures[tp_rank] = batch, future
         if len(forward.batches) == len(self.memories):
             self._gathering.popleft()
-            if len(self.memories) == 1 or self._agrees(forward):
+            if self._agrees(forward):
                 self._start(forward)
         return future
 
@@ -86,15 +83,20 @@ class Device:
 
     def glide(self, horizon: Horizon, tick_ns: int) -> "Glide | None":
         """Take up the offer to repeat the last decode step, if it can be done in closed form."""
-        forward, now_ns = self._last, self.kernel.now_ns
+        forward, now_ns = self._last, self.kernel.env._now
         if forward is None or not forward.lines or self._gathering:
             return None
-        step_ns, growth_ns = max(forward.lines)
+        step_ns, growth_ns = forward.lines[0]
         tick_ns += forward.launch_ns
-        steps = min(horizon.steps, forward.steps_to_an_end - (not horizon.overlapped))
-        for other_ns, other_growth_ns in forward.lines:
-            if other_growth_ns > growth_ns:
-                steps = min(steps, (step_ns - other_ns) // (other_growth_ns - growth_ns))
+        steps = forward.steps_to_an_end - (not horizon.overlapped)
+        if horizon.steps < steps:
+            steps = horizon.steps
+        if len(forward.lines) > 1:
+            # The slowest group sets the pace, until another overtakes it.
+            step_ns, growth_ns = max(forward.lines)
+            for other_ns, other_growth_ns in forward.lines:
+                if other_growth_ns > growth_ns:
+                    steps = min(steps, (step_ns - other_ns) // (other_growth_ns - growth_ns))
         step_ns += growth_ns
         if steps < 1:
             return None
@@ -105,15 +107,18 @@ class Device:
             forward.end_ns = -1
         else:
             return None
-        glide = Glide(self, forward, cadence, steps, horizon.overlapped)
-        self.judge.busy(now_ns, glide.boundary_ns(steps + 1))
-        return glide
+        self.judge.busy(now_ns, cadence.token_ns(steps))
+        end_ns = cadence.token_ns(steps - 1)
+        return Glide(self, forward, cadence, horizon.overlapped, now_ns, steps, end_ns)
 
     def finish_at(self, forward: Forward, end_ns: int) -> None:
         forward.end_ns = self.free_ns = end_ns
         self.kernel.call(end_ns - self.kernel.env._now, self._priority, self._finish, forward)
 
     def _agrees(self, forward: Forward) -> bool:
+        batches = list(forward.batches.values())
+        if batches.count(batches[0]) == len(batches):
+            return True
         shapes = {
             rank: (batch.kind, [(row.rid, row.start, row.count) for row in batch.rows])
             for rank, batch in forward.batches.items()
@@ -132,50 +137,69 @@ class Device:
             rids = [row[0] for each in (first, rank) for row in shapes[each][1]]
             self.judge.mismatch("different batches in a forward pass", calls, rids)
             return False
+        return not forward.batches[0].dp_tokens or self._fits_dp_counts(forward)
+
+    def _fits_dp_counts(self, forward: Forward) -> bool:
+        """Every group sizes the experts' buffer by the counts that were exchanged."""
+        for group, announced in enumerate(forward.batches[0].dp_tokens):
+            rank = group * self._group_size
+            rows = forward.batches[rank].rows
+            if (tokens := sum([row.count for row in rows])) > announced:
+                call = f"a batch of {tokens} tokens, having announced {announced}"
+                calls, rids = {self.memories[rank].place.node: call}, [row.rid for row in rows]
+                self.judge.mismatch("more tokens than announced in a forward pass", calls, rids)
+                return False
         return True
 
     def _start(self, forward: Forward) -> None:
-        duration_ns, has_rows, is_prefill = 1, False, False
-        for rank in range(0, len(self.memories), self._group_size):
-            batch = forward.batches[rank]
-            rows = batch.rows
-            has_rows = has_rows or bool(rows)
-            own_tokens = 0
-            if batch.kind == "prefill":
-                is_prefill = True
-                chunks = [(row.start, row.count) for row in rows]
-                own_tokens = sum([count for _, count in chunks])
-                tokens = sum(batch.dp_tokens) or own_tokens
-                duration_ns = max(duration_ns, self.cost.prefill_ns(chunks, tokens))
-            elif rows:
-                context, steps = len(rows), forward.steps_to_an_end
-                for row in rows:
-                    context += row.start
-                    left = row.request.input_tokens + row.request.output_tokens - 2 - row.start
-                    if left < steps:
-                        steps = left
-                forward.steps_to_an_end = steps
-                line = self.cost.decode_ns(len(rows), context, sum(batch.dp_tokens) or len(rows))
-                forward.lines.append(line)
-                duration_ns = max(duration_ns, line[0])
-            forward.launch_ns = max(forward.launch_ns, self.cost.launch_ns(len(rows), own_tokens))
-        if not has_rows:
-            duration_ns = self.cost.decode_ns(0, 0, sum(forward.batches[0].dp_tokens))[0]
-        self._last, forward.duration_ns = forward, duration_ns
+        self._last = forward
+        for rank in self._leaders:
+            self._time(forward, forward.batches[rank])
+        if not forward.duration_ns:
+            forward.duration_ns = self.cost.decode_ns(0, 0, sum(forward.batches[0].dp_tokens))[0]
         if self.turns:
             self.turns.queue(
                 forward.launch_ns,
-                duration_ns,
+                forward.duration_ns,
                 lambda: self.finish_at(forward, self.kernel.now_ns),
-                is_prefill,
+                forward.is_prefill,
             )
             return
         now_ns = self.kernel.env._now
-        start_ns = max(now_ns + forward.launch_ns, self.free_ns)
-        if is_prefill and self._governor:
-            forward.duration_ns = self._governor.run(start_ns, duration_ns)
+        start_ns = now_ns + forward.launch_ns
+        if start_ns < self.free_ns:
+            start_ns = self.free_ns
+        if self._governor and forward.is_prefill:
+            forward.duration_ns = self._governor.run(start_ns, forward.duration_ns)
         self.judge.busy(now_ns, start_ns + forward.duration_ns)
         self.finish_at(forward, start_ns + forward.duration_ns)
+
+    def _time(self, forward: Forward, batch: Batch) -> None:
+        """Lengthen the pass to what this attention group's batch needs."""
+        cost, size = self.cost, len(batch.rows)
+        duration_ns = prompt_tokens = 0
+        group_tokens = sum(batch.dp_tokens) if batch.dp_tokens else 0
+        if batch.kind == "prefill":
+            forward.is_prefill, chunks = True, []
+            for row in batch.rows:
+                chunks.append((row.start, row.count))
+                prompt_tokens += row.count
+            duration_ns = cost.prefill_ns(chunks, group_tokens or prompt_tokens)
+        elif size:
+            context, steps = size, forward.steps_to_an_end + 2
+            for row in batch.rows:
+                start, request = row.start, row.request
+                context += start
+                if (left := request.input_tokens + request.output_tokens - start) < steps:
+                    steps = left
+            forward.steps_to_an_end = steps - 2
+            line = cost.decode_ns(size, context, group_tokens or size)
+            forward.lines.append(line)
+            duration_ns = line[0]
+        if duration_ns > forward.duration_ns:
+            forward.duration_ns = duration_ns
+        if cost.has_launch_cost:
+            forward.launch_ns = max(forward.launch_ns, cost.launch_ns(size, prompt_tokens))
 
     def _finish(self, forward: Forward) -> None:
         if forward.end_ns != self.kernel.env._now:
@@ -190,57 +214,54 @@ class Device:
             forward.futures[rank].resolve(output)
 
 
-class Glide:
+class Glide(Struct, eq=False):
     """Decode steps that run back to back while the schedulers are parked."""
 
-    def __init__(
-        self, device: Device, forward: Forward, cadence: Cadence, steps: int, overlapped: bool
-    ) -> None:
-        self.steps = steps
-        self._device = device
-        self._forward = forward
-        self._cadence = cadence
-        self._overlapped = overlapped
-        self._since_ns = device.kernel.now_ns
-
-    def boundary_ns(self, steps: int) -> int:
-        """When the iteration that takes in the result of that many steps would end."""
-        return self._cadence.token_ns(steps - 1) if steps else self._since_ns
+    device: Device
+    forward: Forward
+    cadence: Cadence
+    overlapped: bool
+    since_ns: int
+    steps: int
+    end_ns: int  # of the iteration that takes in the last step's result
 
     def stop_at(self, at_ns: int) -> None:
-        """Cut it to the first boundary at or after that time."""
-        cadence, steps = self._cadence, 0
-        if at_ns > self._since_ns:
-            # Gaps only grow, so this is never too few.
-            steps = min(self.steps, max(1, (at_ns - cadence.first_ns) // cadence.gap_ns + 2))
-            while steps > 1 and cadence.token_ns(steps - 2) >= at_ns:
-                steps -= 1
-        self.steps = steps
+        """Cut it to the first iteration that ends at or after that time."""
+        if at_ns <= self.since_ns:
+            self.steps, self.end_ns = 0, self.since_ns
+            return
+        cadence = self.cadence
+        # Gaps only grow, so this is never too few.
+        steps = 1 - (cadence.first_ns - at_ns) // cadence.gap_ns if at_ns > cadence.first_ns else 1
+        if steps > self.steps:
+            steps = self.steps
+        while steps > 1 and cadence.token_ns(steps - 2) >= at_ns:
+            steps -= 1
+        self.steps, self.end_ns = steps, cadence.token_ns(steps - 1)
 
-    def land(self) -> dict[int, Coast]:
-        """Do the steps' work, and tell each node of it."""
-        device, forward, steps = self._device, self._forward, self.steps
-        if self._overlapped:
+    def land(self) -> list[Coast]:
+        """Do the steps' work, and say so to each rank."""
+        device, forward, steps, cadence = self.device, self.forward, self.steps, self.cadence
+        if self.overlapped:
             # The pass that the schedulers hold now stands for the last step that was launched.
             forward.offset = steps
-            device.finish_at(forward, self.boundary_ns(steps + 1))
-        if not steps:
-            return {}
-        tokens = device.compute.decode(forward.batches, int(not self._overlapped), steps)
-        return {
-            memory.place.node: Coast(steps, own, self._cadence)
-            for memory, own in zip(device.memories, tokens, strict=True)
-        }
+            device.finish_at(forward, cadence.token_ns(steps))
+        coasts = []
+        if steps:
+            for tokens in device.compute.decode(forward.batches, 1 - self.overlapped, steps):
+                coasts.append(Coast(steps, tokens, cadence))
+        return coasts
 
 
 class SimExecutor:
     def __init__(self, device: Device, memory: RankMemory, page_size: int) -> None:
         self._device = device
         self._memory = memory
+        self._tp_rank = memory.place.tp_rank
         self._page_size = page_size
 
     def launch(self, batch: Batch) -> Awaitable[Output]:
-        return self._device.launch(self._memory.place.tp_rank, batch)
+        return self._device.launch(self._tp_rank, batch)
 
     async def offload(self, pages: Pages, tokens: int) -> object:
         await self._copy(tokens)

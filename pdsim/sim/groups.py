@@ -121,7 +121,7 @@ def _first(values: list[Any]) -> Any:
 
 
 def _lowest(values: list[list[int]]) -> list[int]:
-    return list(map(min, *values))
+    return values[0] if values.count(values[0]) == len(values) else list(map(min, *values))
 
 
 def _describe(signature: Signature) -> str:

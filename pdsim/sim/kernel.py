@@ -1,7 +1,8 @@
 """Coroutines on SimPy's clock.
 
 SimPy's own processes allocate several objects for each wait and cannot be frozen by a crash, so a
-task here is one reusable SimPy event that resumes its coroutine when it is processed.
+task here is one reusable SimPy event that resumes its coroutine when it is processed. Objects that
+are made for every event are msgspec structs, whose constructors run in C.
 """
 
 from collections import deque
@@ -10,6 +11,7 @@ from types import coroutine
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import simpy
+from msgspec import Struct
 
 from pdsim import ports
 
@@ -37,21 +39,17 @@ async def ready(value: T) -> T:
     return value
 
 
-class Call:
-    """A SimPy event, as far as `Environment.step` is concerned, that calls one function."""
-
-    __slots__ = ("argument", "callbacks", "function")
-    _ok = True
-    argument: Any
-    callbacks: tuple[Callable[["Call"], None]]
-    function: Callable[[Any], None]
-
-
-def _call(call: Call) -> None:
+def _call(call: "Call") -> None:
     call.function(call.argument)
 
 
-_CALL = (_call,)
+class Call(Struct):
+    """A SimPy event, as far as `Environment.step` is concerned, that calls one function."""
+
+    function: Callable[[Any], None]
+    argument: Any
+    callbacks: tuple[Callable[["Call"], None]] = (_call,)
+    _ok: bool = True
 
 
 class Task:
@@ -109,7 +107,6 @@ class Kernel:
     def __init__(self, on_error: Callable[[Task, BaseException], None]) -> None:
         # Typed loosely: SimPy's clock is a float to mypy, and `_now` spares a property call.
         self.env: Any = simpy.Environment()
-        self.schedule: Callable[[Any, Any, int], None] = self.env.schedule
         self.on_error = on_error
         self.tasks: dict[Task, None] = {}
         self.ready: deque[Task] = deque()
@@ -124,22 +121,20 @@ class Kernel:
     def call(
         self, delay_ns: int, priority: int, function: Callable[[T], None], argument: T
     ) -> None:
-        call = Call()
-        call.function, call.argument, call.callbacks = function, argument, _CALL
-        self.schedule(call, priority, delay_ns)
+        self.env.schedule(Call(function, argument), priority, delay_ns)
 
     def spawn(self, node: int, name: str, body: ports.Task) -> None:
         task = Task(self, node, name, body)
         self.tasks[task] = None
         if self.current is self.nobody:
-            self.schedule(task, task.priority, 0)
+            self.env.schedule(task, task.priority, 0)
         else:
             self.ready.append(task)
 
     def sleep(self, duration_ns: int) -> Awaitable[None]:
         task = self.current
         task.callbacks, task.value = _RESUME, None
-        self.schedule(task, task.priority, duration_ns if duration_ns > 0 else 1)
+        self.env.schedule(task, task.priority, duration_ns if duration_ns > 0 else 1)
         return suspend()
 
     def kill(self, nodes: Callable[[int], bool]) -> None:
@@ -152,16 +147,14 @@ class Kernel:
                 continue
 
 
-class Future(Generic[T]):
+class Future(Struct, Generic[T], eq=False):
     """The outcome of something that has started. One task may await it."""
 
-    __slots__ = ("blocker", "is_done", "kernel", "value", "waiter")
-
-    def __init__(self, kernel: Kernel, blocker: Blocker | None = None) -> None:
-        self.kernel = kernel
-        self.blocker = blocker
-        self.is_done = False
-        self.waiter: Task | None = None
+    kernel: Kernel
+    blocker: Blocker | None = None
+    is_done: bool = False
+    waiter: Task | None = None
+    value: Any = None
 
     def resolve(self, value: T) -> None:
         """Only the first outcome counts, so a timeout can race with the real one."""
@@ -175,4 +168,5 @@ class Future(Generic[T]):
             self.waiter = self.kernel.current
             self.waiter.blocker = self.blocker
             yield
-        return self.value
+        value: T = self.value
+        return value

@@ -5,24 +5,22 @@ from collections.abc import Callable
 from math import ceil
 from typing import Any
 
+from msgspec import Struct
+
 from pdsim.scenario.schema import Link
 from pdsim.sim.card import Card
 from pdsim.sim.kernel import LANDING, Kernel
 
 
-class Flow:
-    __slots__ = ("argument", "end_ns", "land", "left_ns", "share", "since_ns", "source", "target")
-
-    def __init__(
-        self, source: int, target: int, left_ns: float, land: Callable[[Any], None], argument: Any
-    ) -> None:
-        self.source = source
-        self.target = target
-        self.left_ns = left_ns  # at the full rate
-        self.land = land
-        self.argument = argument
-        self.share = self.since_ns = 0
-        self.end_ns = -1
+class Flow(Struct, eq=False):
+    source: int
+    target: int
+    left_ns: float  # at the full rate
+    land: Callable[[Any], None]
+    argument: Any
+    share: int = 0
+    since_ns: int = 0
+    end_ns: int = -1
 
 
 class Links:
@@ -55,7 +53,7 @@ class Links:
         self._reshare(flow)
 
     def _reshare(self, changed: Flow) -> None:
-        now_ns, flows = self._kernel.now_ns, self._flows
+        now_ns, flows = self._kernel.env._now, self._flows
         for flow in flows[changed.source] + flows[changed.target]:
             share = max(len(flows[flow.source]), len(flows[flow.target]))
             if share == flow.share:
@@ -68,7 +66,7 @@ class Links:
             self._kernel.call(delay_ns, LANDING + flow.source, self._finish, flow)
 
     def _finish(self, flow: Flow) -> None:
-        if flow.end_ns != self._kernel.now_ns:
+        if flow.end_ns != self._kernel.env._now:
             return
         flow.end_ns = -1
         self._flows[flow.source].remove(flow)

@@ -6,6 +6,8 @@ they are skipped, and the ranks wake at the very tick at which polling would hav
 
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from pdsim.batch import Horizon
 from pdsim.sim.device import Device, Glide
 from pdsim.sim.kernel import SCHEDULER, Kernel, Task
@@ -15,19 +17,27 @@ from pdsim.sim.kernel import SCHEDULER, Kernel, Task
 _SPINS_BEFORE_BACKOFF = 200
 
 
-class Cohort:
+class Cohort(Struct, eq=False):
     """The ranks that ended an iteration in the same nanosecond."""
 
-    __slots__ = ("deadline_ns", "glide", "horizon", "quiet", "since_ns", "tasks", "wake_ns")
+    since_ns: int
+    tasks: list[Task]
+    quiet: bool
+    deadline_ns: int | None
+    horizon: Horizon | None
+    glide: Glide | None = None
+    wake_ns: int | None = None
 
-    def __init__(self, since_ns: int) -> None:
-        self.since_ns = since_ns
-        self.tasks: list[Task] = []
-        self.quiet = True
-        self.deadline_ns: int | None = None
-        self.horizon: Horizon | None = None
-        self.glide: Glide | None = None
-        self.wake_ns: int | None = None
+    def add(
+        self, task: Task, quiet: bool, deadline_ns: int | None, horizon: Horizon | None
+    ) -> None:
+        self.tasks.append(task)
+        if not quiet:
+            self.quiet = False
+        if deadline_ns is not None and (self.deadline_ns is None or deadline_ns < self.deadline_ns):
+            self.deadline_ns = deadline_ns
+        if horizon and (self.horizon is None or horizon.steps < self.horizon.steps):
+            self.horizon = horizon
 
 
 class Pace:
@@ -41,7 +51,8 @@ class Pace:
         device: Device | None,  # None: run every decode step singly
     ) -> None:
         self._kernel = kernel
-        self._size = len(nodes)
+        self._env = kernel.env
+        self._first_node, self._size = nodes[0], len(nodes)
         self._priority = SCHEDULER + nodes[0]
         self._tick_ns = tick_ns
         self._progress_ns = progress_ns
@@ -59,21 +70,15 @@ class Pace:
         return self._spins > _SPINS_BEFORE_BACKOFF
 
     def rest(self, quiet: bool, deadline_ns: int | None, horizon: Horizon | None) -> None:
-        now_ns, cohort = self._kernel.env._now, self._gathering
+        now_ns, task, cohort = self._env._now, self._kernel.current, self._gathering
         if cohort is None or cohort.since_ns != now_ns:
-            cohort = self._gathering = Cohort(now_ns)
-        cohort.tasks.append(self._kernel.current)
-        if not quiet:
-            cohort.quiet = False
-        if deadline_ns is not None and (
-            cohort.deadline_ns is None or deadline_ns < cohort.deadline_ns
-        ):
-            cohort.deadline_ns = deadline_ns
-        if horizon and (cohort.horizon is None or horizon.steps < cohort.horizon.steps):
-            cohort.horizon = horizon
-        if len(cohort.tasks) == self._size and self._parks and self._park(cohort):
+            cohort = self._gathering = Cohort(now_ns, [task], quiet, deadline_ns, horizon)
+        else:
+            cohort.add(task, quiet, deadline_ns, horizon)
+        count = len(cohort.tasks)
+        if count == self._size and self._parks and self._park(cohort):
             return
-        if len(cohort.tasks) == 1:
+        if count == 1:
             self._wake_at(cohort, now_ns + self._tick_ns + self._backoff_ns())
 
     def poke(self, node: int) -> None:
@@ -99,8 +104,9 @@ class Pace:
             self._spins = 0
         self._parked, cohort.wake_ns = cohort, None
         if cohort.glide:
-            self._wake_at(cohort, cohort.glide.boundary_ns(cohort.glide.steps) + self._tick_ns)
-        self._set_alarm(cohort.deadline_ns)
+            self._wake_at(cohort, cohort.glide.end_ns + self._tick_ns)
+        if cohort.deadline_ns is not None:
+            self._set_alarm(cohort.deadline_ns)
         return True
 
     def _backoff_ns(self) -> int:
@@ -113,9 +119,9 @@ class Pace:
             return 0
         return (self._kernel.now_ns - progress_ns) // 8
 
-    def _set_alarm(self, deadline_ns: int | None) -> None:
+    def _set_alarm(self, deadline_ns: int) -> None:
         # One alarm stands for all later deadlines, most of which never come to pass.
-        if deadline_ns is not None and (self._alarm_ns is None or deadline_ns < self._alarm_ns):
+        if self._alarm_ns is None or deadline_ns < self._alarm_ns:
             self._alarm_ns = deadline_ns
             delay_ns = max(0, deadline_ns - self._kernel.now_ns)
             self._kernel.call(delay_ns, self._priority - 1, self._ring, deadline_ns)
@@ -132,27 +138,28 @@ class Pace:
 
     def _rouse(self, cohort: Cohort) -> None:
         self._parked = None
-        now_ns, tick_ns = self._kernel.env._now, self._tick_ns
+        now_ns, tick_ns = self._env._now, self._tick_ns
         if glide := cohort.glide:
             glide.stop_at(now_ns - tick_ns)
-            wake_ns = glide.boundary_ns(glide.steps) + tick_ns
+            wake_ns = glide.end_ns + tick_ns
         else:
-            wake_ns = cohort.since_ns + max(1, -((cohort.since_ns - now_ns) // tick_ns)) * tick_ns
+            wake_ns = cohort.since_ns + (-((cohort.since_ns - now_ns) // tick_ns) or 1) * tick_ns
         if wake_ns != cohort.wake_ns:
             self._wake_at(cohort, wake_ns)
 
     def _wake_at(self, cohort: Cohort, wake_ns: int) -> None:
         cohort.wake_ns = wake_ns
-        self._kernel.call(wake_ns - self._kernel.env._now, self._priority, self._resume, cohort)
+        self._kernel.call(wake_ns - self._env._now, self._priority, self._resume, cohort)
 
     def _resume(self, cohort: Cohort) -> None:
-        if cohort.wake_ns != self._kernel.env._now:
+        if cohort.wake_ns != self._env._now:
             return
         cohort.wake_ns = None
         if self._parked is cohort:
             self._parked = None
-        coasts = cohort.glide.land() if cohort.glide else {}
+        coasts = cohort.glide and cohort.glide.land()
         for task in cohort.tasks:
-            self._poked.discard(task.node)
-            task.value = coasts.get(task.node)
+            if self._poked:
+                self._poked.discard(task.node)
+            task.value = coasts[task.node - self._first_node] if coasts else None
             task.resume()

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec import Struct
+
 from pdsim.batch import Row
 from pdsim.judge.tokens import Misread, Writer
 from pdsim.messages import HeadSlice
@@ -17,18 +19,17 @@ Snapshot = list[tuple[int, int, list[tuple[int, int, Cell | None]]]]  # stage, h
 _GENERATED = 1 << 62
 
 
-class Sequence:
+class Sequence(Struct, eq=False, gc=False):
     """A decoding request whose KV was found right, and that nothing has touched since.
 
     Its steps only advance `length`; the cells are filled in when somebody else comes to look.
     """
 
-    __slots__ = ("capacity", "length", "row", "written")
-
-    def __init__(self, row: Row, length: int, capacity: int) -> None:
-        self.row = row
-        self.capacity = capacity
-        self.length = self.written = length
+    row: Row
+    pages: Pages
+    capacity: int
+    length: int
+    written: int
 
 
 class Provenance:
@@ -60,7 +61,8 @@ class Provenance:
 
     def prefill(self, rows: list[Row]) -> None:
         for row in rows:
-            self._check(row, row.start, 0)
+            if row.start:
+                self._check(row, row.start, 0)
             self._check_room(row, row.start + row.count, 0)
             self._write(row, row.start, row.start + row.count)
 
@@ -69,20 +71,17 @@ class Provenance:
         sequences = self._sequences
         for row in rows:
             sequence = sequences.get(row.rid)
-            if not (
-                sequence
-                and sequence.row.pages is row.pages
-                and sequence.length == row.start + offset
-            ):
-                sequence = self._follow(row, row.start + offset)
-            sequence.length += steps
+            length = row.start + offset
+            if sequence is None or sequence.pages is not row.pages or sequence.length != length:
+                sequence = self._follow(row, length)
+            sequence.length = length + steps
             if sequence.length > sequence.capacity:
                 self._check_room(row, sequence.length, sequence.length - row.request.input_tokens)
 
     def _follow(self, row: Row, length: int) -> Sequence:
         if previous := self._sequences.get(row.rid):
             self._settle(previous)
-        sequence = Sequence(row, length, page_count(row.pages) * self._page_size)
+        sequence = Sequence(row, row.pages, page_count(row.pages) * self._page_size, length, length)
         self._claim(self._watched_pages(row), sequence)
         self._check(row, length, length - row.request.input_tokens + 1)
         self._sequences[row.rid] = sequence
@@ -154,7 +153,9 @@ class Provenance:
             while start < end and start < run_end:
                 while span_end <= start:
                     stream, span_end = next(spans, (-1 - row.rid, _GENERATED))
-                stop = min(end, run_end, span_end)
+                stop = run_end if run_end < span_end else span_end
+                if end < stop:
+                    stop = end
                 yield start - shift, stop - shift, stream, shift
                 start = stop
             if start >= end:

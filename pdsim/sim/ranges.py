@@ -16,16 +16,20 @@ class Ranges(Generic[T]):
     def put(self, start: int, end: int, value: T | None) -> list[T | None]:
         """Returns the values that it overwrote."""
         starts, values = self._starts, self._values
-        first, after = bisect_left(starts, start), bisect_right(starts, end)
-        overlapped = values[bisect_right(starts, start) - 1 : bisect_left(starts, end)]
+        first = bisect_right(starts, start)
+        after = bisect_right(starts, end, first)
+        overlapped = values[first - 1 : after - (starts[after - 1] == end)]
+        if starts[first - 1] == start:
+            first -= 1
         starts[first:after] = start, end
         values[first:after] = value, values[after - 1]
         return overlapped
 
     def items(self, start: int, end: int) -> list[tuple[int, int, T | None]]:
         starts, values = self._starts, self._values
-        first, after = bisect_right(starts, start), bisect_left(starts, end)
-        if first == after:
+        first = bisect_right(starts, start)
+        if first == len(starts) or starts[first] >= end:
             return [(start, end, values[first - 1])]
+        after = bisect_left(starts, end, first)
         inner = starts[first:after]
         return list(zip([start, *inner], [*inner, end], values[first - 1 : after], strict=True))

@@ -7,11 +7,11 @@ from pdsim.engine.nodes import start_rank, start_router
 from pdsim.engine.parts import Parts
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import Crashed, Event, TimedOut, WorkloadEnded
+from pdsim.events import Crashed, Event
 from pdsim.faults.injector import Injector
 from pdsim.findings import Stuck, Wait
 from pdsim.judge.history import PAGE_EVENTS
-from pdsim.judge.judge import Judge
+from pdsim.judge.judge import URGENT, Judge
 from pdsim.messages import Address, ReplicaDown, ReplicaUp
 from pdsim.ports import NodePorts, RankPorts
 from pdsim.result import ForwardObserver
@@ -212,8 +212,7 @@ class World:
 
         def defer(event: Event) -> None:
             backlog.append((env._now, node, event))
-            # The judge acts on these two, and must find the world as they left it.
-            if len(backlog) > PAGE_EVENTS or type(event) in (WorkloadEnded, TimedOut):
+            if type(event) in URGENT or len(backlog) > PAGE_EVENTS:
                 judge.catch_up()
 
         return defer if self.defers_judging else emit
