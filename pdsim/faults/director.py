@@ -24,13 +24,15 @@ class Director:
 
     def start(self) -> None:
         for index, fault in enumerate(self._schedule.faults):
+            if isinstance(fault, faults.ClockSkew):
+                continue  # the rank whose clock it is records it
             if isinstance(fault, faults.Abort | faults.ReplicaFault | faults.BlockingSends):
                 self._host.spawn("fault", self._run(index, fault))
 
     async def _run(self, index: int, fault: faults.BaseFault) -> None:
         if index not in self._schedule.starts_ns:
             triggered = self._host.signal("anchor")
-            self._schedule.on_trigger[index] = triggered.set
+            self._schedule.on_trigger.setdefault(index, []).append(triggered.set)
             await triggered.wait()
         # At least a moment, so that a request that arrives at the same time comes first.
         await self._host.sleep(max(1, self._schedule.starts_ns[index] - self._host.now_ns() + 1))

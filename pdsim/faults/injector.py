@@ -53,7 +53,7 @@ class Injector:
             wrapped.transport = transfer.FaultyTransport(schedule, place, ports)
         if schedule.has(*transfer.ROUTE_KINDS):
             wrapped.routes = transfer.FaultyRoutes(schedule, place, ports)
-        host = FaultyHost(schedule, place, ports.host)
+        host = FaultyHost(schedule, place, ports)
         if any(
             isinstance(fault, faults.Pause | faults.Slow | faults.ClockSkew) and hits(fault, place)
             for fault in schedule.faults

@@ -21,7 +21,7 @@ class Schedule:
             for index, fault in enumerate(self.faults)
             if fault.when is None
         }
-        self.on_trigger: dict[int, Callable[[], None]] = {}
+        self.on_trigger: dict[int, list[Callable[[], None]]] = {}
         self._by_kind: dict[type, list[tuple[int, Any]]] = {}
 
     def trigger(self, index: int, at_ns: int) -> bool:
@@ -29,8 +29,8 @@ class Schedule:
         if index in self.starts_ns:
             return False
         self.starts_ns[index] = at_ns + ns_from_ms(self.faults[index].after_ms)
-        if index in self.on_trigger:
-            self.on_trigger[index]()
+        for notify in self.on_trigger.pop(index, ()):
+            notify()
         return True
 
     def has(self, *kinds: type[faults.BaseFault]) -> bool:

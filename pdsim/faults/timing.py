@@ -7,30 +7,47 @@ stream and its bootstrap server go on, as they do behind a stuck scheduler threa
 from collections.abc import Sequence
 
 from pdsim.batch import Coast, Horizon, Turn
+from pdsim.events import FaultStarted
 from pdsim.faults.schedule import Schedule, hits
 from pdsim.messages import Message
-from pdsim.ports import Group, Host
+from pdsim.ports import Group, NodePorts
 from pdsim.scenario import faults
 from pdsim.scenario.keys import ns_from_ms
 from pdsim.scenario.topology import Place
 
 
 class FaultyHost:
-    def __init__(self, schedule: Schedule, place: Place, host: Host) -> None:
+    def __init__(self, schedule: Schedule, place: Place, ports: NodePorts) -> None:
+        host, self._emit = ports.host, ports.emit
         self.sleep, self.spawn, self.wake = host.sleep, host.spawn, host.wake
         self.signal, self.lock = host.signal, host.lock
         self._schedule = schedule
         self._place = place
         self._host = host
+        # A jump can bring a deadline past, so a parked rank has to look when one comes.
+        self._skew_ns = 0
+        self._skews_to_come = [
+            index
+            for index, fault in enumerate(schedule.faults)
+            if isinstance(fault, faults.ClockSkew) and hits(fault, place)
+        ]
+        for index in self._skews_to_come:
+            schedule.on_trigger.setdefault(index, []).append(host.wake)
 
     def now_ns(self) -> int:
-        return self._host.now_ns() + self._skew_ns()
+        if self._skews_to_come:
+            self._jump()
+        return self._host.now_ns() + self._skew_ns
 
     async def rest(
         self, quiet: bool, deadline_ns: int | None, horizon: Horizon | None
     ) -> Coast | None:
+        self._jump()
         if deadline_ns is not None:
-            deadline_ns -= self._skew_ns()
+            deadline_ns -= self._skew_ns
+        for index in self._skews_to_come:
+            if (start_ns := self._schedule.starts_ns.get(index)) is not None:
+                deadline_ns = start_ns if deadline_ns is None else min(deadline_ns, start_ns)
         coast = await self._host.rest(quiet, deadline_ns, horizon)
         schedule, now_ns = self._schedule, self._host.now_ns()
         for index, fault in schedule.started(faults.Slow, now_ns):
@@ -46,9 +63,13 @@ class FaultyHost:
         ):
             await self._host.sleep(left_ns)
 
-    def _skew_ns(self) -> int:
-        started = self._schedule.started(faults.ClockSkew, self._host.now_ns())
-        return sum(ns_from_ms(fault.by_ms) for _, fault in started if hits(fault, self._place))
+    def _jump(self) -> None:
+        """The rank records it, so that the judge hears of it before any timeout that it causes."""
+        for index, fault in self._schedule.started(faults.ClockSkew, self._host.now_ns()):
+            if index in self._skews_to_come:
+                self._skews_to_come.remove(index)
+                self._skew_ns += ns_from_ms(fault.by_ms)
+                self._emit(FaultStarted(index))
 
 
 class FaultyGroup:

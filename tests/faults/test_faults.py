@@ -111,6 +111,18 @@ def test_a_clock_that_jumps_on_one_rank_times_the_request_out_on_all():
     assert len(log.of(events.Moved, queue="decode.quarantine")) == 2
 
 
+@pytest.mark.parametrize("start", [{"at_s": 0.01}, at("prefill.forward", after_ms=10)])
+def test_a_parked_rank_sees_its_clock_jump_at_once(start):
+    _, log = under({"kind": "clock_skew", "role": "decode", "by_ms": 2500} | start)
+    assert log.of(events.TimedOut)[0][0] == pytest.approx(10e6, abs=0.1e6)
+
+
+def test_an_idle_rank_records_a_jump_when_it_happens():
+    """Recorded at the next request instead, it would excuse that request's failure."""
+    _, log = under({"kind": "clock_skew", "role": "decode", "rank": 0, "by_ms": 9, "at_s": 3})
+    assert [round(at_ns / 1e6) for at_ns, _, _ in log.of(events.FaultStarted)] == [3000]
+
+
 def test_a_slow_rank_slows_its_group():
     record, _ = under({"kind": "slow", "role": "decode", "rank": 1, "by_ms": 40, "for_ms": 2000})
     assert (record.last_token_ns - record.first_token_ns) / 3 >= 40e6

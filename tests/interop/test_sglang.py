@@ -111,8 +111,7 @@ def test_a_wrong_token_counts_though_a_crash_follows_before_its_request_ends():
 
 
 @each_release
-def test_a_metadata_write_wakes_a_rank_as_it_does_in_the_model(scheduler):
-    """Woken only by the status, it would see success before it saw that its time was up."""
+def test_a_clock_that_jumps_times_a_request_out_as_it_does_in_the_model(scheduler):
     skew = {"kind": "clock_skew", "role": "decode", "by_ms": 600}
     scenario = ONE | {"faults": [skew | {"when": {"point": "prefill.inflight"}}]}
     [simulated] = pdsim.run(scenario | {"scheduler": scheduler}).requests
