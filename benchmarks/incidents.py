@@ -43,6 +43,8 @@ def measure(name: str, seed: int, limit_s: float) -> dict:
     case = hunt.case
     row = {"name": name, "seed": seed, "found": bool(case)}
     row["others"] = [key for key, each in hunt.found.cases.items() if each is not case]
+    if cases := hunt.found.cases.values():
+        row["any_s"] = round(min(each.cpu_seconds for each in cases), 3)
     if not case:
         return row | {"executions": hunt.found.executions}
     return row | {
@@ -83,6 +85,8 @@ def report(rows: dict[str, list[dict]]) -> bool:
     )
     first = sum(not run["others"] for run in found)
     print(f"In {first} of {len(found)} finds, no other mechanism came first.")
+    slowest_s = max(run.get("any_s", math.inf) for runs in rows.values() for run in runs)
+    print(f"Every search had a finding of some mechanism within {slowest_s:.2f} CPU-seconds.")
     print(*(f"Missed: {each}" for each in misses), sep="\n")
     return not misses
 

@@ -26,7 +26,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=20, help="of CPU for each mutant, in all")
     parser.add_argument("--explained-seconds", type=float, default=2)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="mutants with this in their name")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of mutants' names")
     parser.add_argument("--state", type=Path, help="a folder to resume from, for the same engine")
     arguments = parser.parse_args()
     state, everyone = arguments.state, list(mutants())
@@ -36,10 +36,10 @@ def main() -> int:
     if recording.runs.keys() != {each.name for each in everyone}:
         parser.error(f"{state} is from another engine; name a new folder")
     outcomes = _load(state, "outcomes") or {}
-    chosen = [each for each in everyone if arguments.only in each.name]
+    chosen = [each for each in everyone if any(part in each.name for part in arguments.only)]
     executed = [each for each in chosen if recording.runs[each.name]]
     if not executed:
-        parser.error(f"no mutant of executed code has {arguments.only!r} in its name")
+        parser.error("--only matches no mutant of executed code")
     for mutant in executed:
         name, before = mutant.name, outcomes.get(mutant.name, Outcome())
         seconds = arguments.explained_seconds if name in EXPLAINED else arguments.seconds

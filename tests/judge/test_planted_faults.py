@@ -151,6 +151,13 @@ def test_an_abort_that_the_router_ignores_is_found_unless_it_came_too_late(tmp_p
     assert verdict("decode.running", 2) == "ok"
 
 
+def test_a_dp_group_that_announces_too_few_tokens_diverges(tmp_path):
+    source = "class P(PrefillScheduler):\n def token_count(self, batch): return int(bool(batch))"
+    prefill = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
+    run = simulate([(0, 8, 4)], patches=with_patch(tmp_path, source), prefill=prefill)
+    assert run.result.finding.mechanism == "prefill: more tokens than announced in a forward pass"
+
+
 def test_provenance_needs_no_tokens(tmp_path):
     assert finding_of(tmp_path, "KV is not sent", model="llama-3.1-8b").verdict == "corruption"
 
