@@ -15,7 +15,7 @@ from pdsim.scenario.request import request_of
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workloads import open_workload
-from pdsim.sim.run import simulate
+from pdsim.sim.run import collector_paused, simulate
 
 # The longest honest run of a plan takes a few thousand.
 _STEPS_WITHOUT_PROGRESS = 100_000
@@ -63,6 +63,7 @@ class Execution:
 Executor = Callable[[Scenario, bool], Execution]
 
 
+@collector_paused()  # so that the whole world is collected once, while still in the CPU's cache
 def execute(scenario: Scenario, with_tokens: bool = False) -> Execution:
     deployment = resolve(scenario)
     workload = open_workload(scenario)

@@ -24,7 +24,7 @@ _STEPS_WITHOUT_PROGRESS = 3_000_000
 def run(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
     if options.transport:
         deployment = over_transport(deployment, options.transport)
-    with _collector_paused():
+    with collector_paused():
         return simulate(deployment, workload, options).conclude()
 
 
@@ -118,7 +118,7 @@ class Driver:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     # A run makes few cycles, and collecting would walk every request record again and again.
     thresholds = gc.get_threshold()
     gc.set_threshold(50_000, 50, 1000)
