@@ -6,11 +6,15 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 from typing import TextIO
 
 from pdsim.errors import InputError
+
+# Inside `together`: each finished draft, and the path that it is for.
+_held: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("held", default=None)
 
 
 def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[object] = ()) -> None:
@@ -18,6 +22,9 @@ def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[obj
 
     None of them may be one of the paths among `inputs`.
     """
+    paths = [folder / name for name in names]
+    for path in paths:
+        _refuse_special(path)
     with _reporting(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
@@ -25,7 +32,7 @@ def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[obj
         precious = {
             os.path.realpath(path) for path in inputs if isinstance(path, str | os.PathLike)
         }
-        for path in (folder / name for name in names):
+        for path in paths:
             if path.is_dir():
                 raise InputError(f"cannot write {path}: it is a folder; choose another --out")
             if os.path.realpath(path) in precious:
@@ -35,10 +42,34 @@ def prepare_folder(folder: Path, names: Iterable[str] = (), inputs: Iterable[obj
 @contextmanager
 def atomic_writer(path: Path) -> Iterator[TextIO]:
     """The file takes its name only once the body has ended and the text is on the disk."""
+    _refuse_special(path)
     with _reporting(path), _draft_beside(Path(os.path.realpath(path))) as (draft, file):
         yield file
         _settle(file)
-        os.replace(draft, os.path.realpath(path))
+        if (held := _held.get()) is None:
+            os.replace(draft, os.path.realpath(path))
+        else:
+            held.append((draft.rename(draft.with_suffix(".held")), path))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """No file written inside takes its name until all can, so a folder never mixes two runs."""
+    if _held.get() is not None:
+        yield
+        return
+    held: list[tuple[Path, Path]] = []
+    token = _held.set(held)
+    try:
+        yield
+        for draft, path in held:
+            with _reporting(path):
+                os.replace(draft, os.path.realpath(path))
+    finally:
+        _held.reset(token)
+        for draft, _ in held:
+            with suppress(OSError):
+                draft.unlink()
 
 
 def write_atomic(path: Path, text: str) -> None:
@@ -58,6 +89,12 @@ def write_new(path: Path, text: str) -> Path:
             ):
                 break
     return target
+
+
+def _refuse_special(path: Path) -> None:
+    """A rename would put a plain file in the place of /dev/null, or of a pipe."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise InputError(f"cannot write {path}: it is a device or a pipe; name a file")
 
 
 def _claim(target: Path, draft: Path) -> bool:

@@ -67,3 +67,12 @@ def test_a_folder_that_cannot_take_the_output_is_refused(tmp_path):
         prepare_folder(tmp_path, ["folder"])
     with pytest.raises(InputError, match="it is an input"):
         prepare_folder(tmp_path, ["file"], [str(tmp_path / "file")])
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="a device or a pipe"):
+        prepare_folder(tmp_path, ["pipe"])
+    with pytest.raises(InputError, match="a device or a pipe"):
+        write_atomic(tmp_path / "pipe", "text")
+    assert (tmp_path / "pipe").is_fifo()

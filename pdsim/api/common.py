@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pdsim.errors import InputError
-from pdsim.files import prepare_folder
+from pdsim.files import prepare_folder, together
 from pdsim.report.html import write_report
 from pdsim.report.store import write_result
 from pdsim.result import RunOptions
@@ -54,7 +54,8 @@ def store(out: FilePath | None, result: "Outcome", scenario: AnyScenario, source
 def delivering(result: T, on_done: Callable[[T], None] | None) -> Iterator[None]:
     """The body saves the result. It is handed over even if the disk turns out to be full."""
     try:
-        yield
+        with together():
+            yield
     finally:
         if on_done:
             on_done(result)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from pdsim.cli.output import say
 from pdsim.errors import InputError
-from pdsim.report.text import printable
 
 # In the order of --help. Only the command that is called gets imported.
 COMMANDS = {
@@ -38,16 +38,15 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _app(arguments)(arguments, prog_name="pdsim")
     except InputError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        say(f"error: {error}")
         sys.exit(BAD_INPUT)
     except MemoryError:
-        print("error: memory ran out; use fewer requests or ranks", file=sys.stderr)
+        say("error: memory ran out; use fewer requests or ranks")
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception:
-        traceback.print_exc()
-        print("error: this is a bug in pdsim, or in a patch named above", file=sys.stderr)
+        say(f"{traceback.format_exc()}error: this is a bug in pdsim, or in a patch named above")
         sys.exit(INTERNAL_ERROR)
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self, TextIO
 
 import typer
 
@@ -21,15 +21,22 @@ def show(text: str) -> None:
     try:
         print(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except OSError as error:
-        # Otherwise Python tries the rest again as it exits, and complains.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             raise InputError(f"cannot write the standard output: {error.strerror}") from None
 
 
 def say(step: str) -> None:
-    """What a long command is doing now."""
-    print(printable(step), file=sys.stderr, flush=True)
+    """Progress, or an error. A log on a full disk stops no work and changes no exit status."""
+    try:
+        print(printable(step), file=sys.stderr, flush=True)
+    except OSError:
+        _give_up(sys.stderr)
+
+
+def _give_up(stream: TextIO) -> None:
+    """Otherwise Python tries the rest again as it exits, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def exit_with(verdict: Verdict) -> NoReturn:

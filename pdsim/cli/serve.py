@@ -9,6 +9,7 @@ from pdsim.api.common import prepare_out, with_seed
 from pdsim.cli import options
 from pdsim.cli.output import exit_with, say, show
 from pdsim.errors import InputError
+from pdsim.files import together
 from pdsim.findings import Finding
 from pdsim.report.html import write_report
 from pdsim.report.html.recorder import Recorder
@@ -63,8 +64,9 @@ def serve(
         run = server.serve(deployment, settings, _tell_addresses)
     try:
         if out is not None:
-            write_run(out, run)
-            write_report(out, run, loaded, scenario, recorder)
+            with together():
+                write_run(out, run)
+                write_report(out, run, loaded, scenario, recorder)
     finally:
         show(to_json(run.result) if json else render_result(run.result))
     exit_with(run.result.verdict)

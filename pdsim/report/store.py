@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pdsim.errors import InputError
-from pdsim.files import atomic_writer, write_atomic
+from pdsim.files import atomic_writer, together, write_atomic
 from pdsim.report.text import csv_text
 from pdsim.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Result, Run
 from pdsim.scenario.convert import convert
@@ -47,9 +47,8 @@ def write_result(folder: Path, result: object) -> None:
 
 def write_run(folder: Path, run: Run) -> None:
     """Both files are written out before either replaces an earlier run's."""
-    with atomic_writer(folder / RESULT_FILE) as summary:
-        summary.write(to_json(run.result))
-        summary.flush()
+    with together():
+        write_result(folder, run.result)
         with atomic_writer(folder / REQUESTS_FILE) as rows:
             writer = csv.writer(rows, lineterminator="\n")
             writer.writerow(_COLUMNS)

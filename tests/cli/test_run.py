@@ -112,9 +112,16 @@ def test_out_never_replaces_an_input(pdsim):
         assert "an input" in pdsim(command, "result.json", "--out", ".").err
 
 
-def test_a_full_disk_keeps_the_old_files_and_still_prints_the_result(pdsim, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "")
+@pytest.mark.parametrize("files_that_fit", [0, 1, 2])
+def test_a_full_disk_keeps_the_old_files_and_still_prints_the_result(
+    pdsim, monkeypatch, files_that_fit
+):
+    written = []
+
+    def full(file):
+        if len(written) == files_that_fit:
+            raise OSError(errno.ENOSPC, "")
+        written.append(file)
 
     pdsim("run", "toy", "--out", ".")
     before = {path: path.read_text() for path in Path().iterdir()}
@@ -168,6 +175,12 @@ def test_a_full_or_closed_standard_output():
     done = subprocess.run(COMMAND + ONE_REQUEST, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
+def test_a_full_standard_error_does_not_pass_for_a_finding():
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([*COMMAND, "run", "no-such-scenario"], stderr=full).returncode == 2
 
 
 def test_a_terminal_gets_a_progress_bar_and_ctrl_c_is_clean(tmp_path):

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pdsim.errors import InputError
-from pdsim.files import atomic_writer, prepare_folder, write_atomic
+from pdsim.files import prepare_folder, together, write_atomic
 from pdsim.scenario.hardware import Hardware, load_hardware
 from pdsim.scenario.schema import Scenario
 from pdsim.study.calibrate.profile import build_profile, dump_profile
@@ -51,8 +51,7 @@ def calibrate(
     for note in timings.notes:
         say(note)
     text = dump_profile(build_profile(scenario, timings))
-    with atomic_writer(out / PROFILE_FILE) as profile:
-        profile.write(text)
-        profile.flush()
+    with together():
+        write_atomic(out / PROFILE_FILE, text)
         write_atomic(out / TIMINGS_FILE, msgspec.json.encode(timings).decode() + "\n")
     return load_hardware(str((out / PROFILE_FILE).absolute()))
