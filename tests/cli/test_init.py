@@ -63,6 +63,33 @@ def test_a_launch_script(pdsim):
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{server} --host a \\ --tp 2 \\ --max-total-tokens 32000",
+        "{server} --host a \u2013tp\u00a02 \u2014max-total-tokens 32000",
+        "{server} --tensor-parallel 2 --max-total 32k",
+        "{server} --tp 2 --max-total-tokens 0.032M",
+        "bash -c 'N=2; {server} --tp $N --max-total-tokens 32000 > log' &",
+        """ssh b "docker exec c bash -c '{server} --tp 2 --max-total-tokens 32000'" """,
+        'RUN="{server} --tp 2"\n$RUN --max-total-tokens 32000',
+        'pkill -f sglang.launch_server; echo "{server}"\n{server} --tp 2 --max-total-tokens 32000',
+    ],
+)
+def test_other_spellings_of_a_launch(pdsim, line):
+    decode = line.format(server=f"{SERVER} --disaggregation-mode decode")
+    Path("launch.sh").write_text(f"{decode}\n{SERVER} --disaggregation-mode prefill", "utf-8")
+    assert "not modelled" not in pdsim("init", "--script", "launch.sh").out
+    wanted = {"decode": {"tp_size": 2, "max_total_tokens": 32000}}
+    assert load_scenario("scenario.yaml", ["workload={}"]) == load_scenario(wanted)
+
+
+def test_a_variable_that_may_hold_flags_is_listed(pdsim):
+    prefill, decode = f"{SERVER} --host $IP $MORE", f"{SERVER} --trust-remote-code $EXTRA_ARGS"
+    done = pdsim("init", "--prefill", prefill, "--decode", decode)
+    assert re.findall("not modelled: (.*)", done.out) == ["prefill: $MORE", "decode: $EXTRA_ARGS"]
+
+
 def test_a_model_in_a_folder_or_in_the_download_cache(pdsim, monkeypatch):
     folder = Path("hub/models--org--small/snapshots/abc")
     folder.mkdir(parents=True)

@@ -46,6 +46,7 @@ _VALUES = {
     "dtype": {"auto": "bf16", "bfloat16": "bf16", "half": "fp16", "float16": "fp16"}
     | {"float": "fp32", "float32": "fp32"},
 }
+_SUFFIXES = {"k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _ALL_REDUCE_FLAGS = {"--enable-symm-mem": "nccl-window", "--disable-custom-all-reduce": "nccl"}
 # These say where a server runs and what it logs, not how it schedules.
 _PLUMBING = re.compile(
@@ -66,9 +67,9 @@ def convert_launches(launches: list[Launch], model: str | None = None) -> Conver
     conversion = Conversion()
     servers: dict[Role, list[dict[str, Any]]] = {role: [] for role in ROLES}
     for launch in launches:
-        settings = {_ALIASES.get(name, name): value for name, value in launch.settings.items()}
+        settings = {_full_name(name): value for name, value in launch.settings.items()}
         if launch.is_router:
-            _convert_router(settings, conversion)
+            _convert_router(launch.settings, conversion)
         elif settings.get("--node-rank", "0") == "0" or "$" in settings["--node-rank"]:
             if model:
                 settings["--model-path"] = model
@@ -88,6 +89,24 @@ def convert_launches(launches: list[Launch], model: str | None = None) -> Conver
     replicas = {f"{role}.replicas": len(servers[role]) for role in ROLES}
     conversion.keys |= prefill | decode | replicas
     return conversion
+
+
+def _full_name(name: str) -> str:
+    """SGLang takes any start of a flag that fits no other."""
+    fields = (*Prefill.__struct_fields__, *Decode.__struct_fields__)
+    known = {*_SHARED_KEYS, *_ALIASES, *_ALL_REDUCE_FLAGS, "--disaggregation-mode", "--node-rank"}
+    known |= {"--" + field.replace("_", "-") for field in fields}
+    if name.startswith("--") and name not in known:
+        fitting = {_ALIASES.get(flag, flag) for flag in known if flag.startswith(name)}
+        if len(fitting) == 1:
+            return fitting.pop()
+    return _ALIASES.get(name, name)
+
+
+def _value_of(text: str) -> Any:
+    if match := re.fullmatch(r"(\d{1,12}(?:\.\d{1,12})?)(Ki|Mi|Gi|k|M|G)", text):
+        return round(float(match[1]) * _SUFFIXES[match[2]])
+    return plain_scalar(text)
 
 
 def _role_of(mode: str | None) -> Role:
@@ -123,7 +142,7 @@ def _convert_server(role: Role, settings: dict[str, str], conversion: Conversion
         elif key in _VALUES and value in _VALUES[key]:
             keys[key] = _VALUES[key][value]
         elif key and key not in _VALUES:
-            keys[key] = plain_scalar(value)
+            keys[key] = _value_of(value)
         else:
             _leave_out(role, name, conversion)
     if "model" not in keys:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -14,7 +14,10 @@ _ROUTERS = ("sglang_router.launch_router", "sglang-router")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})")
 _COMMENT = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|(?<!\S)#.*""")
+_MENTIONS = frozenset(("echo", "printf", "grep", "pgrep", "pkill"))  # name a server, start none
+_MORE_FLAGS = re.compile(r"\$\{?(@|\*|\w*(ARGS|FLAGS|OPTS|OPTIONS|EXTRA))", re.IGNORECASE)
 _MAX_WORD_CHARACTERS = 2**16
+_MAX_QUOTING = 3
 
 
 class Launch(Struct):
@@ -26,7 +29,7 @@ class Launch(Struct):
 def find_launches(text: str, name: str) -> list[Launch]:
     launches = []
     variables: dict[str, str] = {}
-    for command in _commands(text, name):
+    for command in _unwrapped(_commands(text, name), variables, name, _MAX_QUOTING):
         words = [_expand(word, variables) for word in command]
         assigned = {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, words) if match}
         start = next((index + 1 for index in range(len(words)) if _starts(words, index)), None)
@@ -62,7 +65,9 @@ def _flags_of(words: list[str]) -> dict[str, str]:
     flags: dict[str, list[str]] = {}
     values = flags.setdefault("--model-path", [])  # `sglang serve MODEL` needs no flag for it
     for word in words:
-        if word.startswith("--"):
+        if word.startswith("$") and (values or _MORE_FLAGS.match(word)):
+            flags[word] = []  # it may hold any flags, so it is listed with those not modelled
+        elif word.startswith("--"):
             flag, equals, value = word.partition("=")
             values = flags[flag.replace("_", "-")] = [value] if equals else []
         elif word:
@@ -77,8 +82,41 @@ def _starts(words: list[str], index: int) -> bool:
     return is_serve or words[index] in (_SERVER, *_ROUTERS)
 
 
+def _unwrapped(
+    commands: Iterable[list[str]], variables: dict[str, str], name: str, depth: int
+) -> Iterator[list[str]]:
+    """Opens a launch that is held in one word, as by `bash -c`, `ssh` or a variable."""
+    for command in commands:
+        if command and command[0] in _MENTIONS:
+            continue
+        words = [_expand(word, variables) for word in command]
+        at = next((index for index, word in enumerate(words) if _holds_launch(word)), None)
+        if at is None or not depth or _is_assignment(command[: at + 1]):
+            yield command
+            continue
+        inner = list(_commands(words[at].strip(), name))
+        inner[0][:0] = command[:at]
+        inner[-1] += command[at + 1 :]
+        yield from _unwrapped(inner, variables, name, depth - 1)
+
+
+def _holds_launch(word: str) -> bool:
+    parts = word.split()
+    return len(parts) > 1 and any(_starts(parts, index) for index in range(len(parts)))
+
+
+def _is_assignment(command: list[str]) -> bool:
+    return all(word in ("export", "local") or _ASSIGNMENT.fullmatch(word) for word in command)
+
+
+def _as_typed(text: str) -> str:
+    """Undoes what a web page or a chat does to a pasted command."""
+    text = re.sub(r"(?<!\S)[\u2013\u2014]-?(?=[a-z])", "--", text.replace("\u00a0", " "))
+    return re.sub(r"\\[ \t]*\n|\\[ \t]+(?=--)", " ", text)
+
+
 def _commands(text: str, name: str) -> Iterator[list[str]]:
-    text = _COMMENT.sub(lambda match: match[1] or "", re.sub(r"\\[ \t]*\n", " ", text))
+    text = _COMMENT.sub(lambda match: match[1] or "", _as_typed(text))
     text = re.sub(r"(?<!\S)\d+(?=>)", "", text)  # the 2 of 2>&1 is no flag's value
     lexer = shlex.shlex(text, posix=True, punctuation_chars="&|;<>\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
