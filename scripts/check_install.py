@@ -22,7 +22,11 @@ COMMANDS = [
     ("run scenario.yaml --set workload.requests=50 --out run", 0, "verdict: ok"),
     ("run quickstart --set workload.requests=50 --perfetto trace.json", 0, "verdict: ok"),
     ("fuzz toy --examples 50 --jobs 2", 0, "ok: nothing was found"),
-    ("fuzz h3-intake-ignores-decode-reserve --out fuzz", 1, "replay: pdsim run"),
+    (
+        "fuzz metadata-slot-leak-on-waiting-queue-abort --examples 2000 --out fuzz",
+        1,
+        "replay: pdsim run",
+    ),
     ("check lamport", 0, "verdict: ok"),
     ("check mailbox --out check", 1, "replay: pdsim run"),
     ("sweep quickstart --requests 10 --seeds 1 --cost-error-percent 0 --out sweep", 0, "Best:"),
