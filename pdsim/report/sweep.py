@@ -15,7 +15,7 @@ _MOST_NAMES = 4
 
 LIMITS = {
     "decode_prepare": "TTFT: waiting for decode's scheduler to pick the request up",
-    "decode_bootstrap": "TTFT: waiting for room in decode's KV pool",
+    "decode_bootstrap": "TTFT: waiting for decode to admit it, for want of KV room or by a patch",
     "prefill_bootstrap": "TTFT: waiting for a busy scheduler to pick the request up",
     "prefill_waiting": "TTFT: queued for a prefill batch, for want of compute or of KV room",
     "prefill_forward": "TTFT: the prompt's own batches",
