@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from random import Random
 
 from msgspec.structs import replace
@@ -18,9 +19,10 @@ from pdsim.scenario.sglang import obstacles
 from pdsim.search import profiles
 from pdsim.search.corpus import Corpus
 from pdsim.search.execution import Execution, Executor, execute
+from pdsim.search.keys import with_keys
 from pdsim.search.moves import Mover, allowed_kinds, stragglers
 from pdsim.search.plans import Plan, draw_plans
-from pdsim.search.shrink import Shrinker
+from pdsim.search.shrink import Shrinker, is_same_bug
 
 _MOVES_PER_PLAN = 3
 _MOVES_PER_UNUSUAL_PLAN = 8
@@ -29,6 +31,7 @@ _UNUSUAL_SHARE = 0.2  # of the plans
 _TOKENS_EVERY = 8  # executions
 _MOST_INVALID_PLANS = 2000
 _MOST_OWN_REQUESTS = 64
+_SMALL_REQUESTS, _SMALL_FAULTS = 4, 3
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Budget:
     keep_going: bool = False
     shrinks: bool = True
     most_shrink_executions: int = 600
+    most_executions_for_a_small_case: int = 4000
 
 
 class Explorer:
@@ -181,16 +185,39 @@ class Explorer:
             return
         cpu_s = time.process_time() - self._started_cpu_s
         case = Case(execution.scenario, finding, found.executions, cpu_s)
-        shrinker = Shrinker(execution, self._base, self._execute)
         try:
             if self._budget.shrinks and finding.verdict != "inconclusive":
-                shrinker.run(self._budget.most_shrink_executions)
+                self._shrink(execution, case)
+                self._find_smaller(case)
         finally:
-            case.scenario, case.finding = shrinker.scenario, shrinker.finding
-            found.shrink_executions += shrinker.executions
             known = found.cases.setdefault(case.finding.mechanism, case)
             known.hits += known is not case
             self._known[finding.mechanism] = self._known[case.finding.mechanism] = known
+
+    def _shrink(self, failing: Execution, case: Case) -> None:
+        shrinker = Shrinker(failing, self._base, self._execute)
+        try:
+            shrinker.run(self._budget.most_shrink_executions)
+        finally:
+            case.scenario, case.finding = shrinker.scenario, shrinker.finding
+            self.found.shrink_executions += shrinker.executions
+
+    def _find_smaller(self, case: Case) -> None:
+        """Shrinking sticks where each request props up the timing, so look for other ways in."""
+        left = self._budget.most_executions_for_a_small_case
+        while left and not _is_small(case.scenario):
+            # A search stays near what it has found, so each try has a seed of its own.
+            afresh = {"seed": self._base.seed + left, "workload.script": ()}
+            search = Explorer(with_keys(self._base, afresh), Budget(), self._execute)
+            for execution in islice(search.executions(), left):
+                left, self.found.shrink_executions = left - 1, self.found.shrink_executions + 1
+                if execution.finding and is_same_bug(case.finding, execution.finding):
+                    other = Case(execution.scenario, execution.finding, 0, 0)
+                    self._shrink(execution, other)
+                    is_alike = other.finding.mechanism == case.finding.mechanism
+                    if is_alike and _size(other.scenario) < _size(case.scenario):
+                        case.scenario, case.finding = other.scenario, other.finding
+                    break
 
     def _is_spent(self) -> bool:
         budget, found = self._budget, self.found
@@ -200,3 +227,12 @@ class Explorer:
             or (budget.examples is not None and found.executions >= budget.examples)
             or (budget.seconds is not None and time.monotonic() - self._started_s >= budget.seconds)
         )
+
+
+def _size(scenario: Scenario) -> tuple[int, int]:
+    return len(scenario.workload.script or ()), len(scenario.faults)
+
+
+def _is_small(scenario: Scenario) -> bool:
+    requests, faults = _size(scenario)
+    return requests <= _SMALL_REQUESTS and faults <= _SMALL_FAULTS

@@ -70,6 +70,8 @@ def _search(
         raise InputError("--against must name a serving scenario, whose scheduler is the base")
     budget = options.budget
     states: tuple[str, ...] = RARE_STATES
+    if options.backend != "sim":
+        budget = replace(budget, most_executions_for_a_small_case=0)
     if options.backend == "sglang":
         if options.against:
             raise InputError("--against compares patches, which SGLang does not run; leave it out")

@@ -52,6 +52,23 @@ def test_a_counterexample_is_small_and_replays_in_a_fresh_process(tmp_path):
     assert json.loads((tmp_path / "result.json").read_text())["executions"] == result.executions
 
 
+def test_a_case_that_will_not_shrink_gives_way_to_a_small_one(tmp_path):
+    source = """
+    class Decode(DecodeScheduler):
+        def release_slot(self, req):
+            if req.request.id != 5 and req.request.input_tokens != 13:
+                super().release_slot(req)
+    """
+    crowd = {"workload": {"script": [{"input_tokens": 2, "output_tokens": 1}] * 6}}
+    scenario = pdsim.load(patched(tmp_path, source) | crowd)
+
+    def requests(**keys):
+        [case] = Explorer(scenario, Budget(examples=1, **keys)).run().cases.values()
+        return len(case.scenario.workload.script)
+
+    assert (requests(most_executions_for_a_small_case=0), requests()) == (6, 1)
+
+
 def test_the_same_seed_gives_the_same_search():
     def events(seed):
         return pdsim.fuzz({"model": "toy"}, examples=40, seed=seed).events_per_execution
