@@ -1,4 +1,5 @@
 version: 1
+description: What the search found for this incident; it also fails on real processes
 source: https://github.com/sgl-project/sglang/blob/v0.5.3.post1/python/sglang/srt/disaggregation/mooncake/conn.py
 model: toy
 patches: [h6-failed-lookup-lifted-to-ready]

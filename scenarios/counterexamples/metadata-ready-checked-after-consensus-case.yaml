@@ -1,4 +1,5 @@
 version: 1
+description: What the search found for this incident; it also fails on real processes
 source: https://github.com/sgl-project/sglang/pull/26394
 model: toy
 patches: [metadata-ready-checked-after-consensus]

@@ -1,4 +1,5 @@
 version: 1
+description: What sglang-h1 found, for `pdsim confirm`
 model: toy
 scheduler: sglang-base
 patches: [decode-frees-pages-under-inflight-write]

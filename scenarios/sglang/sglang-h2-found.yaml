@@ -1,4 +1,5 @@
 version: 1
+description: What sglang-h2 found, for `pdsim confirm`
 model: toy
 scheduler: sglang-base
 patches: [h2-transfers-unpolled-while-retracted]

@@ -1,4 +1,5 @@
 version: 1
+description: What sglang-h3 found, for `pdsim confirm`
 model: toy
 scheduler: sglang-base
 patches: [h3-intake-ignores-decode-reserve]

@@ -1,4 +1,5 @@
 version: 1
+description: What sglang-h4 found, for `pdsim confirm`
 model: toy
 scheduler: sglang-base
 patches: [h4-abort-unseen-in-ready-prealloc]

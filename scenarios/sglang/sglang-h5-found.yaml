@@ -1,4 +1,5 @@
 version: 1
+description: What sglang-h5 found, for `pdsim confirm`
 model: toy
 scheduler: sglang-base
 patches: [metadata-slot-leak-on-waiting-queue-abort]

@@ -1,4 +1,5 @@
 version: 1
+description: What sglang-h6 found, for `pdsim confirm`
 model: toy
 scheduler: sglang-base
 patches: [h6-failed-lookup-lifted-to-ready]

@@ -10,6 +10,8 @@ BUNDLED_CASES = sorted(path.stem for path in (ROOT / "scenarios/counterexamples"
 
 
 def counterexample(name):
+    if f"{name}-case" in BUNDLED_CASES:
+        return ROOT / f"scenarios/counterexamples/{name}-case.yaml"
     return HERE / "counterexamples" / f"{name}.yaml"
 
 

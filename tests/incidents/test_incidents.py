@@ -29,7 +29,8 @@ every_incident = pytest.mark.parametrize("name", EXPECTED)
 def test_every_serving_incident_has_an_expectation_and_a_counterexample():
     paths = (ROOT / "scenarios/incidents").glob("*.yaml")
     serving = {path.stem for path in paths if isinstance(pdsim.load(path), Scenario)}
-    assert serving == set(EXPECTED) == {path.stem for path in HERE.glob("counterexamples/*")}
+    stored = [*HERE.glob("counterexamples/*"), *ROOT.glob("scenarios/counterexamples/*.yaml")]
+    assert serving == set(EXPECTED) == {path.stem.removesuffix("-case") for path in stored}
 
 
 @every_incident
