@@ -90,6 +90,11 @@ def conclusions(result: SweepResult) -> list[str]:
         lines.append(
             "Interrupted, so this ranking is partial. With --out, the same command resumes it."
         )
+    if unbounded := [layout.name for layout in result.layouts if layout.is_unbounded]:
+        lines.append(
+            f"No winner: {_listed(unbounded)} met the objectives even when a whole run arrived at "
+            "once. Give each run more requests, or tighten the objectives."
+        )
     if not result.winner:
         return lines or ["No layout meets the objectives, even at a very low rate."]
     best = result.layouts[0]
@@ -158,9 +163,9 @@ def cells(layout: Ranked) -> tuple[str, ...]:
     return (
         layout.name,
         str(layout.gpus),
-        rate(layout.goodput_per_gpu),
-        rate(layout.goodput_per_s),
-        spread if len(layout.seeds) > 1 else "-",
+        "-" if layout.is_unbounded else rate(layout.goodput_per_gpu),
+        "-" if layout.is_unbounded else rate(layout.goodput_per_s),
+        spread if len(layout.seeds) > 1 and not layout.is_unbounded else "-",
         "-" if layout.ttft_ms is None else rate(layout.ttft_ms),
         "-" if layout.tpot_ms is None else rate(layout.tpot_ms),
         layout.limit or "none found",

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import pdsim
+from pdsim.report.sweep import render_sweep
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workloads import open_workload
 from pdsim.study.sweep.ladder import climb
@@ -95,6 +96,13 @@ def test_an_error_in_the_costs_unseats_a_winner_that_is_near_an_objective(decode
     assert '"prefill_ms":20,' in result.winner and len(result.cost_cases) == 4
     assert {case.decode_scale for case in lost} == unseated_at
     assert result.winner_changes == bool(lost)
+
+
+def test_runs_too_short_to_overload_a_layout_name_no_winner():
+    result = pdsim.sweep(ONE_SERVER, **BRIEF | {"ttft_ms": 60_000, "tpot_ms": 1e4})
+    assert (result.verdict, result.winner) == ("inconclusive", None)
+    assert all(layout.lowest_per_s > 1000 / PREFILL_MS for layout in result.layouts)
+    assert "No winner" in render_sweep(result)
 
 
 def test_a_tie_is_judged_seed_by_seed():

@@ -16,8 +16,6 @@ def notes_on(layouts: list[Ranked], traffics: list[Traffic]) -> list[str]:
             f"for {len(short)} of the layouts a run had too few requests to last as long as the "
             "objectives call for, so an overload may have passed and their rates may be too high"
         )
-    if endless := {name for name, bracket in searches if not bracket.failed}:
-        notes.append(f"{len(endless)} of the layouts passed even with a whole run in one burst")
     probes = [
         probe for _, bracket in searches for probe in (bracket.passed, bracket.failed) if probe
     ]

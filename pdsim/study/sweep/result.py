@@ -66,6 +66,11 @@ class Ranked(Struct, kw_only=True):
     is_pareto: bool = False  # no other has both more goodput per GPU and a shorter median TPOT
     seeds: list[Bracket]
 
+    @property
+    def is_unbounded(self) -> bool:
+        """A run was too short to overload it at any rate, so its goodput says nothing."""
+        return any(bracket.passed and not bracket.failed for bracket in self.seeds)
+
 
 class Unfit(Struct):
     name: str
@@ -89,7 +94,7 @@ class SweepResult(Struct, kw_only=True):
     verdict: Verdict
     finding: Finding | None = None
     objectives: Objectives
-    winner: str | None  # None if no layout meets them at any rate
+    winner: str | None  # None if no layout meets them at any rate, or one does at every rate
     ties: list[str] = []  # as good as the winner under some seed
     baseline: str | None = None  # the best colocated layout
     layouts: list[Ranked]  # best first

@@ -122,7 +122,7 @@ class Sweep:
     def _try_errors(self, journal: Journal) -> list[CostCase]:
         """Only the winner is searched afresh. A rival is first tried at the rate that beats it."""
         layouts = self._ranking()
-        if not self._errors or not layouts[0].goodput_per_s:
+        if not self._errors or not _winner(layouts):
             return []
         chosen, *rivals = (self._candidates[layout.name] for layout in layouts)
         seed = _typical_seed(layouts[0], layouts[1])
@@ -154,10 +154,11 @@ class Sweep:
 
     def _conclude(self, journal: Journal, cases: list[CostCase], interrupted: bool) -> SweepResult:
         layouts = self._ranking()
-        winner = layouts[0].name if layouts and layouts[0].goodput_per_s else None
+        winner = _winner(layouts)
+        is_open = interrupted or any(layout.is_unbounded for layout in layouts)
         finding, _ = first_finding(layouts) or (None, [])
         return SweepResult(
-            verdict=finding.verdict if finding else "inconclusive" if interrupted else "ok",
+            verdict=finding.verdict if finding else "inconclusive" if is_open else "ok",
             finding=finding,
             objectives=self._options.objectives,
             winner=winner,
@@ -173,6 +174,11 @@ class Sweep:
             notes=notes_on(layouts, self._traffics),
             interrupted=interrupted,
         )
+
+
+def _winner(layouts: list[Ranked]) -> str | None:
+    is_ranked = layouts and not any(layout.is_unbounded for layout in layouts)
+    return layouts[0].name if is_ranked and layouts[0].goodput_per_s else None
 
 
 def _typical_seed(winner: Ranked, second: Ranked) -> int:

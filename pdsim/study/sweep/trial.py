@@ -22,7 +22,7 @@ _ANSWERS_PER_RUN = 3
 _FEWEST_REQUESTS = 300
 _SCOUT_SHARE = 0.25  # of a full run's length
 _SCOUT_PRECISION = 4  # rungs
-_DOUBLINGS_BELOW_GUESS = 8
+_DOUBLINGS_BELOW_GUESS = _DOUBLINGS_ABOVE_GUESS = 8
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -64,9 +64,10 @@ class _Search:
         trial, guess = self._trial, rung_near(self._guess_per_s())
         scout, full = partial(self._strain, share=_SCOUT_SHARE), partial(self._strain, share=1)
         lowest = guess - _DOUBLINGS_BELOW_GUESS * RUNGS_PER_DOUBLING
-        # Past this, a whole run arrives within one TTFT objective.
+        # At the top, a whole run arrives within one TTFT objective, far faster than it is served.
         most_requests = trial.requests or self._traffic.most_requests
         highest = rung_near(most_requests / trial.objectives.ttft_ms * 1e3)
+        highest = max(highest, guess + _DOUBLINGS_ABOVE_GUESS * RUNGS_PER_DOUBLING)
         if trial.at_least_per_s:
             lowest = rung_near(trial.at_least_per_s)
             if scout(lowest) > 1:
