@@ -40,6 +40,12 @@ def find_protocol_backend(name: str, transport: str | None) -> ProtocolBackend:
     return backend
 
 
+def refuse_stray_python(backend: str, sglang_python: str | None) -> None:
+    """Or a run that never touched the user's SGLang could pass for one that did."""
+    if sglang_python is not None and backend != "sglang":
+        raise InputError("--sglang-python needs --backend sglang")
+
+
 def find_backend(name: str) -> Backend:
     if name not in _ENTRY_POINTS:
         raise InputError(f"there is no backend {name!r}; use one of {', '.join(_ENTRY_POINTS)}")

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from pdsim.backends import open_backend
+from pdsim.backends import open_backend, refuse_stray_python
 from pdsim.errors import InputError
 from pdsim.points import RARE_STATES
 from pdsim.result import RunOptions
@@ -16,6 +16,7 @@ from pdsim.search.execution import executor_for
 from pdsim.search.explore import Budget
 from pdsim.search.keys import with_keys
 from pdsim.search.parallel import fuzz_protocol_on
+from pdsim.search.plans import with_a_toy
 from pdsim.search.protocol_fuzz import fuzz_protocol
 from pdsim.search.results import FoundBug, FuzzResult
 from pdsim.search.serving_fuzz import OnProgress, fuzz_serving
@@ -51,6 +52,7 @@ class FuzzOptions:
 def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, list[AnyScenario]]:
     """The result, and a counterexample for each of its findings."""
     refuse_colocated(scenario, "`fuzz`")
+    refuse_stray_python(options.backend, options.sglang_python)
     if options.jobs in (None, 1) and options.cluster is None:
         return _search(scenario, options, None)
     if options.backend != "sim" or options.transport:
@@ -70,7 +72,9 @@ def _search(
         raise InputError("--against must name a serving scenario, whose scheduler is the base")
     budget = options.budget
     states: tuple[str, ...] = RARE_STATES
-    if options.backend != "sim":
+    if options.backend == "sim":
+        scenario = with_a_toy(scenario)
+    else:
         budget = replace(budget, most_executions_for_a_small_case=0)
     if options.backend == "sglang":
         if options.against:

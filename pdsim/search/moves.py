@@ -34,7 +34,7 @@ _WEIGHTS = {
     "pause": 2,
     "clock_skew": 2,
 }
-# Only timers read the clock, and a scheduler that is not running shows little else.
+# Timers are what mostly reads the clock, and a scheduler that is not running shows little else.
 _OUTLASTS_A_TIMER: dict[type, float] = {faults.ClockSkew: 0.9, faults.Pause: 0.5}
 _MESSAGES = ("destinations", "destinations", "status", "status", "cancel", "abort")
 
@@ -117,6 +117,8 @@ class Mover:
     def _add_fault(self, kinds: tuple[str, ...]) -> Scenario:
         tried, aim = self._tried, self._aim
         weights = [_WEIGHTS.get(kind, 1) ** 2 / (1 + tried[kind, aim]) for kind in kinds]
+        if aim[1] and "clock_skew" in kinds:  # a clock matters where something waits
+            weights[kinds.index("clock_skew")] *= 4
         [kind] = self._random.choices(kinds, weights)
         tried[kind, aim] += 1
         return replace(self._scenario, faults=(*self._scenario.faults, self._fault(KINDS[kind])))
@@ -209,7 +211,7 @@ class Mover:
         random, request = self._random, self._request
         keys: dict[str, Any] = {}
         if issubclass(kind, faults.ReplicaFault):
-            keys = self._moment() | self._target(with_rank=issubclass(kind, faults.RankFault))
+            keys = self._moment() | self._target(kind)
         elif kind is faults.Abort:
             keys = self._moment() | {"request": request}
         elif issubclass(kind, faults.WriteFault):
@@ -253,12 +255,14 @@ class Mover:
         halves = (self._timing.decode_ms / 2, self._timing.prefill_ms / 2)
         return {"when": anchor, "after_ms": random.choice((0, 0, 0, 0, 2, *halves))}
 
-    def _target(self, with_rank: bool) -> dict[str, Any]:
+    def _target(self, kind: type[faults.Fault]) -> dict[str, Any]:
         deployment, node = self._parent.deployment, self._visit[1]
         role = self._random.choice(ROLES)
         replica = self._random.randrange(deployment.layouts[role].replicas)
-        if node and self._random.random() < 0.4:  # where the point was reached
+        is_local = self._random.random() < (0.9 if kind is faults.ClockSkew else 0.4)
+        if node and is_local:  # where the point was reached
             role, replica = deployment.place(node).role, deployment.place(node).replica
+        with_rank = issubclass(kind, faults.RankFault)
         rank = {"rank": self._some_rank(role, share=0.8)} if with_rank else {}
         return {"role": role, "replica": replica, **rank}
 

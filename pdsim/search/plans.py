@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from pdsim.pages import pages_for
 from pdsim.scenario.fuzz_keys import FuzzKeys
+from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario, Timeouts, Timing
 from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
 from pdsim.search.keys import checked_ranges, with_keys
@@ -52,6 +53,7 @@ class _Traffic:
     input_tokens: range
     output_tokens: range
     outgrows_admission: bool = False  # all are admitted at once, and then overrun their reserve
+    chunk_pages: tuple[int, ...] = (8192, 8192, 2, 3, 5, 8)
 
 
 _MIXED = _Traffic(
@@ -59,7 +61,11 @@ _MIXED = _Traffic(
 )
 _BURST = _Traffic((2, 3, 3, 4), (0,), range(1, 15), range(1, 6))  # fills queues
 _GROWING = _Traffic((2, 3, 3, 4), (0,), range(1, 4), range(2, 8), outgrows_admission=True)
-_TRAFFIC = (_MIXED, _MIXED, _BURST, _GROWING)
+# Requests of different ages wait together behind a prompt's chunks.
+_STAGGERED = _Traffic(
+    (3, 3, 4), (0, 0.005, 0.015, 0.025, 0.07), range(2, 13), range(1, 3), chunk_pages=(1, 2, 3)
+)
+_TRAFFIC = (_MIXED, _MIXED, _MIXED, _BURST, _GROWING, _GROWING, _STAGGERED)
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,15 @@ def plain(base: Scenario) -> Scenario:
         shared_card=False,
     )
     return with_keys(scenario, PLAINEST)
+
+
+def with_a_toy(base: Scenario) -> Scenario:
+    """Only a toy model has tokens to get wrong, so half of the plans use one."""
+    model, ranges = load_model(base), base.fuzz.ranges or {}
+    if model.is_toy or "model" in ranges or base.fuzz.profile:
+        return base
+    models = ("toy-mla" if model.is_mla else "toy", base.model)
+    return with_keys(base, {"fuzz.ranges": ranges | {"model": models}})
 
 
 PLAINEST = {key: choices[0] for key, choices in _CHOICES.items()} | {
@@ -204,7 +219,7 @@ def _sizes(
         admitted_tokens = sum(prompts) + reserved * len(script)
         decode_tokens = whole_pages(max(*totals, admitted_tokens) + digits.below(2))
     drawn = {
-        "prefill.chunked_prefill_size": page_size * digits.pick((8192, 8192, 2, 3, 5, 8)),
+        "prefill.chunked_prefill_size": page_size * digits.pick(traffic.chunk_pages),
         "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], 2),
         "decode.max_total_tokens": decode_tokens,
         "context_length": 16 if digits.one_in(30) else None,

@@ -69,6 +69,14 @@ def test_a_case_that_will_not_shrink_gives_way_to_a_small_one(tmp_path):
     assert (requests(most_executions_for_a_small_case=0), requests()) == (6, 1)
 
 
+def test_a_wrong_token_is_found_with_a_model_that_has_none(tmp_path):
+    source = "class Decode(DecodeScheduler):\n def note_tokens(self, reqs, tokens): pass"
+    scenario = patched(tmp_path, source) | {"model": "llama-3.1-8b"}
+    result = pdsim.fuzz(scenario, examples=2000, out=tmp_path)
+    assert result.finding.mechanism == "wrong token"
+    assert pdsim.load(result.counterexample).model == "toy"
+
+
 def test_the_same_seed_gives_the_same_search():
     def events(seed):
         return pdsim.fuzz({"model": "toy"}, examples=40, seed=seed).events_per_execution
