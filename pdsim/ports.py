@@ -116,7 +116,7 @@ class Executor(Protocol):
         """Starts at once. A forward pass is a collective over the TP group."""
 
     def offload(self, pages: Pages, tokens: int) -> Awaitable[object]:
-        """Copy KV to host memory."""
+        """Copy the KV of the first `tokens` positions to host memory."""
 
     def restore(self, copy: object, pages: Pages) -> Awaitable[None]: ...
 

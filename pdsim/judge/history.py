@@ -13,7 +13,7 @@ from pdsim.events import CACHE, Event
 from pdsim.findings import Moment
 from pdsim.pages import describe
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import request_of, rid_label
+from pdsim.scenario.request import request_of, rid_label, rids_label
 
 Stamped = tuple[int, int, Event]
 
@@ -147,7 +147,7 @@ class History:
             case events.Moved(rid, queue):
                 return f"{rid_label(rid)} moves to {queue}"
             case events.Launched(kind, rids, _):
-                return f"launches a {kind} batch of requests {rids}"
+                return f"launches a {kind} batch of {rids_label(rids)}"
             case events.Acquired("pages", owner, runs) if owner != CACHE:
                 return f"{rid_label(owner)} takes pages {describe(runs)}"
             case events.Released("pages", owner, runs) if owner != CACHE:

@@ -35,6 +35,7 @@ class Misread(NamedTuple):
     page: int
     found: str
     writer: Writer | None
+    source_writer: Writer | None = None  # of the memory that `writer` copied
 
 
 def placeholder_token(rid: int) -> int:
@@ -68,19 +69,18 @@ class Tokens:
     def on_misread(self, misread: Misread, at_ns: int) -> None:
         if misread.rid in self.spoiled:
             return
-        name, writer = self._deployment.name, misread.writer
+        name, writer, source = self._deployment.name, misread.writer, misread.source_writer
         role = self._deployment.place(misread.node).role
         details = [f"the read was at {at_ns / 1e6:.3f} ms and spoils token {misread.token_index}"]
         requests, mechanism = [misread.rid], f"{role} reads {misread.found}"
         if writer:
-            whose = f" for {rid_label(writer.rid)}" if writer.rid >= 0 else ""
-            when = f", at {writer.at_ns / 1e6:.3f} ms" if writer.how != "forward pass" else ""
-            details.append(
-                f"it was put there by a {writer.how}{whose} on {name(writer.node)}{when}"
-            )
+            details.append(f"it was put there by {self._tell(writer)}")
             is_foreign = writer.rid not in (misread.rid, -1)
             mechanism += f", from {'another request' if is_foreign else 'its own'} {writer.how}"
             requests += [writer.rid] * is_foreign
+        if source and source.rid not in (*requests, -1):
+            details.append(f"that copied what had been written by {self._tell(source)}")
+            requests.append(source.rid)
         if owners := self._history.owners(misread.node, misread.page):
             details.append(f"page {misread.page} was held by {'; then by '.join(owners)}")
         self._spoiled_from[misread.rid] = misread.token_index
@@ -92,6 +92,11 @@ class Tokens:
             requests=requests,
             details=details,
         )
+
+    def _tell(self, writer: Writer) -> str:
+        whose = f" for {rid_label(writer.rid)}" if writer.rid >= 0 else ""
+        when = f", at {writer.at_ns / 1e6:.3f} ms" if writer.how != "forward pass" else ""
+        return f"a {writer.how}{whose} on {self._deployment.name(writer.node)}{when}"
 
     def check_spoiled(self, records: dict[int, RequestRecord]) -> None:
         for rid, index in self._spoiled_from.items():

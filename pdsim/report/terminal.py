@@ -1,10 +1,12 @@
 """Results and findings as plain text."""
 
+from collections.abc import Sequence
 from textwrap import indent
 
 from pdsim.findings import Finding
 from pdsim.report.text import printable, table
-from pdsim.result import Result
+from pdsim.result import RequestRecord, Result
+from pdsim.scenario.request import rid_label, rid_text
 
 _BAR_WIDTH = 30
 _MAX_LISTED = 12  # of a finding's requests, waits or stuck requests; the JSON has them all
@@ -16,9 +18,9 @@ _LATENCIES = {
 }
 
 
-def render_result(result: Result) -> str:
+def render_result(result: Result, requests: Sequence[RequestRecord] = ()) -> str:
     """The verdict comes last, where the eye lands."""
-    notes = [f"note: {note}" for note in result.notes]
+    notes = [f"note: {note}" for note in (*_first_reasons(requests), *result.notes)]
     if result.skipped_checks:
         notes.append(f"not checked on this backend: {'; '.join(result.skipped_checks)}")
     where = "/".join(filter(None, (result.backend, result.transport)))
@@ -32,9 +34,9 @@ def render_result(result: Result) -> str:
 def render_finding(finding: Finding) -> str:
     head = [f"{finding.verdict}: {finding.summary}"]
     if finding.requests:
-        head.append("  requests: " + ", ".join(_first_few(list(map(str, finding.requests)))))
+        head.append("  requests: " + ", ".join(_first_few(list(map(rid_text, finding.requests)))))
     stuck = [
-        f"request {entry.request} on {entry.rank}, in {entry.queue}: "
+        f"{rid_label(entry.request)} on {entry.rank}, in {entry.queue}: "
         f"holds {entry.holds or 'nothing'}; needs {entry.needs}"
         for entry in finding.stuck
     ]
@@ -46,6 +48,15 @@ def render_finding(finding: Finding) -> str:
         _section("timeline", _timeline(finding)),
         [f"replay: {finding.replay}"] if finding.replay else [],
     )
+
+
+def _first_reasons(requests: Sequence[RequestRecord]) -> list[str]:
+    firsts: dict[str, RequestRecord] = {each.outcome: each for each in reversed(requests)}
+    return [
+        f"the first that {verb} is request {first.id}: {first.reason}"
+        for outcome, verb in (("rejected", "was rejected"), ("failed", "failed"))
+        if (first := firsts.get(outcome))
+    ]
 
 
 def _totals(result: Result) -> list[str]:

@@ -1,6 +1,6 @@
 """A request, and the workload that a client draws requests from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from msgspec import Struct
@@ -70,9 +70,22 @@ def sample_of(rid: int) -> int:
     return rid >> _SAMPLE_SHIFT
 
 
-def rid_label(rid: int) -> str:
+def rid_text(rid: int) -> str:
     sample = sample_of(rid)
-    return f"request {request_of(rid)}" + (f" sample {sample}" if sample else "")
+    return f"{request_of(rid)}" + (f" sample {sample}" if sample else "")
+
+
+def rid_label(rid: int) -> str:
+    return f"request {rid_text(rid)}"
+
+
+def rids_label(rids: Iterable[int]) -> str:
+    return f"requests [{', '.join(map(rid_text, rids))}]"
+
+
+def batch_label(kind: str, rows: Iterable[tuple[int, int, int]]) -> str:
+    told = ", ".join(f"({rid_text(rid)}, {start}, {count})" for rid, start, count in rows)
+    return f"a {kind} batch of (request, start, tokens) [{told}]"
 
 
 def _stream_token(stream: int, position: int) -> int:

@@ -43,7 +43,7 @@ class Cluster:
         self.tickets: dict[Ticket, None] = {}  # those whose handler is still running
         self.is_closed = False
         self.broken: asyncio.Future[Exception] = asyncio.Future()  # by a bug in pdsim itself
-        self._streams = Streams()
+        self._streams = Streams(deployment.model.vocab_size)
         self._requests = Requests(deployment)
         self._on_finding: Callable[[Finding], None] | None = on_finding
         self._unsent_controls: deque[asyncio.Future[bool]] = deque()

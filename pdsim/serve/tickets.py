@@ -66,7 +66,8 @@ class Ticket:
 class Streams:
     """The open streams, which it feeds from the run's events."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocab_size: int) -> None:
+        self._vocab_size = vocab_size
         self._open: dict[Role, dict[int, Stream]] = {"prefill": {}, "decode": {}}
 
     def bind(self, ticket: Ticket, request: Request) -> None:
@@ -87,12 +88,12 @@ class Streams:
                 if stream := decoding.get(rid):
                     # Where no token is computed, count on from the first.
                     token = event.tokens[index] if event.tokens else stream.tokens[-1] + 1
-                    stream.tokens.append(token)
+                    stream.tokens.append(token % self._vocab_size)
                     tickets.append(stream.ticket)
             # A first token follows a step at once, and must not wait for the whole batch's writes.
             asyncio.get_running_loop().call_soon(_wake, tickets)
         elif isinstance(event, FirstToken) and (stream := decoding.get(event.rid)):
-            stream.tokens.append(event.token)
+            stream.tokens.append(event.token % self._vocab_size)
             stream.cached_tokens = event.cached_tokens
             stream.ticket.news.set()
 

@@ -17,9 +17,10 @@ _WORDING = {
 def over_transport(deployment: Deployment, transport: str) -> Deployment:
     hardware, scenario = deployment.hardware, deployment.scenario
     if transport not in hardware.transports:
+        timed = f", only of {', '.join(hardware.transports)}" if hardware.transports else ""
         raise InputError(
-            f"{hardware.name} has no timings of {transport}; for real processes add --backend cpu "
-            f"or --backend gpu, or time it with `pdsim calibrate --transport {transport}`"
+            f"{hardware.name} has no timings of {transport}{timed}; for real processes add "
+            "--backend cpu or --backend gpu, or time transports with `pdsim calibrate`"
         )
     link = replace(scenario.link, **asdict(hardware.transports[transport]))
     return replace(deployment, scenario=replace(scenario, link=link))

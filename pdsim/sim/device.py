@@ -10,6 +10,7 @@ from pdsim.judge.judge import Judge
 from pdsim.judge.tokens import Writer
 from pdsim.pages import Pages, page_count
 from pdsim.result import ForwardObserver
+from pdsim.scenario.request import batch_label
 from pdsim.sim.card import Card, Turns
 from pdsim.sim.compute import Compute
 from pdsim.sim.cost import CostModel
@@ -130,9 +131,7 @@ class Device:
             elif shapes[rank] == shapes[first]:
                 continue
             calls = {
-                self.memories[each].place.node: f"a {shapes[each][0]} batch of "
-                f"(request, start, tokens) {shapes[each][1]}"
-                for each in (first, rank)
+                self.memories[each].place.node: batch_label(*shapes[each]) for each in (first, rank)
             }
             rids = [row[0] for each in (first, rank) for row in shapes[each][1]]
             self.judge.mismatch("different batches in a forward pass", calls, rids)
@@ -265,7 +264,7 @@ class SimExecutor:
 
     async def offload(self, pages: Pages, tokens: int) -> object:
         await self._copy(tokens)
-        return self._memory.read(pages)
+        return self._memory.read(pages).first(tokens)
 
     async def restore(self, copy: object, pages: Pages) -> None:
         assert isinstance(copy, Copy), "restore needs what offload returned"

@@ -7,6 +7,7 @@ from typing import Any
 from pdsim.batch import Turn
 from pdsim.judge.judge import Judge
 from pdsim.messages import Message
+from pdsim.scenario.request import rids_label
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import Kernel, Task, ready, suspend
 
@@ -126,5 +127,5 @@ def _lowest(values: list[list[int]]) -> list[int]:
 
 def _describe(signature: Signature) -> str:
     kind, tag, length, rids = signature
-    about = f" about requests {list(rids)}" if rids else f" of {length} values" * bool(length)
+    about = f" about {rids_label(rids)}" if rids else f" of {length} values" * bool(length)
     return f"{kind} {tag!r}{about}"

@@ -7,7 +7,7 @@ are made for every event are msgspec structs, whose constructors run in C.
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from types import coroutine
+from types import EllipsisType, coroutine
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import simpy
@@ -27,9 +27,10 @@ class Blocker(Protocol):
         """The operation, and the names of those that it waits for."""
 
 
+# Waits yield Ellipsis, so that asyncio's bare yield is not taken for one.
 @coroutine
-def _suspend() -> Generator[None, Any, Any]:
-    return (yield)
+def _suspend() -> Generator[EllipsisType, Any, Any]:
+    return (yield ...)
 
 
 suspend = cast(Callable[[], Awaitable[Any]], _suspend)
@@ -75,7 +76,7 @@ class Task:
             if task.is_alive:
                 kernel.current, task.blocker, task.resumed_ns = task, None, now_ns
                 try:
-                    if task.body.send(task.value) is not None:
+                    if task.body.send(task.value) is not ...:
                         task.body.throw(TypeError("only ports may be awaited, not asyncio"))
                 except StopIteration:
                     del kernel.tasks[task]
@@ -163,10 +164,10 @@ class Future(Struct, Generic[T], eq=False):
             if self.waiter:
                 self.waiter.wake()
 
-    def __await__(self) -> Generator[None, Any, T]:
+    def __await__(self) -> Generator[EllipsisType, Any, T]:
         if not self.is_done:
             self.waiter = self.kernel.current
             self.waiter.blocker = self.blocker
-            yield
+            yield ...
         value: T = self.value
         return value

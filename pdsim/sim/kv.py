@@ -25,6 +25,13 @@ class Copy:
     values: Any  # the toy model's numbers, where they are computed
     first_layer: int
 
+    def first(self, tokens: int) -> "Copy":
+        cells = [
+            (stage, head, [(at, min(end, tokens), cell) for at, end, cell in runs if at < tokens])
+            for stage, head, runs in self.cells
+        ]
+        return Copy(cells, None if self.values is None else self.values[:tokens], self.first_layer)
+
 
 class RankMemory:
     def __init__(

@@ -13,7 +13,8 @@ from pdsim.scenario.topology import Place
 from pdsim.sim.ranges import Ranges
 
 Band = tuple[int, int]  # a pipeline stage's layers, and the first of the heads that move together
-Cell = tuple[int, int, Band, Writer]  # stream, position less slot, band, and who put it there
+# Stream, position less slot, band, who put it there, and for a copy who had written its source.
+Cell = tuple[int, int, Band, Writer, Writer | None]
 Snapshot = list[tuple[int, int, list[tuple[int, int, Cell | None]]]]  # stage, head, cells
 
 _GENERATED = 1 << 62
@@ -106,7 +107,7 @@ class Provenance:
         writer = Writer("forward pass", row.rid, self._node, self._now_ns())
         for slot, slot_end, stream, shift in self._stretches(row, start, end):
             for band, plane in self._planes.items():
-                plane.put(slot, slot_end, (stream, shift, band, writer))
+                plane.put(slot, slot_end, (stream, shift, band, writer, None))
 
     def _check(self, row: Row, end: int, token_index: int) -> None:
         for slot, slot_end, stream, shift in self._stretches(row, 0, end):
@@ -140,8 +141,8 @@ class Provenance:
             found = "KV of other heads or layers"
         else:
             found = "KV of another position"
-        page, writer = slot // self._page_size, cell[3] if cell else None
-        self._on_misread(Misread(row.rid, token_index, self._node, position, page, found, writer))
+        page, writers = slot // self._page_size, cell[3:] if cell else (None, None)
+        self._on_misread(Misread(row.rid, token_index, self._node, position, page, found, *writers))
 
     def _stretches(self, row: Row, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
         """`(slot, slot end, stream, shift)` for the positions that share a run and a stream."""
@@ -179,7 +180,7 @@ class Provenance:
             for first, count in pages:
                 moved = first * size - offset
                 for start, end, cell in plane.items(first * size, (first + count) * size):
-                    cell = cell and (cell[0], cell[1] + moved, cell[2], cell[3])
+                    cell = cell and (cell[0], cell[1] + moved, cell[2], cell[3], cell[4])
                     cells.append((start - moved, end - moved, cell))
                 offset += count * size
             snapshot.append((stage, local, cells))
@@ -202,6 +203,6 @@ class Provenance:
                             break
                         moved, run_end = first * size - run_end, run_end + count * size
                     stop = end if end < run_end else run_end
-                    value = cell and (cell[0], cell[1] - moved, cell[2], writer)
+                    value = cell and (cell[0], cell[1] - moved, cell[2], writer, cell[3])
                     plane.put(start + moved, stop + moved, value)
                     start = stop

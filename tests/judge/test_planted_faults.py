@@ -3,6 +3,8 @@
 import pytest
 
 from pdsim.judge.histogram import Histogram
+from pdsim.report.terminal import render_finding
+from pdsim.scenario.request import sample_rid
 from tests.support import simulate, with_patch
 
 TP2 = {"prefill": {"tp_size": 2}, "decode": {"tp_size": 2}}
@@ -113,6 +115,12 @@ PLANTED = {
         "ZeroDivisionError in commit",
         "class D(DecodeScheduler):\n def commit(self, req): 1 / 0",
     ),
+    "a patch awaits asyncio": (
+        "crash",
+        "TypeError in __sleep0",
+        "class D(DecodeScheduler):\n async def preallocate(self):\n"
+        "  import asyncio; await asyncio.sleep(0)",
+    ),
     "a patch's own invariant fails": (
         "leak",
         "invariant: one at a time",
@@ -156,6 +164,53 @@ def test_a_dp_group_that_announces_too_few_tokens_diverges(tmp_path):
     prefill = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
     run = simulate([(0, 8, 4)], patches=with_patch(tmp_path, source), prefill=prefill)
     assert run.result.finding.mechanism == "prefill: more tokens than announced in a forward pass"
+
+
+@pytest.mark.parametrize("model", ["toy", "llama-3.1-8b"])
+def test_a_host_copy_holds_only_the_tokens_that_were_asked_for(tmp_path, model):
+    source = """
+    class D(DecodeScheduler):
+        async def retract(self, req):
+            req.kv_tokens -= 1
+            await super().retract(req)
+            req.kv_tokens += 1
+    """
+    keys = {"model": model, "decode": {"max_total_tokens": 100, "num_reserved_decode_tokens": 0}}
+    script = [(0, 10, 60)] * 4
+    assert simulate(script, **keys).result.verdict == "ok"
+    run = simulate(script, patches=with_patch(tmp_path, source), **keys)
+    assert run.result.verdict == "corruption"
+
+
+def test_a_write_that_copied_anothers_kv_names_that_request(tmp_path):
+    source = """
+    class P(PrefillScheduler):
+        async def poll_inflight(self):
+            for req in self.inflight.values():
+                self.batcher.release(req)
+            await super().poll_inflight()
+    """
+    finding = simulate(
+        [(0, 8, 4), (0.1, 8, 4)],
+        patches=with_patch(tmp_path, source),
+        prefill={"disable_radix_cache": True},
+        faults=[{"kind": "delay_write", "request": 0, "by_ms": 500}],
+    ).result.finding
+    assert (finding.verdict, finding.requests) == ("corruption", [0, 1])
+    assert "written by a forward pass for request 1 on prefill0/rank0" in finding.details[2]
+
+
+def test_a_sample_is_named_and_not_numbered(tmp_path):
+    source = """
+    class B(PrefillBatcher):
+        def order_waiting(self):
+            return list(super().order_waiting())[:: -1 if self.scheduler.place.rank else 1]
+    """
+    script = [{"input_tokens": 8, "output_tokens": 2, "samples": 2}]
+    run = simulate(script, patches=with_patch(tmp_path, source), **TP2)
+    text = render_finding(run.result.finding)
+    assert "(0 sample 1, 0, 8)" in text
+    assert str(sample_rid(0, 1)) not in text
 
 
 def test_provenance_needs_no_tokens(tmp_path):

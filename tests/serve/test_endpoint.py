@@ -45,6 +45,7 @@ async def test_batches_and_samples():
             "/generate", {"text": ["a", "b c"], "sampling_params": sampling}
         )
         assert [each["meta_info"]["completion_tokens"] for each in answers] == [2, 2, 3]
+        assert max(token for each in answers for token in each["output_ids"]) < 128_256
         _, answer = await client.call("/v1/completions", {"prompt": [[1], [2, 3]], "n": 2})
         assert [choice["index"] for choice in answer["choices"]] == [0, 1, 2, 3]
         assert (answer["usage"]["prompt_tokens"], answer["usage"]["completion_tokens"]) == (3, 64)

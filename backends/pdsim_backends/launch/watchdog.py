@@ -7,6 +7,7 @@ from pdsim.events import Crashed
 from pdsim.findings import Finding, Stuck, Wait
 from pdsim.judge.judge import Judge
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.request import batch_label, rids_label
 from pdsim_backends.node.records import Blocked, Call, Mismatch, Snapshot, TaskState
 
 LOOK_INTERVAL_NS = 10**9
@@ -161,7 +162,7 @@ class Watchdog:
 def describe(call: Call) -> str:
     if call.kind == "forward":
         rows = [(rid, *span) for rid, span in zip(call.rids, call.spans, strict=True)]
-        return f"a {call.tag} batch of (request, start, tokens) {rows}"
+        return batch_label(call.tag, rows)
     if call.rids:
-        return f"{call.kind} {call.tag!r} about requests {list(call.rids)}"
+        return f"{call.kind} {call.tag!r} about {rids_label(call.rids)}"
     return f"{call.kind} {call.tag!r}" + "".join(f" of {n} values" for n in call.shape if n)
