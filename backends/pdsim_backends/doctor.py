@@ -14,7 +14,9 @@ from msgspec import Struct
 
 from pdsim.errors import InputError
 from pdsim.protocols.choice import FIRST_NCCL_WITH_WINDOWS
+from pdsim.scenario.sglang import RELEASES
 from pdsim_backends import requirements as needs
+from pdsim_backends.sglang.installation import find_python
 from pdsim_backends.transports.catalog import TRANSPORTS, TransportKind
 
 _SURVEY_TIMEOUT_S = 120
@@ -40,6 +42,7 @@ def examine() -> list[Check]:
     gpus = found.get("gpus", [])
     cards = ", ".join(gpus) + ("; ranks will share the card" if len(gpus) == 1 else "")
     no_gpu = check("--backend gpu", cards, no_cpu, None if gpus else needs.NO_GPU)
+    checks.append(_check_sglang())
     for kind in TRANSPORTS.values():
         problems = no_cpu, no_gpu if kind.needs_gpu else None, _transport_problem(kind, found)
         warning = "its engine listens on every interface, with no authentication"
@@ -67,6 +70,16 @@ def examine() -> list[Check]:
         None if needs.is_installed("cuda.core") else f"run {needs.INSTALL_GPU}",
     )
     return checks
+
+
+def _check_sglang() -> Check:
+    pythons, problem = dict[str, None](), ""
+    for scheduler in RELEASES:
+        try:
+            pythons[find_python(None, scheduler)] = None
+        except InputError as error:
+            problem = problem or str(error)
+    return Check("--backend sglang", bool(pythons), ", ".join(pythons) or problem)
 
 
 def _transport_problem(kind: TransportKind, found: dict[str, Any]) -> str | None:

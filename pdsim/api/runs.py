@@ -13,7 +13,7 @@ from pdsim.api.common import (
     replay_command,
     with_seed,
 )
-from pdsim.backends import find_backend, find_protocol_backend
+from pdsim.backends import find_backend, find_protocol_backend, refuse_stray_python
 from pdsim.errors import InputError
 from pdsim.events import Observer
 from pdsim.report.html import write_report
@@ -56,6 +56,7 @@ def run(
 
     `on_done` is given the run even if `out` then turns out to be full.
     """
+    refuse_stray_python(backend, sglang_python)
     overrides = with_seed(overrides, seed)
     options = RunOptions(
         transport=transport,

@@ -2,12 +2,13 @@
 
 import sys
 import traceback
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from pdsim.cli.output import say
+from pdsim.cli.output import reserve_stdout, say
 from pdsim.errors import InputError
 
 # In the order of --help. Only the command that is called gets imported.
@@ -35,8 +36,10 @@ INTERRUPTED = 130
 def main(arguments: list[str] | None = None) -> None:
     """Always ends with SystemExit."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    wants_json = "--json" in arguments and {"-h", "--help"}.isdisjoint(arguments)
     try:
-        _app(arguments)(arguments, prog_name="pdsim")
+        with reserve_stdout() if wants_json else nullcontext():
+            _app(arguments)(arguments, prog_name="pdsim")
     except InputError as error:
         say(f"error: {error}")
         sys.exit(BAD_INPUT)

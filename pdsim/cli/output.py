@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, NoReturn, Self, TextIO
 
 import typer
@@ -15,13 +16,29 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
+_reserved: list[TextIO] = []
+
+
+@contextmanager
+def reserve_stdout() -> Iterator[None]:
+    """For `show` alone. Whatever else prints, such as a patch, goes to stderr."""
+    _reserved.append(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _reserved.pop()
+
+
 def show(text: str) -> None:
     """A reader that has gone away, such as `head`, is no error; a full disk is."""
-    encoding = sys.stdout.encoding or "utf-8"
+    stdout = _reserved[0] if _reserved else sys.stdout
+    encoding = stdout.encoding or "utf-8"
+    text = text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding)
     try:
-        print(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(text, file=stdout, flush=True)
     except OSError as error:
-        _give_up(sys.stdout)
+        _give_up(stdout)
         if not isinstance(error, BrokenPipeError):
             raise InputError(f"cannot write the standard output: {error.strerror}") from None
 

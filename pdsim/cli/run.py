@@ -40,7 +40,9 @@ def run(
         if isinstance(outcome.result, ProtocolResult) and not json:
             show(render_protocol_run(outcome.result))
         else:
-            show(to_json(outcome.result) if json else render_result(outcome.result))
+            show(
+                to_json(outcome.result) if json else render_result(outcome.result, outcome.requests)
+            )
 
     with ProgressBar("requests") as bar:
         outcome = api.run(

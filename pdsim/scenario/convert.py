@@ -50,6 +50,8 @@ def _explain(error: Exception, data: Any, root: inspect.Type) -> tuple[KeyPath, 
     choices = [choice for choice in _choices(expected) if isinstance(choice, str)]
     if isinstance(value, str) and (match := closest(value, choices)):
         return key, f"{shown(value)} is not known; did you mean {match}?"
+    if value == [] and "length >=" in problem:
+        return key, "the list is empty, and needs an item"
     is_large = isinstance(value, int | float) and value > _LARGE
     return (
         key,

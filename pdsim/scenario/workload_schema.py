@@ -18,7 +18,7 @@ DateOrder = Literal["day-first", "month-first"]
 class Scripted(Keys):
     """One request. Its id is its place in the script, from 0."""
 
-    at_s: NonNegative = 0
+    at_s: Annotated[float, Meta(ge=0, le=1e6)] = 0  # from the run's start, so never a Unix time
     input_tokens: Size = 1024
     output_tokens: Size = 256
     max_new_tokens: Size | None = None

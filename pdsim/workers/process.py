@@ -87,6 +87,7 @@ def _exit_with_parent() -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout = sys.stderr  # a patch may print, and the parent's stdout is for the result
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(ConnectionError):
         _serve(Connection(int(sys.argv[1])))

@@ -58,12 +58,14 @@ def test_a_missing_system_library(monkeypatch):
         requirements.import_mooncake("cpu")
 
 
-def test_doctor_without_torch(without, capsys):
+def test_doctor_without_torch(without, capsys, monkeypatch):
     without("torch")
+    monkeypatch.setattr("pdsim_backends.sglang.installation.RELEASES", {"absent": "0"})
     assert status_of("doctor", "--json") == 0
     checks = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
     assert [name for name, check in checks.items() if check["ok"]] == ["--backend sim"]
     assert "pip install" in checks["--backend cpu"]["detail"]
+    assert "make sglang" in checks["--backend sglang"]["detail"]
 
 
 @pytest.mark.real

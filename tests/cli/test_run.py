@@ -18,6 +18,7 @@ import pdsim as package
 from pdsim.api import runs
 from pdsim.backends import find_backend
 from pdsim.findings import Finding
+from tests.support import with_patch
 
 COMMAND = [sys.executable, "-m", "pdsim"]
 ONE_REQUEST = ["run", "quickstart", "--set", "workload.requests=1"]
@@ -69,6 +70,27 @@ def test_a_trace_with_a_failed_and_an_oversized_request(pdsim):
     result = json.loads(pdsim("run", "quickstart", "--trace", "t", "--json").out)
     assert (result["verdict"], result["completed"], result["rejected"]) == ("ok", 1, 1)
     assert "left out" in result["notes"][0]
+    summary = pdsim("run", "quickstart", "--trace", "t").out
+    assert re.search(r"the first that was rejected is request 1: .* tokens", summary)
+
+
+@pytest.mark.parametrize("command", [["run"], ["fuzz", "--examples", 2, "--jobs", 2]])
+def test_a_patch_that_prints_leaves_the_json_whole(tmp_path, command):
+    source = "class D(DecodeScheduler):\n def setup(self): print('debug', flush=True)"
+    patches = f"patches={with_patch(tmp_path, source)}"
+    words = [*COMMAND, *map(str, command), "toy", "--set", patches, "--json"]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120)
+    assert json.loads(done.stdout)["verdict"] == "ok"
+    assert "debug" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_patch_that_blocks_is_stopped_and_named(tmp_path):
+    source = "class D(DecodeScheduler):\n def commit(self, req): __import__('time').sleep(999)"
+    words = [*COMMAND, "run", "toy", "--set", f"patches={with_patch(tmp_path, source)}", "--json"]
+    finding = json.loads(subprocess.run(words, capture_output=True, timeout=120).stdout)["finding"]
+    assert finding["verdict"] == "livelock"
+    assert re.search(r"blocked for .* at \S*planted.py:5 in commit", finding["summary"])
 
 
 @pytest.mark.parametrize(("verdict", "status"), [("leak", 1), ("inconclusive", 3)])
@@ -96,6 +118,9 @@ def test_a_finding_sets_the_status_and_its_command_replays_it(
         (["toy", "--backend", "tpu"], "no backend 'tpu'"),
         (["toy", "--set", "\x1b[2J=1"], r"\x1b[2J: unknown key"),
         (["toy", "--out", os.devnull], "cannot write"),
+        (["toy", "--sglang-python", "python3"], "needs --backend sglang"),
+        (["toy", "--set", "workload={script: [{at_s: 1700000000}]}"], "up to 1,000,000"),
+        (["lamport", "--set", "calls=[]"], "the list is empty"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(pdsim, arguments, message):
