@@ -20,8 +20,6 @@
   The router asks at its first look and not at later ones. The question follows the leg on one socket.
 
 # They change what observers are told, and nothing that the engine does
-"Courier.post: drop a statement: self.ports.emit(Reached('socket_full'))":
-  It marks a rare state.
 "KVSender.await_writes: drop a statement: self.ports.emit(WriteEnded(to.rid, to.sender.node, part, ok))":
   It is for timelines and anchors. The write's own result is used on the next line.
 "KVSender.start_kv: drop a statement: self.ports.emit(WriteStarted(to.rid, to.sender.node, 'kv', target))":

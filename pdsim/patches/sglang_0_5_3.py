@@ -51,6 +51,17 @@ class SGLang053(  # type: ignore[misc]
         def setup(self) -> None:
             super().setup()
             self.aborted_inflight: set[int] = set()
+            self.uprooted: set[int] = set()  # rids that locked a node of a flushed cache
+
+        def flush_cache(self) -> None:
+            if not self.batcher.keys.disable_radix_cache:
+                self.uprooted.update(req.rid for req in self.requests.values() if req.node)
+            super().flush_cache()
+
+        def release_pages(self, req: PrefillReq) -> None:
+            if req.rid in self.uprooted:
+                raise AttributeError("unlocking a node of the flushed cache runs past its root")
+            super().release_pages(req)
 
         def on_overlong_prompt(self, leg: Generate) -> None:
             """It is cut to one token and marked rejected, then computed and sent like any other."""

@@ -264,7 +264,7 @@ class SimExecutor:
 
     async def offload(self, pages: Pages, tokens: int) -> object:
         await self._copy(tokens)
-        return self._memory.read(pages).first(tokens)
+        return self._memory.read(pages).for_host(tokens)
 
     async def restore(self, copy: object, pages: Pages) -> None:
         assert isinstance(copy, Copy), "restore needs what offload returned"

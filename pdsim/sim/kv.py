@@ -13,7 +13,7 @@ from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import LANDING, Future, Kernel
 from pdsim.sim.links import Links
-from pdsim.sim.provenance import Provenance, Snapshot
+from pdsim.sim.provenance import Provenance, Snapshot, offloaded
 
 if TYPE_CHECKING:
     from pdsim.sim.toy_memory import ToyMemory
@@ -25,12 +25,9 @@ class Copy:
     values: Any  # the toy model's numbers, where they are computed
     first_layer: int
 
-    def first(self, tokens: int) -> "Copy":
-        cells = [
-            (stage, head, [(at, min(end, tokens), cell) for at, end, cell in runs if at < tokens])
-            for stage, head, runs in self.cells
-        ]
-        return Copy(cells, None if self.values is None else self.values[:tokens], self.first_layer)
+    def for_host(self, tokens: int) -> "Copy":
+        values = None if self.values is None else self.values[:tokens]
+        return Copy(offloaded(self.cells, tokens), values, self.first_layer)
 
 
 class RankMemory:

@@ -20,6 +20,22 @@ Snapshot = list[tuple[int, int, list[tuple[int, int, Cell | None]]]]  # stage, h
 _GENERATED = 1 << 62
 
 
+def offloaded(snapshot: Snapshot, tokens: int) -> Snapshot:
+    """Its first positions. An earlier trip to the host is left out of who wrote them."""
+
+    def direct(cell: Cell | None) -> Cell | None:
+        return (*cell[:3], cell[4], None) if cell and cell[4] and cell[3].how == "restore" else cell
+
+    return [
+        (
+            stage,
+            head,
+            [(at, min(end, tokens), direct(cell)) for at, end, cell in cells if at < tokens],
+        )
+        for stage, head, cells in snapshot
+    ]
+
+
 class Sequence(Struct, eq=False, gc=False):
     """A decoding request whose KV was found right, and that nothing has touched since.
 

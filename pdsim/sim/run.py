@@ -108,7 +108,7 @@ class Driver:
     def _try_to_end(self, was_settled: bool) -> None:
         """End once the ranks are empty, and still are after what was on its way has arrived."""
         judge, now_ns = self._judge, self._kernel.now_ns
-        is_settled = judge.settled()
+        is_settled = judge.settled() and not self._world.holds_unseen_work()
         if is_settled and was_settled:
             self._is_over = True
             return

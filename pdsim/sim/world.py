@@ -154,6 +154,10 @@ class World:
     def restart(self, role: Role, replica: int) -> None:
         self._start_replica(role, replica, self.network.latency_ns)
 
+    def holds_unseen_work(self) -> bool:
+        """Whether a rank has a request in hand that no event has told of yet."""
+        return False
+
     def close(self) -> None:
         self.kernel.kill(lambda node: True)
 

@@ -44,6 +44,34 @@ def test_the_model_agrees_on_a_few_drawn_scenarios(scheduler, tmp_path):
     assert result.agree_on_verdict_and_outcomes == 6, result.differences
 
 
+@pytest.mark.parametrize(
+    ("keys", "fault"),
+    [
+        # Every client has its answer while decode is still looking up routes.
+        (
+            {},
+            {
+                "kind": "crash",
+                "role": "prefill",
+                "when": {"point": "router.submitted", "request": 3},
+            },
+        ),
+        # A flush, with a request in flight that holds a node of the cache.
+        (
+            {"link": {"latency_us": 2000}},
+            {"kind": "flush_cache", "role": "prefill", "when": {"point": "prefill.inflight"}},
+        ),
+    ],
+)
+@needs_old
+def test_the_model_crashes_where_0_5_3_does(keys, fault):
+    script = [{"input_tokens": 2, "output_tokens": 3}] * 4
+    scenario = {"model": "toy", "scheduler": "sglang-0.5.3", "timing": {}, **keys}
+    scenario |= {"workload": {"script": script}, "faults": [fault]}
+    verdicts = [pdsim.run(scenario, backend=name).result.verdict for name in ("sim", "sglang")]
+    assert verdicts == ["crash", "crash"]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 @each_release

@@ -75,6 +75,7 @@ class RankProxy:
         step: Callable[[Resume], Report],
     ) -> None:
         self.stack: tuple[str, ...] = ()  # of the scheduler's thread
+        self.is_looking_up = False  # which SGLang does before a request enters any queue
         self._deployment, self._place, self._ports = deployment, place, ports
         self._host, self._directory, self._step = ports.host, directory, step
         self._courier = Courier(ports)
@@ -194,7 +195,11 @@ class RankProxy:
         if call.probe:
             return await routes.probe(call.replica, ns_from_s(timeouts.http_s)) >= 0
         self._wake_after(ns_from_s(lookup_retry_s(timeouts)))
-        return await routes.lookup(call.replica, call.timeout_ns) is not None
+        self.is_looking_up = True
+        try:
+            return await routes.lookup(call.replica, call.timeout_ns) is not None
+        finally:
+            self.is_looking_up = False
 
     async def _carry(self, write: wire.Write) -> bool:
         """Waits until the write would land. Mooncake then does it."""

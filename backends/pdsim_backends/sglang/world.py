@@ -67,6 +67,9 @@ class SglangWorld(World):
         self._proxies[place.node] = proxy
         proxy.start(self._vet(process, process.first_report()))
 
+    def holds_unseen_work(self) -> bool:
+        return any(proxy.is_looking_up for proxy in self._proxies.values())
+
     def kill(self, role: Role, replica: int) -> None:
         super().kill(role, replica)
         for place in self.deployment.replica(role, replica):
