@@ -1,6 +1,6 @@
 """What a client of `pdsim serve` measures, beside what `pdsim run` predicts.
 
-    python -m benchmarks.serve [--requests 300] [--rate 8] [--bench-serving]
+    python -m benchmarks.serve [--requests 300] [--rate 8] [--bench-serving] [--set KEY=VALUE]
 
 The built-in client sends the very requests of the run, at the same times. SGLang's own client
 (from `make sglang`) draws other arrival times at the same rate. Exits 1 past 10%.
@@ -9,11 +9,13 @@ The built-in client sends the very requests of the run, at the same times. SGLan
 import argparse
 import asyncio
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 from time import perf_counter
+from urllib.request import urlopen
 
 import aiohttp
 
@@ -55,23 +57,39 @@ async def replay(url, scenario):
     return {"median_ttft_ms": median(ttfts_s) * 1e3, "median_tpot_ms": median(tpots_s) * 1e3}
 
 
+def mean_wall_ttft_ms(url):
+    with urlopen(f"{url}/metrics", timeout=10) as response:
+        text = response.read().decode()
+    total_s, count = (
+        float(re.search(rf"time_to_first_token_seconds_{name}\S* (\S+)", text)[1])
+        for name in ("sum", "count")
+    )
+    return total_s / count * 1e3
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--requests", type=int, default=300)
     parser.add_argument("--rate", type=float, default=8)
     parser.add_argument("--bench-serving", action="store_true")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     flags = parser.parse_args()
     keys = [f"workload.requests={flags.requests}", f"workload.rate_per_s={flags.rate}"]
-    scenario = pdsim.load("quickstart", keys)
+    scenario = pdsim.load("quickstart", keys + flags.set)
     predicted = pdsim.run(scenario).result
-    with served("quickstart") as server, tempfile.TemporaryDirectory() as folder:
+    changes = [f"--set={each}" for each in flags.set]
+    with served("quickstart", *changes) as server, tempfile.TemporaryDirectory() as folder:
         url = server.urls["serving"]
         if flags.bench_serving:
             load = flags.requests, flags.rate, INPUT_TOKENS, OUTPUT_TOKENS
             measured = bench_serving(url, Path(folder), *load)
         else:
             measured = asyncio.run(replay(url, scenario))
+        written_ms = mean_wall_ttft_ms(url)
         _, result = server.stop()
+    print(
+        f"first tokens left the server {written_ms - result['mean_ttft_ms']:.2f} ms late on average"
+    )
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     errors = []
     for key in ("median_ttft_ms", "median_tpot_ms"):
