@@ -29,7 +29,7 @@ COMMANDS = [
     ),
     ("check lamport", 0, "verdict: ok"),
     ("check mailbox --out check", 1, "replay: pdsim run"),
-    ("sweep quickstart --requests 10 --seeds 1 --cost-error-percent 0 --out sweep", 0, "Best:"),
+    ("sweep quickstart --requests 100 --seeds 1 --cost-error-percent 0 --out sweep", 0, "Best:"),
     ("doctor", 0, "missing"),
     ("run toy --backend cpu", 2, "pip install"),
     ("run toy --backend sglang", 2, "error: "),

@@ -55,7 +55,9 @@ def test_a_symptom_is_the_same_only_in_the_same_request():
     assert not symptom_difference(leak, leak)
     assert "ok, not leak" in symptom_difference(leak, None)
     assert "stall, not leak" in symptom_difference(leak, replace(leak, verdict="stall"))
-    assert "hits request [7]" in symptom_difference(leak, replace(leak, requests=[7]))
+    assert "hits request 7 on SGLang, not request 0 sample 1" in symptom_difference(
+        leak, replace(leak, requests=[7])
+    )
     assert "another leak" in symptom_difference(leak, replace(leak, mechanism="another leak"))
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pdsim.errors import InputError
 from pdsim.findings import Finding, Verdict
 from pdsim.result import Result, RunOptions
-from pdsim.scenario.request import rids_label
+from pdsim.scenario.request import rid_label
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.sglang import obstacles
@@ -83,7 +83,9 @@ def symptom_difference(simulated: Finding, real: Finding | None) -> str:
         ranks = [finding.summary.partition(" ")[0] for finding in (real, simulated)]
         return "" if ranks[0] == ranks[1] else "{} crashes, not {}".format(*ranks)
     if real.requests[:1] != simulated.requests[:1]:
-        hit = [rids_label(finding.requests[:1]) for finding in (real, simulated)]
+        hit = [
+            rid_label(each.requests[0]) if each.requests else "none" for each in (real, simulated)
+        ]
         return "it hits {} on SGLang, not {}".format(*hit)
     if real.verdict == "corruption":  # the simulator sees the wrong read, SGLang the wrong token
         return ""
