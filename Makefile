@@ -79,7 +79,7 @@ $(VENV)/.real: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[dev,dev-real,serve,cluster,real,mooncake-cpu]"
 	@touch $@ $(VENV)/.dev $(VENV)/.core
 
-SGLANG_NEEDS := backends/pdsim_backends/sglang/requirements
+SGLANG_NEEDS := backends/pdsim_backends/engines/sglang/requirements
 .venv-sglang-%/.done: $(SGLANG_NEEDS)/common.txt $(SGLANG_NEEDS)/%.txt $(SGLANG_NEEDS)/%.no-deps.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts -r $(SGLANG_NEEDS)/$*.txt

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import pdsim
 from pdsim.cli.output import say
-from pdsim.errors import InputError
-from pdsim.files import write_atomic
+from pdsim.core.errors import InputError
+from pdsim.core.files import write_atomic
 from pdsim.report.store import to_json
+from pdsim.report.validation import cells, outcome
 from pdsim.scenario.load import load_scenario
 from pdsim.study.validate.compare import Tolerances
 from pdsim.study.validate.result import Validation
 from pdsim.study.validate.run import RealRuns, validate
-from pdsim.study.validate.summary import cells, outcome
 
 FOLDER = Path(__file__).with_suffix("")
 # Neighbours with the same layout and transport share their processes.
@@ -70,9 +70,9 @@ def main() -> int:
     with ExitStack() as stack:
         pool = None
         if not arguments.measured:
-            from pdsim_backends.pool import RankPool
+            from pdsim_backends.warm_ranks import WarmRanks
 
-            pool = stack.enter_context(RankPool(arguments.backend))
+            pool = stack.enter_context(WarmRanks(arguments.backend))
         for name in names:
             began_s = time.monotonic()
             overrides = [*arguments.overrides, f"hardware={profile}"]

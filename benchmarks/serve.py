@@ -20,7 +20,7 @@ from urllib.request import urlopen
 import aiohttp
 
 import pdsim
-from pdsim.scenario.workloads import open_workload
+from pdsim.workloads import open_workload
 from tests.interop.clients import bench_serving
 from tests.serve.process import served
 

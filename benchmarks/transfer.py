@@ -11,10 +11,10 @@ import statistics
 import sys
 import time
 
-from pdsim_backends.pool import RankPool
+from pdsim_backends.warm_ranks import WarmRanks
 
-from pdsim.messages import HeadSlice
-from pdsim.ports import KVWrite
+from pdsim.core.messages import HeadSlice
+from pdsim.core.ports import KVWrite
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 
@@ -74,7 +74,7 @@ def main(backend: str = "gpu", *transports: str) -> int:
     )
     print("|---|---|---|---|---|---|---|")
     misses = 0
-    with RankPool(backend) as pool:
+    with WarmRanks(backend) as pool:
         for transport in transports or TRANSPORTS[backend]:
             times = pool.call(deployment, f"{__file__}:measure", transport)["prefill0/rank0"]
             buffer, kv, scattered = (

@@ -4,6 +4,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from pdsim.core import aliases as _aliases
+
+_aliases.install()
+
 if TYPE_CHECKING:
     from pdsim.api import *  # noqa: F403
 else:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from pdsim_backends.doctor import examine
 
-from pdsim.files import write_atomic
+from pdsim.core.files import write_atomic
 
 ROOT = Path(__file__).resolve().parent.parent
 TRANSPORTS = {

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 import pdsim
-from pdsim.files import write_atomic
+from pdsim.core.files import write_atomic
 from pdsim.report.html.lanes import lanes
 from pdsim.report.html.svg import picture
 from pdsim.report.html.validation import error_grid, paired_bars

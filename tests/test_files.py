@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pdsim.errors import InputError
-from pdsim.files import atomic_writer, prepare_folder, write_atomic, write_new
+from pdsim.core.errors import InputError
+from pdsim.core.files import atomic_writer, prepare_folder, write_atomic, write_new
 
 
 def failing(code):

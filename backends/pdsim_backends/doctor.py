@@ -12,11 +12,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.protocols.choice import FIRST_NCCL_WITH_WINDOWS
 from pdsim.scenario.sglang import RELEASES
 from pdsim_backends import requirements as needs
-from pdsim_backends.sglang.installation import find_python
+from pdsim_backends.engines.sglang.installation import find_python
 from pdsim_backends.transports.catalog import TRANSPORTS, TransportKind
 
 _SURVEY_TIMEOUT_S = 120

@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim_backends.transports.catalog import TransportKind, find_transport
 
 INSTALL_REAL = "pip install 'pdsim-testbed[real]'"

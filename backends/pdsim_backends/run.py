@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from pdsim.result import Run, RunOptions
+from pdsim.core.request import Workload
+from pdsim.core.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import Workload
 from pdsim_backends.launch.torchrun import Torchrun
 from pdsim_backends.requirements import choose_transport, require_libraries
 
 if TYPE_CHECKING:
-    from pdsim_backends.pool import RankPool
+    from pdsim_backends.warm_ranks import WarmRanks
 
 
 def run_cpu(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
@@ -20,11 +20,11 @@ def run_gpu(deployment: Deployment, workload: Workload, options: RunOptions) -> 
     return _run_once("gpu", deployment, workload, options)
 
 
-def open_pool(backend: str, torchrun: Torchrun | None = None) -> "RankPool":
+def open_ranks(backend: str, torchrun: Torchrun | None = None) -> "WarmRanks":
     require_libraries(backend)
-    from pdsim_backends.pool import RankPool
+    from pdsim_backends.warm_ranks import WarmRanks
 
-    return RankPool(backend, torchrun)
+    return WarmRanks(backend, torchrun)
 
 
 def _run_once(backend: str, deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
@@ -33,9 +33,9 @@ def _run_once(backend: str, deployment: Deployment, workload: Workload, options:
     torchrun = Torchrun.detect()
     if torchrun and torchrun.rank > 0:
         torchrun.serve(use_gpu=backend == "gpu")
-    from pdsim_backends.pool import Interrupted
+    from pdsim_backends.warm_ranks import Interrupted
 
-    with open_pool(backend, torchrun) as pool:
+    with open_ranks(backend, torchrun) as pool:
         try:
             return pool.run(deployment, workload, options)
         except Interrupted as interrupted:

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from pdsim.events import Event
-from pdsim.messages import Address
+from pdsim.core.events import Event
+from pdsim.core.messages import Address
 from pdsim.scenario.deployment import Deployment
 from pdsim_backends.node.records import Mismatch, Snapshot
 from pdsim_backends.transports.sizes import Space
@@ -28,7 +28,7 @@ class Machine(msgspec.Struct, frozen=True):
     gpus: tuple[tuple[str, int], ...]  # name and bytes of memory
 
 
-class Seat(msgspec.Struct, frozen=True, kw_only=True):
+class RankAssignment(msgspec.Struct, frozen=True, kw_only=True):
     """What a rank keeps for as long as its process lives."""
 
     process: int
@@ -59,7 +59,7 @@ class Welcome(Frame):
 
 
 class Prepare(Frame):
-    seat: Seat
+    assignment: RankAssignment
     deployment: Deployment
     epoch: int
     program: str | None  # to run in place of the engine

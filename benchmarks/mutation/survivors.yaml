@@ -52,7 +52,7 @@
   The request waits for its own timeout, or completes if prefill comes back first.
 "KVReceiver.on_probe: drop a statement: self.scheduler.wake()":
   The failure is seen at the next message, or at the waiting deadline.
-"KVSender.fail: drop a statement: self.stir(room)":
+"KVSender.fail: drop a statement: self.mark_for_poll(room)":
   The failed room is voted on at its bootstrap deadline, unless an abort comes first.
 "KVSender.send: flip a comparison: end_page == first_page":
   Early chunks are held back, and their pages go with the last.

@@ -8,7 +8,7 @@ from pdsim.api.runs import load, run
 from pdsim.api.searches import assert_no_findings, check, fuzz
 from pdsim.api.sglang import confirm, differ
 from pdsim.api.sweeps import sweep
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.report.store import read_result
 
 __all__ = [

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from pdsim.errors import InputError
-from pdsim.files import prepare_folder, together
+from pdsim.core.errors import InputError
+from pdsim.core.files import prepare_folder, together
+from pdsim.core.result import RunOptions
 from pdsim.report.html import write_report
 from pdsim.report.store import write_result
-from pdsim.result import RunOptions
 from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario, Source, files_of
 from pdsim.scenario.schema import Scenario

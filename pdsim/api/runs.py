@@ -14,20 +14,20 @@ from pdsim.api.common import (
     with_seed,
 )
 from pdsim.backends import find_backend, find_protocol_backend, refuse_stray_python
-from pdsim.errors import InputError
-from pdsim.events import Observer
+from pdsim.core.errors import InputError
+from pdsim.core.events import Observer
+from pdsim.core.result import Run, RunOptions
 from pdsim.report.html import write_report
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.store import (
     RUN_FILES,
     write_run,
 )
-from pdsim.result import Run, RunOptions
 from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario, Source, load_scenario, open_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.workloads import open_workload, workload_notes
+from pdsim.workloads import open_workload, workload_notes
 
 
 def load(scenario: Source, overrides: Iterable[str] = ()) -> AnyScenario:

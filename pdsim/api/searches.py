@@ -11,7 +11,7 @@ from pdsim.api.common import (
     store,
     with_seed,
 )
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.protocols.results import CheckResult
 from pdsim.report.counterexample import save_counterexample
 from pdsim.report.store import REPORTED_FILES

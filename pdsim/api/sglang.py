@@ -13,14 +13,14 @@ from pdsim.api.common import (
     store,
     with_seed,
 )
-from pdsim.files import write_new
+from pdsim.core.files import write_new
+from pdsim.core.result import RunOptions
 from pdsim.report.counterexample import counterexample_folder
 from pdsim.report.store import (
     REPORTED_FILES,
     RESULT_FILE,
     write_result,
 )
-from pdsim.result import RunOptions
 from pdsim.scenario.load import Source, dump_scenario, open_scenario
 from pdsim.scenario.schema import Scenario
 

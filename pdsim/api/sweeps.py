@@ -13,8 +13,8 @@ from pdsim.api.common import (
     replay_command,
     with_seed,
 )
-from pdsim.errors import InputError
-from pdsim.result import RunOptions
+from pdsim.core.errors import InputError
+from pdsim.core.result import RunOptions
 from pdsim.scenario.load import Source, open_scenario
 from pdsim.scenario.schema import Scenario
 
@@ -48,7 +48,7 @@ def sweep(
     from pdsim.report.sweep_files import SEARCHES_FOLDER, SWEEP_FILES, write_sweep
     from pdsim.study.sweep.result import Objectives, first_finding
     from pdsim.study.sweep.run import Sweep, SweepOptions
-    from pdsim.workers.base import open_workers
+    from pdsim.workers.choice import open_workers
 
     overrides = with_seed(overrides, seed)
     objectives = Objectives(float(ttft_ms), float(tpot_ms), float(attainment_percent))

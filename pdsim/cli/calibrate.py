@@ -32,8 +32,8 @@ def calibrate(
     json: options.Json = False,
 ) -> None:
     """Time this machine, and write a hardware profile."""
+    from pdsim.report.calibration import render_profile
     from pdsim.study.calibrate.run import PROFILE_FILE
-    from pdsim.study.calibrate.summary import render_profile
 
     profile = api.calibrate(
         scenario or {},

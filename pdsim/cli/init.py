@@ -8,15 +8,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pdsim.cli.output import show
-from pdsim.errors import InputError
-from pdsim.files import write_new
+from pdsim.core.errors import InputError
+from pdsim.core.files import write_new
+from pdsim.core.keys import ROLES
+from pdsim.core.text import read_text
+from pdsim.importers.launch.compose import converted, template
+from pdsim.importers.launch.sglang_flags import convert_launches
+from pdsim.importers.launch.shell import Launch, find_launches, server_launch
 from pdsim.report.text import printable
-from pdsim.scenario.keys import ROLES
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.starter.compose import converted, template
-from pdsim.scenario.starter.sglang_flags import convert_launches
-from pdsim.scenario.starter.shell import Launch, find_launches, server_launch
-from pdsim.scenario.text import read_text
 
 
 def init(

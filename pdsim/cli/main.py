@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from pdsim.cli.output import reserve_stdout, say
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 # In the order of --help. Only the command that is called gets imported.
 COMMANDS = {

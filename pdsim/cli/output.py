@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NoReturn, Self, TextIO
 
 import typer
 
-from pdsim.errors import InputError
-from pdsim.findings import Verdict, exit_status
+from pdsim.core.errors import InputError
+from pdsim.core.findings import Verdict, exit_status
 from pdsim.report.text import printable
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typer import Option
 from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import ProgressBar, exit_with, show
+from pdsim.core.result import Run
 from pdsim.protocols.results import ProtocolResult
 from pdsim.report.protocol import render_protocol_run
 from pdsim.report.store import to_json
 from pdsim.report.terminal import render_result
-from pdsim.result import Run
 
 
 def run(

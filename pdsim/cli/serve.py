@@ -8,9 +8,9 @@ from typer import Option
 from pdsim.api.common import prepare_out, with_seed
 from pdsim.cli import options
 from pdsim.cli.output import exit_with, say, show
-from pdsim.errors import InputError
-from pdsim.files import together
-from pdsim.findings import Finding
+from pdsim.core.errors import InputError
+from pdsim.core.files import together
+from pdsim.core.findings import Finding
 from pdsim.report.html import write_report
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.store import RUN_FILES, to_json, write_run

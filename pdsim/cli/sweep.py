@@ -7,11 +7,11 @@ from typer import Option
 from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import ProgressBar, exit_with, say, show
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.problems import shorten
 from pdsim.report.store import to_json
 from pdsim.report.sweep import render_sweep
 from pdsim.scenario.document import parse
-from pdsim.scenario.problems import shorten
 from pdsim.study.sweep.result import SweepResult
 
 

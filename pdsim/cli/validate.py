@@ -10,8 +10,8 @@ from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import exit_with, say, show
 from pdsim.report.store import to_json
+from pdsim.report.validation import render_validation
 from pdsim.study.validate.result import Validation
-from pdsim.study.validate.summary import render_validation
 
 
 def validate(

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pdsim.batch import Row
+from pdsim.core.batch import Row
+from pdsim.core.events import PREFILL_FORWARD, PREFILL_WAITING
+from pdsim.core.pages import cut, join, page_count, pages_for
 from pdsim.engine.parts import Part
 from pdsim.engine.radix import RadixCache
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import PREFILL_FORWARD, PREFILL_WAITING
-from pdsim.pages import cut, join, page_count, pages_for
 
 
 class PrefillBatcher(Part):

@@ -1,8 +1,8 @@
 """The clients: they submit a workload's requests to the router, each at its time."""
 
+from pdsim.core.events import WorkloadEnded
+from pdsim.core.request import Arrival, Workload
 from pdsim.engine.router import Router
-from pdsim.events import WorkloadEnded
-from pdsim.scenario.request import Arrival, Workload
 
 
 class Client:

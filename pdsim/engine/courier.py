@@ -2,10 +2,10 @@
 
 from collections import deque
 
+from pdsim.core.events import Reached
+from pdsim.core.messages import Address, Message
+from pdsim.core.ports import NodePorts
 from pdsim.engine.parts import Part
-from pdsim.events import Reached
-from pdsim.messages import Address, Message
-from pdsim.ports import NodePorts
 
 
 class Courier(Part):

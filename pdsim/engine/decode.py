@@ -3,13 +3,8 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from pdsim.batch import LAST_SAMPLED, Batch, Coast, Horizon, Output, Row
-from pdsim.engine.memory import DecodeMemory
-from pdsim.engine.parts import Parts
-from pdsim.engine.receiver import KVReceiver
-from pdsim.engine.req import DecodeReq
-from pdsim.engine.scheduler import Flight, Scheduler
-from pdsim.events import (
+from pdsim.core.batch import LAST_SAMPLED, Batch, Horizon, MultiStepOutput, Output, Row
+from pdsim.core.events import (
     DECODE_FINISHING,
     DECODE_PREALLOC,
     DECODE_RETRACTED,
@@ -21,9 +16,14 @@ from pdsim.events import (
     Released,
     Streamed,
 )
-from pdsim.messages import Generate, KVPoll, Message, Status
-from pdsim.metadata import Metadata
-from pdsim.ports import RankPorts
+from pdsim.core.messages import Generate, KVPoll, Message, Status
+from pdsim.core.metadata import Metadata
+from pdsim.core.ports import RankPorts
+from pdsim.engine.memory import DecodeMemory
+from pdsim.engine.parts import Parts
+from pdsim.engine.receiver import KVReceiver
+from pdsim.engine.req import DecodeReq
+from pdsim.engine.scheduler import Flight, Scheduler
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -250,14 +250,14 @@ class DecodeScheduler(Scheduler[DecodeReq]):
                 steps = left
         return Horizon(steps, self.overlap) if steps > 0 else None
 
-    def catch_up(self, coast: Coast) -> None:
-        reqs, steps = self.running.values(), coast.steps
+    def catch_up(self, stepped: MultiStepOutput) -> None:
+        reqs, steps = self.running.values(), stepped.steps
         for req in reqs:
             req.kv_tokens += steps
-        if coast.tokens:
-            self.note_tokens(reqs, coast.tokens[-len(reqs) :])
+        if stepped.tokens:
+            self.note_tokens(reqs, stepped.tokens[-len(reqs) :])
         if self.is_leader and reqs:
-            self.emit(Streamed(list(self.running), coast.tokens, steps, coast.cadence))
+            self.emit(Streamed(list(self.running), stepped.tokens, steps, stepped.cadence))
 
     # Retraction
 

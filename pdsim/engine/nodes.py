@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pdsim.core.ports import NodePorts, RankPorts
+from pdsim.core.request import Workload
 from pdsim.engine.client import Client
 from pdsim.engine.colocated.router import ColocatedRouter
 from pdsim.engine.colocated.scheduler import ColocatedScheduler
@@ -11,9 +13,7 @@ from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
-from pdsim.ports import NodePorts, RankPorts
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import Workload
 from pdsim.scenario.topology import Place
 
 

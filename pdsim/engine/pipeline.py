@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from pdsim.batch import Output, Turn
+from pdsim.core.batch import Output, Turn
+from pdsim.core.events import PREFILL_BOOTSTRAP, PREFILL_INFLIGHT, PREFILL_QUARANTINE
+from pdsim.core.messages import Ballot
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.req import PrefillReq
-from pdsim.events import PREFILL_BOOTSTRAP, PREFILL_INFLIGHT, PREFILL_QUARANTINE
-from pdsim.messages import Ballot
 
 
 class PipelineScheduler(PrefillScheduler):

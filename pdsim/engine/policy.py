@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from random import Random
 
+from pdsim.core.keys import Role
+from pdsim.core.request import Request
 from pdsim.engine.parts import Part
-from pdsim.scenario.keys import Role
-from pdsim.scenario.request import Request
 from pdsim.scenario.schema import Scenario
 
 # Cache-aware routing gives way to balance beyond both gaps, and ignores a match below the share.

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 
-from pdsim.events import Acquired, Event, PoolReset, Released
-from pdsim.pages import Pages
+from pdsim.core.events import Acquired, Event, PoolReset, Released
+from pdsim.core.pages import Pages
 
 
 class PoolExhausted(Exception):

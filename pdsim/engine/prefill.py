@@ -2,17 +2,17 @@
 
 from itertools import count
 
-from pdsim.batch import Batch, Output
+from pdsim.core.batch import Batch, Output
+from pdsim.core.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
+from pdsim.core.messages import Ballot, Cancel, Destinations, Generate, KVPoll, Message
+from pdsim.core.metadata import Metadata
+from pdsim.core.pages import pages_for
+from pdsim.core.ports import RankPorts
 from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.parts import Parts
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Flight, Scheduler
 from pdsim.engine.sender import KVSender
-from pdsim.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
-from pdsim.messages import Ballot, Cancel, Destinations, Generate, KVPoll, Message
-from pdsim.metadata import Metadata
-from pdsim.pages import pages_for
-from pdsim.ports import RankPorts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -84,7 +84,7 @@ class PrefillScheduler(Scheduler[PrefillReq]):
 
     def bootstrap_candidates(self) -> list[PrefillReq]:
         sender = self.sender
-        candidates = dict(sender.stirred)
+        candidates = dict(sender.needs_poll)
         for req in self.bootstrap.values():
             if not self.is_due(sender.rooms[req.room].opened_ns + sender.bootstrap_timeout_ns):
                 break
@@ -103,7 +103,7 @@ class PrefillScheduler(Scheduler[PrefillReq]):
             self.reach("prefill_slots_full", req.rid)
             return
         req.slot = self.slots.take(req.rid)
-        self.sender.stirred.pop(req.rid, None)
+        self.sender.needs_poll.pop(req.rid, None)
         self.move(req, PREFILL_WAITING)
 
     # Forward
@@ -184,7 +184,7 @@ class PrefillScheduler(Scheduler[PrefillReq]):
     def is_caught_up(self) -> bool:
         if self.waiting or self.quarantine or self.in_flight or self.batcher.chunked:
             return False
-        if self.sender.stirred or self.ports.pp.size > 1:
+        if self.sender.needs_poll or self.ports.pp.size > 1:
             return False
         return not any(self.sender.rooms[req.room].failure for req in self.inflight.values())
 

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
+from pdsim.core.events import CACHE, Acquired, Cached, Event, Released
+from pdsim.core.pages import Pages, cut, join
+from pdsim.core.request import Spans
 from pdsim.engine.pools import PagePool
-from pdsim.events import CACHE, Acquired, Cached, Event, Released
-from pdsim.pages import Pages, cut, join
-from pdsim.scenario.request import Spans
 
 _END = 1 << 62
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pdsim.core.events import Acquired, Released
+from pdsim.core.keys import ns_from_s
+from pdsim.core.messages import Address, Cancel, Destinations, HeadSlice, KVPoll, Status
+from pdsim.core.metadata import Metadata
+from pdsim.core.ports import REFUSED, SILENT
 from pdsim.engine.parts import Part
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import Acquired, Released
-from pdsim.messages import Address, Cancel, Destinations, HeadSlice, KVPoll, Status
-from pdsim.metadata import Metadata
-from pdsim.ports import REFUSED, SILENT
-from pdsim.scenario.keys import ns_from_s
 from pdsim.scenario.topology import kv_heads_of
 
 _FIRST_BACKOFF_NS = 1_000_000

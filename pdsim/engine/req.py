@@ -1,9 +1,9 @@
 """One rank's record of one request."""
 
-from pdsim.batch import LAST_SAMPLED
+from pdsim.core.batch import LAST_SAMPLED
+from pdsim.core.messages import Generate
+from pdsim.core.pages import Pages
 from pdsim.engine.radix import Node
-from pdsim.messages import Generate
-from pdsim.pages import Pages
 
 
 class Req:

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Literal
 
-from pdsim.engine.courier import Courier
-from pdsim.engine.parts import Part, Parts
-from pdsim.engine.policy import Policy
-from pdsim.events import ControlAnswered, ControlSent, ReplicaRestarted, Resolved, Submitted
-from pdsim.messages import (
+from pdsim.core.events import ControlAnswered, ControlSent, ReplicaRestarted, Resolved, Submitted
+from pdsim.core.keys import ROLES, Role, ns_from_s
+from pdsim.core.messages import (
     Abort,
     Address,
     Control,
@@ -23,10 +21,12 @@ from pdsim.messages import (
     ReplicaDown,
     ReplicaUp,
 )
-from pdsim.ports import NodePorts
+from pdsim.core.ports import NodePorts
+from pdsim.core.request import Request, request_of, sample_rid
+from pdsim.engine.courier import Courier
+from pdsim.engine.parts import Part, Parts
+from pdsim.engine.policy import Policy
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES, Role, ns_from_s
-from pdsim.scenario.request import Request, request_of, sample_rid
 
 
 @dataclass(slots=True)

@@ -7,14 +7,10 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pdsim.batch import Batch, Coast, Horizon, Output
-from pdsim.engine.courier import Courier
-from pdsim.engine.parts import Part, Parts
-from pdsim.engine.pools import PagePool, SlotPool
-from pdsim.engine.req import Req
-from pdsim.events import AbortSeen, Launched, Moved, Reached, TimedOut, Violated
-from pdsim.findings import Stuck, Verdict
-from pdsim.messages import (
+from pdsim.core.batch import Batch, Horizon, MultiStepOutput, Output
+from pdsim.core.events import AbortSeen, Launched, Moved, Reached, TimedOut, Violated
+from pdsim.core.findings import Stuck, Verdict
+from pdsim.core.messages import (
     Abort,
     Control,
     ControlDone,
@@ -26,9 +22,13 @@ from pdsim.messages import (
     Note,
     Outcome,
 )
-from pdsim.pages import page_count
-from pdsim.points import FAULT_POINT, NOTE
-from pdsim.ports import RankPorts
+from pdsim.core.pages import page_count
+from pdsim.core.points import FAULT_POINT, NOTE
+from pdsim.core.ports import RankPorts
+from pdsim.engine.courier import Courier
+from pdsim.engine.parts import Part, Parts
+from pdsim.engine.pools import PagePool, SlotPool
+from pdsim.engine.req import Req
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -326,8 +326,8 @@ class Scheduler(Part, Generic[R]):
                 horizon = self.horizon()
                 quiet = horizon is not None
         deadline_ns, self.deadline_ns, self.changed = self.deadline_ns, None, False
-        if coast := await self.host.rest(quiet, deadline_ns, horizon):
-            self.catch_up(coast)
+        if stepped := await self.host.rest(quiet, deadline_ns, horizon):
+            self.catch_up(stepped)
 
     def is_caught_up(self) -> bool:
         """Whether this iteration's changes left the next nothing to do. It only saves time."""
@@ -336,7 +336,7 @@ class Scheduler(Part, Generic[R]):
     def horizon(self) -> Horizon | None:
         return None
 
-    def catch_up(self, coast: Coast) -> None:
+    def catch_up(self, stepped: MultiStepOutput) -> None:
         """Account for the steps that the world ran on its own."""
 
     # For patches and findings

@@ -9,25 +9,25 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
+from pdsim.core.events import Acquired, Released, WriteEnded, WriteStarted
+from pdsim.core.keys import ns_from_s
+from pdsim.core.messages import Cancel, Destinations, KVPoll, Status
+from pdsim.core.pages import Pages, cut
+from pdsim.core.ports import KVWrite
 from pdsim.engine.parts import Part
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import Acquired, Released, WriteEnded, WriteStarted
-from pdsim.messages import Cancel, Destinations, KVPoll, Status
-from pdsim.pages import Pages, cut
-from pdsim.ports import KVWrite
-from pdsim.scenario.keys import ns_from_s
 
-LANES = 4
+TRANSFER_QUEUES = 4
 
 Write = tuple[Destinations, Awaitable[bool]]
 
 
 class Room:
-    def __init__(self, number: int, rid: int, lane: int, opened_ns: int) -> None:
+    def __init__(self, number: int, rid: int, transfer_queue: int, opened_ns: int) -> None:
         self.number = number
         self.rid = rid
-        self.lane = lane
+        self.transfer_queue = transfer_queue
         self.opened_ns = opened_ns
         self.req: PrefillReq | None = None  # destinations may come first
         self.destinations: dict[int, Destinations] = {}  # by node
@@ -55,8 +55,8 @@ class KVSender(Part):
         self.orphan_timeout_ns = ns_from_s(timeouts.waiting_s)
         self.rooms: dict[int, Room] = {}
         self.orphans: OrderedDict[int, Room] = OrderedDict()  # rooms without a request
-        self.stirred: dict[int, PrefillReq] = {}  # bootstrapping requests whose room has news
-        self.lanes: dict[int, deque[Chunk]] = {}  # those with a worker
+        self.needs_poll: dict[int, PrefillReq] = {}  # bootstrapping requests whose room has news
+        self.transfer_queues: dict[int, deque[Chunk]] = {}  # those with a worker
         self._rooms_opened = 0
 
     # The room table
@@ -65,7 +65,7 @@ class KVSender(Part):
         room = self.rooms.get(number)
         if room is None:
             self._rooms_opened += 1
-            room = Room(number, rid, self._rooms_opened % LANES, self.ports.host.now_ns())
+            room = Room(number, rid, self._rooms_opened % TRANSFER_QUEUES, self.ports.host.now_ns())
             self.rooms[number] = self.orphans[number] = room
             self.ports.emit(Acquired("rooms", rid))
         return room
@@ -76,12 +76,12 @@ class KVSender(Part):
         room.req, room.opened_ns = req, self.ports.host.now_ns()
         if room.is_ready:
             self.scheduler.reach("destinations_before_request", req.rid)
-            self.stirred[req.rid] = req
+            self.needs_poll[req.rid] = req
 
     def close(self, number: int) -> None:
         room = self.rooms.pop(number)
         self.orphans.pop(number, None)
-        self.stirred.pop(room.rid, None)
+        self.needs_poll.pop(room.rid, None)
         self.ports.emit(Released("rooms", room.rid))
 
     def on_destinations(self, destinations: Destinations) -> None:
@@ -91,7 +91,7 @@ class KVSender(Part):
             self.conclude(room)
         elif len(room.destinations) == destinations.expected:
             room.is_ready = True
-            self.stir(room)
+            self.mark_for_poll(room)
 
     def on_cancel(self, cancel: Cancel) -> None:
         # It follows its Destinations, so an unknown room has been answered already.
@@ -107,16 +107,16 @@ class KVSender(Part):
             self.scheduler.reach("orphan_room_expired", room.rid)
             self.fail(room, "the request never reached prefill")
 
-    def stir(self, room: Room) -> None:
+    def mark_for_poll(self, room: Room) -> None:
         if room.req and room.req.slot is None:
-            self.stirred[room.req.rid] = room.req
+            self.needs_poll[room.req.rid] = room.req
 
     def fail(self, room: Room, reason: str) -> None:
         if room.failure is None:
             room.failure = reason
             if room.chunks_out:
                 self.scheduler.reach("cancel_during_write", room.rid)
-            self.stir(room)
+            self.mark_for_poll(room)
             self.conclude(room)
 
     def conclude(self, room: Room) -> None:
@@ -157,15 +157,15 @@ class KVSender(Part):
         req.sent_pages = end_page
         pages = cut(req.pages, first_page, end_page)
         room.chunks_out += 1
-        if room.lane not in self.lanes:
-            self.lanes[room.lane] = deque()
-            self.ports.host.spawn("transfer worker", self.work(room.lane))
-        self.lanes[room.lane].append(
+        if room.transfer_queue not in self.transfer_queues:
+            self.transfer_queues[room.transfer_queue] = deque()
+            self.ports.host.spawn("transfer worker", self.work(room.transfer_queue))
+        self.transfer_queues[room.transfer_queue].append(
             Chunk(room, first_page, end_page, pages, req.slot if is_last else None)
         )
 
-    async def work(self, lane: int) -> None:
-        chunks = self.lanes[lane]
+    async def work(self, transfer_queue: int) -> None:
+        chunks = self.transfer_queues[transfer_queue]
         while chunks:
             chunk = chunks.popleft()
             room = chunk.room
@@ -176,7 +176,7 @@ class KVSender(Part):
                 self.conclude(room)
             if room.failure or room.is_delivered:
                 self.scheduler.wake()
-        del self.lanes[lane]
+        del self.transfer_queues[transfer_queue]
 
     async def write_chunk(self, chunk: Chunk) -> None:
         room, is_last = chunk.room, chunk.slot is not None

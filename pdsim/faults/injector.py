@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from pdsim.core.events import Event, FaultStarted
+from pdsim.core.keys import ROLES
+from pdsim.core.points import MARKING_EVENTS, POINTS, point_of
+from pdsim.core.ports import Group, NodePorts, RankPorts
+from pdsim.core.problems import BadKey, suggestion
 from pdsim.engine.router import Router
-from pdsim.events import Event, FaultStarted
 from pdsim.faults import mailbox, transfer
-from pdsim.faults.director import Director, ReplicaAction
 from pdsim.faults.schedule import Schedule, hits, is_about, matches
+from pdsim.faults.timed import ReplicaAction, TimedFaults
 from pdsim.faults.timing import FaultyGroup, FaultyHost
-from pdsim.points import MARKING_EVENTS, POINTS, point_of
-from pdsim.ports import Group, NodePorts, RankPorts
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES
-from pdsim.scenario.problems import BadKey, suggestion
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Place
 
@@ -35,8 +35,10 @@ class Injector:
     def trigger(self, index: int, at_ns: int) -> None:
         self._schedule.trigger(index, at_ns)
 
-    def direct(self, router: Router, kill: ReplicaAction, restart: ReplicaAction) -> None:
-        Director(self._schedule, router, kill, restart).start()
+    def start_timed_faults(
+        self, router: Router, kill: ReplicaAction, restart: ReplicaAction
+    ) -> None:
+        TimedFaults(self._schedule, router, kill, restart).start()
 
     def wrap_router(self, ports: NodePorts) -> NodePorts:
         wrapped = replace(ports)

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Awaitable
 
-from pdsim.events import FaultStarted
+from pdsim.core.events import FaultStarted
+from pdsim.core.keys import ns_from_ms
+from pdsim.core.messages import Address, Generate, Message, Note
+from pdsim.core.ports import NodePorts
 from pdsim.faults.schedule import Schedule, is_about, matches
-from pdsim.messages import Address, Generate, Message, Note
-from pdsim.ports import NodePorts
 from pdsim.scenario import faults
-from pdsim.scenario.keys import ns_from_ms
 from pdsim.scenario.topology import ROUTER, Place
 
 KINDS = (

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from pdsim.core.keys import ns_from_ms, ns_from_s
+from pdsim.core.request import request_of
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ns_from_ms, ns_from_s
-from pdsim.scenario.request import request_of
 from pdsim.scenario.topology import Place
 
 F = TypeVar("F", bound=faults.BaseFault)

@@ -6,13 +6,13 @@ stream and its bootstrap server go on, as they do behind a stuck scheduler threa
 
 from collections.abc import Sequence
 
-from pdsim.batch import Coast, Horizon, Turn
-from pdsim.events import FaultStarted
+from pdsim.core.batch import Horizon, MultiStepOutput, Turn
+from pdsim.core.events import FaultStarted
+from pdsim.core.keys import ns_from_ms
+from pdsim.core.messages import Message
+from pdsim.core.ports import Group, NodePorts
 from pdsim.faults.schedule import Schedule, hits
-from pdsim.messages import Message
-from pdsim.ports import Group, NodePorts
 from pdsim.scenario import faults
-from pdsim.scenario.keys import ns_from_ms
 from pdsim.scenario.topology import Place
 
 
@@ -41,21 +41,21 @@ class FaultyHost:
 
     async def rest(
         self, quiet: bool, deadline_ns: int | None, horizon: Horizon | None
-    ) -> Coast | None:
+    ) -> MultiStepOutput | None:
         self._jump()
         if deadline_ns is not None:
             deadline_ns -= self._skew_ns
         for index in self._skews_to_come:
             if (start_ns := self._schedule.starts_ns.get(index)) is not None:
                 deadline_ns = start_ns if deadline_ns is None else min(deadline_ns, start_ns)
-        coast = await self._host.rest(quiet, deadline_ns, horizon)
+        stepped = await self._host.rest(quiet, deadline_ns, horizon)
         schedule, now_ns = self._schedule, self._host.now_ns()
         for index, fault in schedule.started(faults.Slow, now_ns):
             left_ns = schedule.starts_ns[index] + ns_from_ms(fault.for_ms) - now_ns
             if hits(fault, self._place) and left_ns > 0:
                 await self._host.sleep(min(ns_from_ms(fault.by_ms), left_ns))
         await self.sit_out_pause()
-        return coast
+        return stepped
 
     async def sit_out_pause(self) -> None:
         while left_ns := self._schedule.time_left_ns(

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Awaitable, Generator
 from typing import Any
 
-from pdsim.events import FaultStarted
+from pdsim.core.events import FaultStarted
+from pdsim.core.keys import ns_from_ms
+from pdsim.core.messages import Address
+from pdsim.core.metadata import Metadata
+from pdsim.core.ports import SILENT, KVWrite, RankPorts
 from pdsim.faults.schedule import Schedule, is_about, matches
-from pdsim.messages import Address
-from pdsim.metadata import Metadata
-from pdsim.ports import SILENT, KVWrite, RankPorts
 from pdsim.scenario import faults
-from pdsim.scenario.keys import ns_from_ms
 from pdsim.scenario.topology import Place
 
 WRITE_KINDS = (faults.DelayWrite, faults.FailWrite, faults.Partition)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from pdsim.findings import Finding, Stuck, Verdict, Wait
-from pdsim.scenario.request import rid_label
+from pdsim.core.findings import Finding, Stuck, Verdict, Wait
+from pdsim.core.request import rid_label
 
 STUCK_SHOWN = 24
 

@@ -8,12 +8,12 @@ from itertools import chain
 
 import msgspec
 
-from pdsim import events
-from pdsim.events import CACHE, Event
-from pdsim.findings import Moment
-from pdsim.pages import describe
+from pdsim.core import events
+from pdsim.core.events import CACHE, Event
+from pdsim.core.findings import Moment
+from pdsim.core.pages import describe
+from pdsim.core.request import request_of, rid_label, rids_label
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import request_of, rid_label, rids_label
 
 Stamped = tuple[int, int, Event]
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-from pdsim import events
-from pdsim.events import Event, Observer
-from pdsim.findings import Finding, Stuck, Verdict, Wait
+from pdsim.core import events
+from pdsim.core.events import Event, Observer
+from pdsim.core.findings import Finding, Stuck, Verdict, Wait
+from pdsim.core.result import Result, Run
 from pdsim.judge import hangs
 from pdsim.judge.history import PAGE_EVENTS, History, Stamped
 from pdsim.judge.ledger import Ledger
@@ -14,7 +15,6 @@ from pdsim.judge.progress import Look, Progress
 from pdsim.judge.stages import Stages
 from pdsim.judge.summary import summarise
 from pdsim.judge.tokens import Misread, Tokens
-from pdsim.result import Result, Run
 from pdsim.scenario.deployment import Deployment
 
 # The judge acts on these, and must find the world as they left it.

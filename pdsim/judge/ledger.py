@@ -2,11 +2,11 @@
 
 from array import array
 
-from pdsim import events
-from pdsim.events import FirstToken, Resolved, Streamed, Submitted
+from pdsim.core import events
+from pdsim.core.events import FirstToken, Resolved, Streamed, Submitted
+from pdsim.core.request import Request, request_of, sample_of, sample_rid
+from pdsim.core.result import STAGES, RequestRecord
 from pdsim.judge.histogram import Histogram
-from pdsim.result import STAGES, RequestRecord
-from pdsim.scenario.request import Request, request_of, sample_of, sample_rid
 from pdsim.scenario.topology import Place
 
 # Entering a queue ends a stage.

@@ -6,11 +6,11 @@ owner that frees another's pages is caught only when the counts or the other's r
 
 from collections.abc import Callable, Container
 
-from pdsim.events import CACHE, AbortSeen, Acquired, Cached, PoolReset, Released
-from pdsim.findings import Finding
-from pdsim.pages import describe, page_count
+from pdsim.core.events import CACHE, AbortSeen, Acquired, Cached, PoolReset, Released
+from pdsim.core.findings import Finding
+from pdsim.core.pages import describe, page_count
+from pdsim.core.request import rid_label
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import rid_label
 
 
 class Ownership:

@@ -6,15 +6,15 @@ timeout is excused by any progress in its second half, even on another replica.
 
 from collections.abc import Callable, Container, Sequence
 
-from pdsim.events import FaultStarted, Launched, TimedOut
-from pdsim.findings import Finding, Stuck, Wait
+from pdsim.core.events import FaultStarted, Launched, TimedOut
+from pdsim.core.findings import Finding, Stuck, Wait
+from pdsim.core.keys import ns_from_s
+from pdsim.core.request import Request, request_of, rid_label
+from pdsim.core.result import STAGES
 from pdsim.judge import hangs
 from pdsim.judge.ledger import Ledger
-from pdsim.result import STAGES
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ns_from_s
-from pdsim.scenario.request import Request, request_of, rid_label
 
 _HARMLESS = (faults.FlushCache, faults.HealthCheck, faults.BlockingSends)
 _HANDED_OVER = STAGES.index("prefill_transfer_kv_cache")

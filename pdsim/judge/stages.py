@@ -7,10 +7,10 @@ however the stages' events interleave. It does not compare the order of batches 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container
 
-from pdsim.events import Launched
-from pdsim.findings import Finding
+from pdsim.core.events import Launched
+from pdsim.core.findings import Finding
+from pdsim.core.request import rid_label
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import rid_label
 
 
 class Stages:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from pdsim.core.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Summary
 from pdsim.judge.histogram import Histogram
-from pdsim.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Summary
 
 # A request with several samples counts under the first of these that any sample has.
 _OUTCOMES = ("unfinished", "rejected", "failed", "aborted", "completed")

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from pdsim.events import FirstToken
-from pdsim.findings import Finding
+from pdsim.core.events import FirstToken
+from pdsim.core.findings import Finding
+from pdsim.core.request import Request, rid_label
+from pdsim.core.result import RequestRecord
 from pdsim.judge.history import History
-from pdsim.result import RequestRecord
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.model import Model
-from pdsim.scenario.request import Request, rid_label
 
 if TYPE_CHECKING:
-    from pdsim.toy import Oracle
+    from pdsim.scenario.toy import Oracle
 
 
 class Writer(NamedTuple):
@@ -45,7 +45,7 @@ def placeholder_token(rid: int) -> int:
 
 @lru_cache(maxsize=16)
 def _oracle(model: Model) -> "Oracle":
-    from pdsim.toy import Oracle  # late, since numpy is slow to import
+    from pdsim.scenario.toy import Oracle  # late, since numpy is slow to import
 
     return Oracle(model)
 
@@ -107,7 +107,7 @@ class Tokens:
         if not self._has_tokens and event.token != placeholder_token(event.rid):
             self._wrong(event.rid, "a first token that is not its own", "first token")
         elif self._has_oracle and event.details:
-            from pdsim.toy import details_of
+            from pdsim.scenario.toy import details_of
 
             if event.details != details_of(event.token):
                 self._wrong(event.rid, "metadata that does not fit its first token", "metadata")

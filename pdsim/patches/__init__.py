@@ -1,5 +1,6 @@
 """The patch API: `Patch`, and the parts of the engine that a patch may change."""
 
+from pdsim.core.messages import KVPoll, Note
 from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.courier import Courier
 from pdsim.engine.decode import DecodeScheduler
@@ -13,7 +14,6 @@ from pdsim.engine.req import DecodeReq, PrefillReq
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
 from pdsim.engine.sender import KVSender
-from pdsim.messages import KVPoll, Note
 from pdsim.patches.patch import Patch
 
 __all__ = [

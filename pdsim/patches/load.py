@@ -11,8 +11,8 @@ from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any
 
+from pdsim.core.errors import InputError
 from pdsim.engine.parts import Parts
-from pdsim.errors import InputError
 from pdsim.patches.patch import Patch, combine
 from pdsim.scenario.schema import Scenario
 

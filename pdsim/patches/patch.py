@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from inspect import iscoroutinefunction
 from types import CodeType, FunctionType
 
+from pdsim.core.errors import InputError
+from pdsim.core.problems import suggestion
 from pdsim.engine.parts import Part, Parts, engine_base
-from pdsim.errors import InputError
-from pdsim.scenario.problems import suggestion
 
 # Hooks add and replace nothing, so any number of patches may have them. Each calls `super()`.
 _HOOKS = frozenset({"setup", "check_invariants", "on_note"})

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from pdsim.core.problems import BadKey
 from pdsim.patches.load import run_source
 from pdsim.protocols.catalog import bundled_protocol
 from pdsim.protocols.model import Model, Protocol
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.protocol import CustomScenario, ProtocolScenario
 
 

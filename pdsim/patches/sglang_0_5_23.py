@@ -1,17 +1,18 @@
 """SGLang 0.5.23 with Mooncake: H2, H3, H7 and H8 remain, and H1 needs a write that is 30 s late."""
 
-from pdsim.batch import Batch, Output
-from pdsim.engine.receiver import Transfer
-from pdsim.engine.scheduler import Flight
-from pdsim.engine.sender import Chunk, Room
-from pdsim.events import (
+from pdsim.core.batch import Batch, Output
+from pdsim.core.events import (
     DECODE_PREALLOC,
     DECODE_TRANSFER,
     PREFILL_BOOTSTRAP,
     PREFILL_FORWARD,
     PREFILL_INFLIGHT,
 )
-from pdsim.messages import Address, Cancel, Destinations, Message
+from pdsim.core.keys import ns_from_s
+from pdsim.core.messages import Address, Cancel, Destinations, Message
+from pdsim.engine.receiver import Transfer
+from pdsim.engine.scheduler import Flight
+from pdsim.engine.sender import Chunk, Room
 from pdsim.patches import (
     DecodeMemory,
     DecodeReq,
@@ -22,7 +23,6 @@ from pdsim.patches import (
     PrefillScheduler,
 )
 from pdsim.patches.sglang.release import SGLangRelease
-from pdsim.scenario.keys import ns_from_s
 from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
 
 _SESSION_PROBE_NS = ns_from_s(30)
@@ -113,7 +113,7 @@ class SGLang0523(SGLangRelease):
 
         def close(self, number: int) -> None:
             if number in self.abandoned:
-                self.stirred.pop(self.rooms[number].rid, None)
+                self.needs_poll.pop(self.rooms[number].rid, None)
                 self.rooms[number].req = None
             else:
                 super().close(number)

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from pdsim.engine.sender import Chunk, Room
-from pdsim.events import (
+from pdsim.core.events import (
     PREFILL_BOOTSTRAP,
     PREFILL_FORWARD,
     PREFILL_INFLIGHT,
     Acquired,
 )
-from pdsim.messages import Destinations, Generate, Message
+from pdsim.core.messages import Destinations, Generate, Message
+from pdsim.engine.sender import Chunk, Room
 from pdsim.patches import (
     DecodeMemory,
     DecodeReq,
@@ -113,7 +113,7 @@ class SGLang053(  # type: ignore[misc]
             if room.is_delivered or not room.destinations:
                 super().close(number)
             else:
-                self.stirred.pop(room.rid, None)
+                self.needs_poll.pop(room.rid, None)
                 room.req = None
 
     class Decode053(SGLangRelease.LateAborts):

@@ -6,9 +6,9 @@ Every rank reads the same keys, so a refusal is the same on all of them and prec
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pdsim.core.problems import BadKey, KeyPath
 from pdsim.protocols.ops import PACKET_BYTES
 from pdsim.scenario.allreduce import Algorithm, AllReduceScenario, CallKeys
-from pdsim.scenario.problems import BadKey, KeyPath
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import (
     WORD_BYTES,

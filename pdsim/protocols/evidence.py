@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from pdsim.findings import Finding, Moment, Wait
+from pdsim.core.findings import Finding, Moment, Wait
 from pdsim.protocols.cursor import Step
 from pdsim.protocols.machine import Landing, Machine, Taken
 from pdsim.protocols.ops import WORD_BYTES, Await, Choose, Load, Update, number

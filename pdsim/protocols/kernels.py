@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
+from pdsim.core.problems import BadKey
 from pdsim.protocols.bits import Format
 from pdsim.protocols.calls import Call, plan_calls, uses_multicast
 from pdsim.protocols.device import Device
@@ -21,7 +22,6 @@ from pdsim.protocols.ops import (
     word,
 )
 from pdsim.scenario.allreduce import AllReduceScenario
-from pdsim.scenario.problems import BadKey
 
 # The control region: three words of round state, the arrival counter, then a word for each block.
 ROUND_BYTES = 3 * WORD_BYTES

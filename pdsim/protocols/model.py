@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.protocols.ops import PACKET_BYTES, WORD_BYTES, Address, Counter, Program, Region
 from pdsim.scenario.protocol_keys import ProtocolScenario
 

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from pdsim.findings import Finding, Verdict
-from pdsim.result import Result
+from pdsim.core.findings import Finding, Verdict
+from pdsim.core.result import Result
 
 
 class ProtocolResult(Result):

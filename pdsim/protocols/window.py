@@ -7,6 +7,7 @@ own window and offset. An ordinary kernel sends its data, so placement does not 
 from dataclasses import dataclass, field
 from functools import partial
 
+from pdsim.core.problems import BadKey
 from pdsim.protocols.bits import Format
 from pdsim.protocols.model import Actors, Protocol
 from pdsim.protocols.ops import (
@@ -23,7 +24,6 @@ from pdsim.protocols.ops import (
     number,
     word,
 )
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.protocol import PoolStep, WindowScenario
 
 _PRESENT = 1 << 31  # in a word of an exchange; the other bits carry its value
@@ -38,7 +38,7 @@ class Segment:
 
 
 @dataclass
-class Pool:
+class WindowAllocator:
     """One rank's allocator, and how many exchanges the rank has had on each channel."""
 
     rank: int
@@ -68,7 +68,7 @@ class Windows(Protocol[WindowScenario]):
         return f"window registration, {self.keys.ranks} ranks, {len(self.keys.steps)} pool steps"
 
     def program(self, rank: int) -> Program:
-        pool = Pool(rank)
+        pool = WindowAllocator(rank)
         for _ in range(self.keys.initial_segments):
             yield from self.register(pool, self.add_segment(pool, self.keys.segment_packets))
         for index, step in enumerate(self.keys.steps):
@@ -77,7 +77,7 @@ class Windows(Protocol[WindowScenario]):
             elif step.all_reduce is not None:
                 yield from self.all_reduce(pool, step.all_reduce, index)
 
-    def allocate(self, pool: Pool, tensor: str) -> Program:
+    def allocate(self, pool: WindowAllocator, tensor: str) -> Program:
         packets = self.sizes[tensor][pool.rank]
         if not packets:
             return
@@ -87,7 +87,7 @@ class Windows(Protocol[WindowScenario]):
         pool.tensors[tensor] = segment, segment.next_slot
         segment.next_slot += packets
 
-    def grow(self, pool: Pool, packets: int) -> Steps[Segment]:
+    def grow(self, pool: WindowAllocator, packets: int) -> Steps[Segment]:
         """A rank whose allocation fails falls back to memory that cannot be a window."""
         failed = self.keys.allocation_may_fail and (yield Choose("ncclMemAlloc fails"))
         if self.keys.vote:
@@ -97,16 +97,16 @@ class Windows(Protocol[WindowScenario]):
             yield from self.register(pool, segment)
         return segment
 
-    def add_segment(self, pool: Pool, packets: int) -> Segment:
+    def add_segment(self, pool: WindowAllocator, packets: int) -> Segment:
         pool.segments.append(Segment(pool.used_slots, pool.used_slots + packets))
         pool.used_slots += packets
         return pool.segments[-1]
 
-    def register(self, pool: Pool, segment: Segment) -> Program:
+    def register(self, pool: WindowAllocator, segment: Segment) -> Program:
         starts = yield from self.exchange(pool, "window registration", segment.next_slot)
         segment.peer_starts = starts
 
-    def all_reduce(self, pool: Pool, tensor: str, call: int) -> Program:
+    def all_reduce(self, pool: WindowAllocator, tensor: str, call: int) -> Program:
         segment, slot = pool.tensors[tensor]
         packets = range(self.sizes[tensor][pool.rank])
         source = partial(self.format.input_packet, "distinct", call=call)
@@ -127,7 +127,7 @@ class Windows(Protocol[WindowScenario]):
                 yield Fail("corruption", f"wrong sum in {tensor}: {difference}", "wrong sum")
         yield from self.exchange(pool, kernel, 0)
 
-    def exchange(self, pool: Pool, channel: str, value: int) -> Steps[list[int]]:
+    def exchange(self, pool: WindowAllocator, channel: str, value: int) -> Steps[list[int]]:
         """An all-gather with no timeout."""
         turn = pool.exchanges[channel]
         pool.exchanges[channel] += 1

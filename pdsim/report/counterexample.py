@@ -4,9 +4,9 @@ import os
 import shlex
 from pathlib import Path
 
-from pdsim.errors import InputError
-from pdsim.files import write_new
-from pdsim.findings import Finding
+from pdsim.core.errors import InputError
+from pdsim.core.files import write_new
+from pdsim.core.findings import Finding
 from pdsim.scenario.load import AnyScenario, Source, dump_scenario
 
 

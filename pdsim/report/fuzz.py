@@ -2,7 +2,7 @@
 
 from textwrap import fill
 
-from pdsim.findings import Finding
+from pdsim.core.findings import Finding
 from pdsim.report.protocol import render_protocol_finding
 from pdsim.report.terminal import render_finding
 from pdsim.report.text import printable

@@ -14,15 +14,15 @@ from typing import NamedTuple, TextIO
 
 import msgspec
 
-from pdsim import events
-from pdsim.batch import Batch
-from pdsim.events import Event
-from pdsim.files import atomic_writer
-from pdsim.pages import describe, page_count
+from pdsim.core import events
+from pdsim.core.batch import Batch
+from pdsim.core.events import Event
+from pdsim.core.files import atomic_writer
+from pdsim.core.pages import describe, page_count
+from pdsim.core.request import rid_label, sample_rid
+from pdsim.core.result import RunOptions
 from pdsim.report.text import printable
-from pdsim.result import RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import rid_label, sample_rid
 from pdsim.scenario.topology import ROUTER
 
 _RIDS_LISTED = 32

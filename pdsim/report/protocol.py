@@ -6,7 +6,7 @@ from textwrap import wrap
 
 from msgspec.structs import replace
 
-from pdsim.findings import Finding, Moment
+from pdsim.core.findings import Finding, Moment
 from pdsim.protocols.results import CheckResult, ProtocolResult
 from pdsim.report.terminal import render_finding
 from pdsim.report.text import printable, table

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from pdsim.errors import InputError
-from pdsim.files import atomic_writer, together, write_atomic
+from pdsim.core.errors import InputError
+from pdsim.core.files import atomic_writer, together, write_atomic
+from pdsim.core.problems import shown
+from pdsim.core.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Result, Run
 from pdsim.report.text import csv_text
-from pdsim.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Result, Run
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
-from pdsim.scenario.problems import shown
 
 RESULT_FILE, REQUESTS_FILE, REPORT_FILE = RUN_FILES = ("result.json", "requests.csv", "report.html")
 REPORTED_FILES = (RESULT_FILE, REPORT_FILE)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pdsim.files import write_atomic
+from pdsim.core.files import write_atomic
 from pdsim.report.html import write_report
 from pdsim.report.html.pareto import pareto
 from pdsim.report.html.svg import picture

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from textwrap import indent
 
-from pdsim.findings import Finding
+from pdsim.core.findings import Finding
+from pdsim.core.request import rid_label, rid_text
+from pdsim.core.result import RequestRecord, Result
 from pdsim.report.text import printable, table
-from pdsim.result import RequestRecord, Result
-from pdsim.scenario.request import rid_label, rid_text
 
 _BAR_WIDTH = 30
 _MAX_LISTED = 12  # of a finding's requests, waits or stuck requests; the JSON has them all

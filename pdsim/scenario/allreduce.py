@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from pdsim.scenario.keys import Keys
+from pdsim.core.keys import Keys
 from pdsim.scenario.protocol_keys import ProtocolScenario, Ranks
 
 Algorithm = Literal[

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from pdsim.scenario.keys import Count, Keys, NonNegative, Size
+from pdsim.core.keys import Count, Keys, NonNegative, Size
+from pdsim.core.problems import BadKey
 from pdsim.scenario.model import Model
-from pdsim.scenario.problems import BadKey
 
 
 class Reach(Keys):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from pdsim.scenario.problems import BadKey
+from pdsim.core.problems import BadKey
 from pdsim.scenario.schema import Prefill, Scenario, Side
 
 

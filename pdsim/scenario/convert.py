@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from pdsim.scenario.problems import BadKey, KeyPath, closest, shown, suggestion
+from pdsim.core.problems import BadKey, KeyPath, closest, shown, suggestion
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from pdsim.core.keys import Role
 from pdsim.scenario.hardware import Hardware
-from pdsim.scenario.keys import Role
 from pdsim.scenario.model import Model
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import ROUTER, Layout, Place

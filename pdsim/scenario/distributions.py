@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pdsim.scenario.keys import Keys, NonNegative, Positive, Rate
+from pdsim.core.keys import Keys, NonNegative, Positive, Rate
 
 
 class Bounded(Keys, tag_field="distribution", kw_only=True):

@@ -13,10 +13,10 @@ from typing import Any
 
 import yaml
 
-from pdsim.errors import InputError
-from pdsim.scenario.limits import MAX_DOCUMENT_BYTES, MAX_NESTING, MAX_VALUES
-from pdsim.scenario.problems import BadKey, KeyPath, dotted, shown
-from pdsim.scenario.text import read_text
+from pdsim.core.errors import InputError
+from pdsim.core.limits import MAX_DOCUMENT_BYTES, MAX_NESTING, MAX_VALUES
+from pdsim.core.problems import BadKey, KeyPath, dotted, shown
+from pdsim.core.text import read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,40}")

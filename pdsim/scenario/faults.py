@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pdsim.scenario.keys import Count, Keys, NonNegative, Positive, Role, Size
+from pdsim.core.keys import Count, Keys, NonNegative, Positive, Role, Size
 
 
 class Anchor(Keys):

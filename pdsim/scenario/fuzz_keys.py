@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from pdsim.scenario.keys import Keys
+from pdsim.core.keys import Keys
 
 
 class FuzzKeys(Keys):

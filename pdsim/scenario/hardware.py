@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from pdsim.core.keys import Count, Keys, NonNegative, Rate, Size
+from pdsim.core.problems import BadKey, suggestion
 from pdsim.scenario.calibration import Calibration, check_intact
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
-from pdsim.scenario.keys import Count, Keys, NonNegative, Rate, Size
-from pdsim.scenario.problems import BadKey, suggestion
 
 Share = Annotated[float, Meta(ge=1e-6, le=2)]  # a fit may find a datasheet modest
 

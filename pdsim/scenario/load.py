@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 import yaml
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.problems import BadKey, closest, shown, suggestion
 from pdsim.scenario.bundled import bundled_scenarios
 from pdsim.scenario.bundled_models import BUNDLED_MODELS
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import Document, plain_scalar, read_document
 from pdsim.scenario.hardware import bundled_hardware
 from pdsim.scenario.overrides import apply_override
-from pdsim.scenario.problems import BadKey, closest, shown, suggestion
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 

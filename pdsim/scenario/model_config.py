@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from pdsim.core.problems import BadKey, shown, suggestion
 from pdsim.scenario.bundled_models import BUNDLED_MODELS, TOY_MODELS
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
 from pdsim.scenario.model import Experts, Model
-from pdsim.scenario.problems import BadKey, shown, suggestion
 from pdsim.scenario.schema import Scenario
 
 Dimension = Annotated[int, Meta(ge=1, le=2**30)]

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.limits import MAX_NESTING
+from pdsim.core.problems import KeyPath, dotted, shorten, shown
 from pdsim.scenario.document import Document, parse
-from pdsim.scenario.limits import MAX_NESTING
-from pdsim.scenario.problems import KeyPath, dotted, shorten, shown
 from pdsim.scenario.schema import Scenario
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from pdsim.core.keys import Keys
 from pdsim.scenario.allreduce import AllReduceScenario
-from pdsim.scenario.keys import Keys
 from pdsim.scenario.protocol_keys import ProtocolScenario, Ranks
 
 __all__ = ["PROTOCOL_KINDS", "ProtocolScenario"]

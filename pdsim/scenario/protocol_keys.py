@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, dataclass_transform
 
 from msgspec import Meta, Struct, field
 
-from pdsim.scenario.keys import Count, Keys, Size
+from pdsim.core.keys import Count, Keys, Size
 
 Ranks = Annotated[int, Meta(ge=1, le=64)]
 Nanoseconds = Annotated[int, Meta(ge=0, le=10**12)]

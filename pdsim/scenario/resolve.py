@@ -1,15 +1,15 @@
 """Turns a scenario into a deployment, or says why it cannot be one."""
 
+from pdsim.core.keys import ROLES, Role
+from pdsim.core.limits import MAX_TOY_POOL_TOKENS
+from pdsim.core.problems import BadKey
 from pdsim.scenario.calibration import check_model
 from pdsim.scenario.colocated import as_one_side
 from pdsim.scenario.deployment import Capacity, Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.hardware import Hardware, load_hardware
-from pdsim.scenario.keys import ROLES, Role
-from pdsim.scenario.limits import MAX_TOY_POOL_TOKENS
 from pdsim.scenario.model import Model
 from pdsim.scenario.model_config import load_model
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.rules import check_faults, check_layouts, check_workload
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout, place_ranks

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from pdsim.core.keys import ROLES, Role
+from pdsim.core.limits import MAX_RANKS
+from pdsim.core.problems import BadKey, KeyPath
 from pdsim.scenario import faults
-from pdsim.scenario.keys import ROLES, Role
-from pdsim.scenario.limits import MAX_RANKS
 from pdsim.scenario.model import Model
-from pdsim.scenario.problems import BadKey, KeyPath
 from pdsim.scenario.schema import Scenario, Side
 from pdsim.scenario.topology import Layout
 from pdsim.scenario.workload_schema import WorkloadKeys

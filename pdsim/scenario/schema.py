@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from pdsim.core.keys import Count, Keys, NonNegative, Positive, Rate, Role, Size
 from pdsim.scenario.faults import Fault
 from pdsim.scenario.fuzz_keys import FuzzKeys
-from pdsim.scenario.keys import Count, Keys, NonNegative, Positive, Rate, Role, Size
 from pdsim.scenario.workload_schema import WorkloadKeys
 
 AllReduceChoice = Literal["auto", "nccl", "nccl-window", "multimem", "two-shot", "lamport"]

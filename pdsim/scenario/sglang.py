@@ -1,10 +1,10 @@
 """Which scenarios SGLang's own schedulers can run on a CPU."""
 
-from pdsim import events
-from pdsim.points import QUEUES, STEPS
+from pdsim.core import events
+from pdsim.core.keys import ROLES
+from pdsim.core.points import QUEUES, STEPS
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES
 from pdsim.scenario.schema import Timeouts
 
 # The release that each scheduler models. The first is the default.

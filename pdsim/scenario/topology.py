@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from pdsim.scenario.keys import ROLES, Role
+from pdsim.core.keys import ROLES, Role
 from pdsim.scenario.model import Model
 from pdsim.scenario.schema import Scenario, Side
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from pdsim.core.keys import Count, Keys, NonNegative, Rate, Size
+from pdsim.core.limits import MAX_REQUESTS, MAX_SAMPLES
 from pdsim.scenario.distributions import Distribution
-from pdsim.scenario.keys import Count, Keys, NonNegative, Rate, Size
-from pdsim.scenario.limits import MAX_REQUESTS, MAX_SAMPLES
 
 DEFAULT_REQUESTS = 1000
 DEFAULT_RATE_PER_S = 8

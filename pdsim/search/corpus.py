@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from random import Random
 
-from pdsim import events
-from pdsim.points import RARE_STATES
+from pdsim.core import events
+from pdsim.core.points import RARE_STATES
 from pdsim.search.execution import Execution
 
 Feature = tuple[object, ...]

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pdsim.backends import Backend
-from pdsim.events import Event, Moved
-from pdsim.findings import Finding
+from pdsim.core.events import Event, Moved
+from pdsim.core.findings import Finding
+from pdsim.core.points import MARKING_EVENTS, point_of
+from pdsim.core.request import request_of
+from pdsim.core.result import RunOptions
 from pdsim.judge.history import Stamped
-from pdsim.points import MARKING_EVENTS, point_of
-from pdsim.result import RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import request_of
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.workloads import open_workload
 from pdsim.sim.run import collector_paused, simulate
+from pdsim.workloads import open_workload
 
 # The longest honest run of a plan takes a few thousand.
 _STEPS_WITHOUT_PROGRESS = 100_000

@@ -9,10 +9,10 @@ from random import Random
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
-from pdsim.findings import Finding
+from pdsim.core.errors import InputError
+from pdsim.core.findings import Finding
+from pdsim.core.problems import BadKey
 from pdsim.scenario.fuzz_keys import FuzzKeys
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.sglang import obstacles

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, replace
 
 from pdsim.backends import open_backend, refuse_stray_python
-from pdsim.errors import InputError
-from pdsim.points import RARE_STATES
-from pdsim.result import RunOptions
+from pdsim.core.errors import InputError
+from pdsim.core.points import RARE_STATES
+from pdsim.core.result import RunOptions
 from pdsim.scenario import sglang
 from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario
@@ -20,7 +20,8 @@ from pdsim.search.plans import with_a_toy
 from pdsim.search.protocol_fuzz import fuzz_protocol
 from pdsim.search.results import FoundBug, FuzzResult
 from pdsim.search.serving_fuzz import OnProgress, fuzz_serving
-from pdsim.workers.base import Workers, open_workers
+from pdsim.workers.base import Workers
+from pdsim.workers.choice import open_workers
 
 _DEFAULT_SECONDS = 30
 _MOST_SHRINKS_ON_SGLANG = 60  # of about a second each

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.problems import BadKey
 from pdsim.scenario.load import load_scenario
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.schema import Scenario
 
 

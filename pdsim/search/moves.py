@@ -11,13 +11,13 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from pdsim.events import FaultStarted
-from pdsim.points import FAULT_POINT, NOTE
+from pdsim.core.events import FaultStarted
+from pdsim.core.keys import ROLES, Role, ns_from_ms
+from pdsim.core.points import FAULT_POINT, NOTE
+from pdsim.core.problems import BadKey, suggestion
+from pdsim.core.request import request_of
 from pdsim.scenario import faults
 from pdsim.scenario.fuzz_keys import FuzzKeys
-from pdsim.scenario.keys import ROLES, Role, ns_from_ms
-from pdsim.scenario.problems import BadKey, suggestion
-from pdsim.scenario.request import request_of
 from pdsim.scenario.schema import Scenario, Timing
 from pdsim.search.execution import Execution, Visit
 from pdsim.search.keys import get_key, with_keys

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from pdsim.findings import Finding
+from pdsim.core.findings import Finding
 from pdsim.scenario.load import AnyScenario, files_of
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.scenario.resolve import resolve

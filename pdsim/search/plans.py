@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pdsim.pages import pages_for
+from pdsim.core.pages import pages_for
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario, Timeouts, Timing

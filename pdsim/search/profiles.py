@@ -5,7 +5,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario import faults
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 from msgspec.structs import replace
 
-from pdsim.findings import Finding, Verdict
+from pdsim.core.findings import Finding, Verdict
 from pdsim.patches.protocols import load_model
 from pdsim.protocols.cursor import OutOfBudgetError
 from pdsim.scenario.protocol_keys import Delay, Latency, ProtocolScenario
@@ -25,7 +25,7 @@ _MOST_DELAYS = 5
 # In store latencies: none, enough to swap two steps, and enough for peers to run whole calls ahead.
 _DELAY_SCALES = (0, 3, 30, 300)
 
-Plan = tuple[int, Latency, tuple[Delay, ...]]
+Disturbance = tuple[int, Latency, tuple[Delay, ...]]
 
 
 @dataclass
@@ -52,16 +52,16 @@ def fuzz_protocol(
     def is_spent() -> bool:
         return campaign.executions == examples or time.monotonic() > deadline_s
 
-    def planned(plan: Plan) -> ProtocolScenario:
-        return replace(scenario, seed=plan[0], latency=plan[1], delays=plan[2])
+    def disturbed(disturbance: Disturbance) -> ProtocolScenario:
+        return replace(scenario, seed=disturbance[0], latency=disturbance[1], delays=disturbance[2])
 
-    def fails(plan: Plan) -> bool:
+    def fails(disturbance: Disturbance) -> bool:
         if campaign.finding is None and is_spent():
             return False
         campaign.executions += 1
         if on_progress and campaign.finding is None:
             on_progress(campaign.executions, examples)
-        result = Simulation(model, planned(plan)).run()
+        result = Simulation(model, disturbed(disturbance)).run()
         campaign.finding = first = campaign.finding or result.finding
         return first is not None and result.verdict == first.verdict
 
@@ -73,10 +73,10 @@ def fuzz_protocol(
         random = Random(scenario.seed)
         while campaign.counterexample is None and not is_spent():
             with suppress(NoSuchExample):
-                plan = find(
-                    _plans(scenario.latency, steps), fails, settings=_SETTINGS, random=random
+                disturbance = find(
+                    _disturbances(scenario.latency, steps), fails, settings=_SETTINGS, random=random
                 )
-                campaign.counterexample = planned(plan)
+                campaign.counterexample = disturbed(disturbance)
     except OutOfBudgetError:
         return Campaign("inconclusive", executions=campaign.executions)
     if campaign.counterexample:
@@ -85,7 +85,7 @@ def fuzz_protocol(
     return campaign
 
 
-def _plans(latency: Latency, steps: dict[str, int]) -> st.SearchStrategy[Plan]:
+def _disturbances(latency: Latency, steps: dict[str, int]) -> st.SearchStrategy[Disturbance]:
     """Zero and empty mean no disturbance, so shrinking removes whatever is no cause."""
     unit_ns = min(latency.store_ns + latency.step_ns + latency.jitter_ns, 10**9)
     lengths = st.sampled_from([scale * unit_ns for scale in _DELAY_SCALES])

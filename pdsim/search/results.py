@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pdsim.findings import Finding, Verdict
+from pdsim.core.findings import Finding, Verdict
 
 Status = Literal["new", "fixed", "already there"]
 

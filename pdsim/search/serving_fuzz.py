@@ -6,13 +6,12 @@ from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
+from pdsim.core.points import RARE_STATES
+from pdsim.core.problems import BadKey
+from pdsim.core.result import RunOptions
 from pdsim.patches.load import load_parts
-from pdsim.points import RARE_STATES
-from pdsim.result import RunOptions
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.workloads import open_workload
 from pdsim.search.coverage import PatchLines
 from pdsim.search.execution import Execution, Executor, execute
 from pdsim.search.explore import Budget, Case, Exploration, Explorer
@@ -21,6 +20,7 @@ from pdsim.search.results import FoundBug, FuzzResult, Status
 from pdsim.search.shrink import is_same_bug
 from pdsim.sim.run import run
 from pdsim.workers.base import Workers
+from pdsim.workloads import open_workload
 
 OnProgress = Callable[[int, int | None], None]
 

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import NODEFAULT
 from msgspec.structs import fields, replace
 
-from pdsim.errors import InputError
-from pdsim.findings import Finding
+from pdsim.core.errors import InputError
+from pdsim.core.findings import Finding
 from pdsim.scenario.faults import Fault
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import Scripted

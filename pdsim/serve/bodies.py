@@ -7,8 +7,8 @@ from uuid import uuid4
 import msgspec
 from msgspec import Meta, Struct
 
-from pdsim.errors import InputError
-from pdsim.scenario.limits import MAX_SAMPLES
+from pdsim.core.errors import InputError
+from pdsim.core.limits import MAX_SAMPLES
 from pdsim.serve.prompts import Tokenizer
 from pdsim.serve.tickets import Ask
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from pdsim import events
+from pdsim.core import events
+from pdsim.core.events import Event, Observer
+from pdsim.core.findings import Finding
+from pdsim.core.keys import ROLES
+from pdsim.core.result import Run, RunOptions
 from pdsim.engine.parts import Parts
-from pdsim.events import Event, Observer
-from pdsim.findings import Finding
 from pdsim.judge.judge import Judge
-from pdsim.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES
 from pdsim.scenario.topology import ROUTER
 from pdsim.serve.outside import OutsideParts, OutsideRouter, Rooms
 from pdsim.serve.pacer import Pacer
@@ -50,7 +50,7 @@ class Cluster:
         self._controls: dict[int, asyncio.Future[bool]] = {}
         watching = (self._streams.observe, self._observe, *observers)
         self.judge = Judge(deployment, "sim", (), deployment.model.is_toy, watching)
-        self.world = World(deployment, self.judge, glides=False)
+        self.world = World(deployment, self.judge, multi_steps=False)
         self.pacer = Pacer(self.world.kernel, self.broken.set_result)
         self._router = self.world.start(OutsideParts(parts.mixins) if as_workers else parts, None)
         self.rooms: Rooms | None = None

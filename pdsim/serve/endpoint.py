@@ -9,7 +9,7 @@ from time import monotonic
 import msgspec
 from aiohttp import web
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.serve import bodies
 from pdsim.serve.cluster import Action, Cluster
 from pdsim.serve.metrics import Metrics, Tally

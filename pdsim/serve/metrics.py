@@ -8,12 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from pdsim import events
+from pdsim.core import events
+from pdsim.core.events import Event
+from pdsim.core.request import request_of
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.prefill import PrefillScheduler
-from pdsim.events import Event
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import request_of
 from pdsim.serve.cluster import Cluster
 from pdsim.serve.tickets import Ticket, Worker
 

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from pdsim.core.events import Resolved, Submitted
+from pdsim.core.keys import ROLES, Role, ns_from_s
+from pdsim.core.messages import Generate, LegEnded, Outcome
+from pdsim.core.ports import NodePorts
+from pdsim.core.request import Request, request_of, sample_rid
 from pdsim.engine.parts import P, Parts
 from pdsim.engine.router import Router
-from pdsim.events import Resolved, Submitted
 from pdsim.judge.judge import Judge
-from pdsim.messages import Generate, LegEnded, Outcome
-from pdsim.ports import NodePorts
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES, Role, ns_from_s
-from pdsim.scenario.request import Request, request_of, sample_rid
 from pdsim.serve.prompts import Requests
 from pdsim.serve.tickets import Streams, Ticket
 

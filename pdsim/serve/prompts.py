@@ -10,12 +10,12 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.request import Request
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.distributions import draw_count
-from pdsim.scenario.request import Request
-from pdsim.scenario.workloads import PrefixIndex
 from pdsim.serve.tickets import Ask
+from pdsim.workloads import PrefixIndex
 
 _PIECE = re.compile(r"\w{1,12}|[^\w\s]")
 # Each is one token to common tokenizers, so a client that counts the answer again agrees.

@@ -12,11 +12,11 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from pdsim.errors import InputError
-from pdsim.events import Observer
-from pdsim.findings import Finding
+from pdsim.core.errors import InputError
+from pdsim.core.events import Observer
+from pdsim.core.findings import Finding
+from pdsim.core.result import Run
 from pdsim.patches.load import load_parts
-from pdsim.result import Run
 from pdsim.scenario.deployment import Deployment
 from pdsim.serve.cluster import Cluster
 from pdsim.serve.endpoint import Endpoint

@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pdsim.events import Event, FirstToken, Streamed
-from pdsim.messages import Outcome
-from pdsim.scenario.keys import Role
-from pdsim.scenario.request import Request, sample_rid
+from pdsim.core.events import Event, FirstToken, Streamed
+from pdsim.core.keys import Role
+from pdsim.core.messages import Outcome
+from pdsim.core.request import Request, sample_rid
 
 
 class Worker(NamedTuple):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict, replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.calibration import Calibration
 from pdsim.scenario.deployment import Deployment
 

@@ -1,7 +1,7 @@
 """Memory and forward passes on ranks that do both prefill and decode."""
 
-from pdsim.batch import Batch, Output, Row
-from pdsim.pages import Pages, cut, page_count
+from pdsim.core.batch import Batch, Output, Row
+from pdsim.core.pages import Pages, cut, page_count
 from pdsim.sim.compute import Compute
 from pdsim.sim.provenance import Provenance
 

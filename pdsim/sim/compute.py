@@ -1,6 +1,6 @@
 """What a forward pass does to memory, and the tokens that it gives."""
 
-from pdsim.batch import LAST_SAMPLED, Batch, Output
+from pdsim.core.batch import LAST_SAMPLED, Batch, Output
 from pdsim.judge.tokens import placeholder_token
 from pdsim.sim.kv import RankMemory
 
@@ -41,7 +41,7 @@ class Compute:
         return tokens
 
     def _decode_toy(self, batches: dict[int, Batch], step: int, tokens: list[list[int]]) -> None:
-        from pdsim import toy
+        from pdsim.scenario import toy
 
         sampled = {}
         for ranks in self._groups:
@@ -72,7 +72,7 @@ class Compute:
         return [output] * len(ranks)
 
     def _prefill_toy(self, batches: dict[int, Batch], ranks: range, ended: list[int]) -> Output:
-        from pdsim import toy
+        from pdsim.scenario import toy
 
         batch = batches[ranks[0]]
         checksums = [

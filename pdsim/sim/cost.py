@@ -6,9 +6,9 @@ docs/cost-model.md gives the terms. Rates are held per nanosecond, in which 1 GB
 from collections.abc import Sequence
 from math import hypot, log2
 
+from pdsim.core.keys import Role, ns_from_ms
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.footprint import footprint_of
-from pdsim.scenario.keys import Role, ns_from_ms
 from pdsim.sim.calibrated import ReachWatch
 from pdsim.sim.interconnect import Interconnect
 from pdsim.sim.power import Governor

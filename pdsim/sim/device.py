@@ -5,12 +5,12 @@ from collections.abc import Awaitable
 
 from msgspec import Struct
 
-from pdsim.batch import Batch, Cadence, Coast, Horizon, Output
+from pdsim.core.batch import Batch, Cadence, Horizon, MultiStepOutput, Output
+from pdsim.core.pages import Pages, page_count
+from pdsim.core.request import batch_label
+from pdsim.core.result import ForwardObserver
 from pdsim.judge.judge import Judge
 from pdsim.judge.tokens import Writer
-from pdsim.pages import Pages, page_count
-from pdsim.result import ForwardObserver
-from pdsim.scenario.request import batch_label
 from pdsim.sim.card import Card, Turns
 from pdsim.sim.compute import Compute
 from pdsim.sim.cost import CostModel
@@ -27,7 +27,7 @@ class Forward(Struct, eq=False):
     end_ns: int = -1
     duration_ns: int = 0
     launch_ns: int = 0  # on the host, before it can start
-    offset: int = 0  # steps by which a glide has moved it on
+    offset: int = 0  # steps by which a multi_step has moved it on
     steps_to_an_end: int = _NEVER  # the offset at which a sequence first ends
     is_prefill: bool = False
 
@@ -40,7 +40,7 @@ class Device:
         cost: CostModel,
         memories: list[RankMemory],
         shared_card: Card | None = None,
-        on_forward: ForwardObserver | None = None,  # for a world that does not glide
+        on_forward: ForwardObserver | None = None,  # for a world that does not multi_step
     ) -> None:
         self.kernel = kernel
         self.judge = judge
@@ -82,7 +82,7 @@ class Device:
         absent = [each.place.name for each in self.memories if each.place.tp_rank not in launched]
         return "forward pass", tuple(absent)
 
-    def glide(self, horizon: Horizon, tick_ns: int) -> "Glide | None":
+    def multi_step(self, horizon: Horizon, tick_ns: int) -> "MultiStep | None":
         """Take up the offer to repeat the last decode step, if it can be done in closed form."""
         forward, now_ns = self._last, self.kernel.env._now
         if forward is None or not forward.lines or self._gathering:
@@ -110,7 +110,7 @@ class Device:
             return None
         self.judge.busy(now_ns, cadence.token_ns(steps))
         end_ns = cadence.token_ns(steps - 1)
-        return Glide(self, forward, cadence, horizon.overlapped, now_ns, steps, end_ns)
+        return MultiStep(self, forward, cadence, horizon.overlapped, now_ns, steps, end_ns)
 
     def finish_at(self, forward: Forward, end_ns: int) -> None:
         forward.end_ns = self.free_ns = end_ns
@@ -213,7 +213,7 @@ class Device:
             forward.futures[rank].resolve(output)
 
 
-class Glide(Struct, eq=False):
+class MultiStep(Struct, eq=False):
     """Decode steps that run back to back while the schedulers are parked."""
 
     device: Device
@@ -238,18 +238,18 @@ class Glide(Struct, eq=False):
             steps -= 1
         self.steps, self.end_ns = steps, cadence.token_ns(steps - 1)
 
-    def land(self) -> list[Coast]:
+    def land(self) -> list[MultiStepOutput]:
         """Do the steps' work, and say so to each rank."""
         device, forward, steps, cadence = self.device, self.forward, self.steps, self.cadence
         if self.overlapped:
             # The pass that the schedulers hold now stands for the last step that was launched.
             forward.offset = steps
             device.finish_at(forward, cadence.token_ns(steps))
-        coasts = []
+        outputs = []
         if steps:
             for tokens in device.compute.decode(forward.batches, 1 - self.overlapped, steps):
-                coasts.append(Coast(steps, tokens, cadence))
-        return coasts
+                outputs.append(MultiStepOutput(steps, tokens, cadence))
+        return outputs
 
 
 class SimExecutor:

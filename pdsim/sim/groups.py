@@ -4,10 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from pdsim.batch import Turn
+from pdsim.core.batch import Turn
+from pdsim.core.messages import Message
+from pdsim.core.request import rids_label
 from pdsim.judge.judge import Judge
-from pdsim.messages import Message
-from pdsim.scenario.request import rids_label
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import Kernel, Task, ready, suspend
 

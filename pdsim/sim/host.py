@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from pdsim import ports
-from pdsim.batch import Coast, Horizon
+from pdsim.core import ports
+from pdsim.core.batch import Horizon, MultiStepOutput
 from pdsim.sim.kernel import TASK, Future, Kernel, Task, ready, suspend
 from pdsim.sim.pace import Pace
 
@@ -86,7 +86,7 @@ class SimHost:
 
     def rest(
         self, quiet: bool, deadline_ns: int | None, horizon: Horizon | None
-    ) -> Awaitable[Coast | None]:
+    ) -> Awaitable[MultiStepOutput | None]:
         assert self._pace, "only a rank has iterations"
         self._pace.rest(quiet, deadline_ns, horizon)
         return suspend()

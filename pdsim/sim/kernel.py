@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 import simpy
 from msgspec import Struct
 
-from pdsim import ports
+from pdsim.core import ports
 
 T = TypeVar("T")
 

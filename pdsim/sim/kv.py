@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pdsim.core.messages import Address, HeadSlice
+from pdsim.core.metadata import Metadata
+from pdsim.core.pages import Pages, page_count, pair_runs
+from pdsim.core.ports import KVWrite
 from pdsim.judge.tokens import Writer
-from pdsim.messages import Address, HeadSlice
-from pdsim.metadata import Metadata
-from pdsim.pages import Pages, page_count, pair_runs
-from pdsim.ports import KVWrite
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import LANDING, Future, Kernel

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from pdsim.messages import Address, Message
-from pdsim.ports import REFUSED, SILENT
+from pdsim.core.messages import Address, Message
+from pdsim.core.ports import REFUSED, SILENT
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import DELIVERY, TASK, Future, Kernel, Task, ready, suspend

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from pdsim.batch import Horizon
-from pdsim.sim.device import Device, Glide
+from pdsim.core.batch import Horizon
+from pdsim.sim.device import Device, MultiStep
 from pdsim.sim.kernel import SCHEDULER, Kernel, Task
 
 # After this many iterations without progress, each rest grows, so that a livelock reaches the
@@ -25,7 +25,7 @@ class Cohort(Struct, eq=False):
     quiet: bool
     deadline_ns: int | None
     horizon: Horizon | None
-    glide: Glide | None = None
+    multi_step: MultiStep | None = None
     wake_ns: int | None = None
 
     def add(
@@ -97,14 +97,14 @@ class Pace:
             cohort.deadline_ns = min(cohort.since_ns + backoff_ns, cohort.deadline_ns or 1 << 62)
         elif cohort.horizon:
             if self._device:
-                cohort.glide = self._device.glide(cohort.horizon, self._tick_ns)
-            if not cohort.glide:
+                cohort.multi_step = self._device.multi_step(cohort.horizon, self._tick_ns)
+            if not cohort.multi_step:
                 return False
         else:
             self._spins = 0
         self._parked, cohort.wake_ns = cohort, None
-        if cohort.glide:
-            self._wake_at(cohort, cohort.glide.end_ns + self._tick_ns)
+        if cohort.multi_step:
+            self._wake_at(cohort, cohort.multi_step.end_ns + self._tick_ns)
         if cohort.deadline_ns is not None:
             self._set_alarm(cohort.deadline_ns)
         return True
@@ -139,9 +139,9 @@ class Pace:
     def _rouse(self, cohort: Cohort) -> None:
         self._parked = None
         now_ns, tick_ns = self._env._now, self._tick_ns
-        if glide := cohort.glide:
-            glide.stop_at(now_ns - tick_ns)
-            wake_ns = glide.end_ns + tick_ns
+        if multi_step := cohort.multi_step:
+            multi_step.stop_at(now_ns - tick_ns)
+            wake_ns = multi_step.end_ns + tick_ns
         else:
             wake_ns = cohort.since_ns + (-((cohort.since_ns - now_ns) // tick_ns) or 1) * tick_ns
         if wake_ns != cohort.wake_ns:
@@ -157,9 +157,9 @@ class Pace:
         cohort.wake_ns = None
         if self._parked is cohort:
             self._parked = None
-        coasts = cohort.glide and cohort.glide.land()
+        outputs = cohort.multi_step and cohort.multi_step.land()
         for task in cohort.tasks:
             if self._poked:
                 self._poked.discard(task.node)
-            task.value = coasts[task.node - self._first_node] if coasts else None
+            task.value = outputs[task.node - self._first_node] if outputs else None
             task.resume()

@@ -7,6 +7,7 @@ from typing import Any
 
 import simpy
 
+from pdsim.core.problems import BadKey
 from pdsim.patches.protocols import load_model
 from pdsim.protocols.cursor import OutOfBudgetError, Step
 from pdsim.protocols.evidence import finding_of
@@ -14,7 +15,6 @@ from pdsim.protocols.machine import Machine, Taken
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import PACKET_BYTES, Choose
 from pdsim.protocols.results import ProtocolResult
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.protocol_keys import Delay, ProtocolScenario, Turn
 
 Process = Generator[simpy.Event, Any, None]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from pdsim.batch import Row
+from pdsim.core.batch import Row
+from pdsim.core.messages import HeadSlice
+from pdsim.core.pages import Pages, page_count
 from pdsim.judge.tokens import Misread, Writer
-from pdsim.messages import HeadSlice
-from pdsim.pages import Pages, page_count
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.ranges import Ranges

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count
 
+from pdsim.core.request import Workload
+from pdsim.core.result import Run, RunOptions
 from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
-from pdsim.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import Workload
 from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways

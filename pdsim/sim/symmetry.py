@@ -9,9 +9,9 @@ from math import gcd
 
 from msgspec.structs import replace
 
-from pdsim.events import Event, Observer, WriteEnded, WriteStarted
+from pdsim.core.events import Event, Observer, WriteEnded, WriteStarted
+from pdsim.core.keys import ROLES
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES
 from pdsim.scenario.topology import ROUTER, Layout, place_ranks
 
 

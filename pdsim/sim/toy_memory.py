@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from pdsim.batch import Row
-from pdsim.messages import HeadSlice
-from pdsim.pages import Pages
+from pdsim.core.batch import Row
+from pdsim.core.messages import HeadSlice
+from pdsim.core.pages import Pages
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
-from pdsim.toy import Ints, ToyShard
+from pdsim.scenario.toy import Ints, ToyShard
 
 _shard_of = lru_cache(maxsize=256)(ToyShard)
 

@@ -3,21 +3,22 @@
 from functools import partial
 from typing import Any
 
+from pdsim.core.events import Crashed, Event
+from pdsim.core.findings import Stuck, Wait
+from pdsim.core.keys import ROLES, Role
+from pdsim.core.messages import Address, ReplicaDown, ReplicaUp
+from pdsim.core.ports import NodePorts, RankPorts
+from pdsim.core.request import Workload
+from pdsim.core.result import ForwardObserver
+from pdsim.core.stacks import coroutine_stack, error_stack
 from pdsim.engine.nodes import start_rank, start_router
 from pdsim.engine.parts import Parts
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import Crashed, Event
 from pdsim.faults.injector import Injector
-from pdsim.findings import Stuck, Wait
 from pdsim.judge.history import PAGE_EVENTS
 from pdsim.judge.judge import URGENT, Judge
-from pdsim.messages import Address, ReplicaDown, ReplicaUp
-from pdsim.ports import NodePorts, RankPorts
-from pdsim.result import ForwardObserver
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import ROLES, Role
-from pdsim.scenario.request import Workload
 from pdsim.scenario.topology import ROUTER, Place
 from pdsim.sim.card import Card
 from pdsim.sim.colocated import MixedCompute, SharedProvenance
@@ -31,18 +32,17 @@ from pdsim.sim.links import Links
 from pdsim.sim.network import Network, RouteTable, SimMailbox, SimRoutes
 from pdsim.sim.pace import Pace
 from pdsim.sim.provenance import Provenance
-from pdsim.stacks import coroutine_stack, error_stack
 
 
 class World:
-    """`parks` skips idle polls and `glides` skips plain decode steps; neither changes a result."""
+    """`parks` skips idle polls and `multi_steps` skips plain decode steps; neither changes a result."""
 
     def __init__(
         self,
         deployment: Deployment,
         judge: Judge,
         parks: bool = True,
-        glides: bool = True,
+        multi_steps: bool = True,
         computes_tokens: bool = True,
         costs_of: Deployment | None = None,  # the whole, if this is a slice of it
     ) -> None:
@@ -65,7 +65,7 @@ class World:
             self._card = Card(self.kernel, self.costs["decode"], judge.busy)
         links.shared_card = self._card
         # A fault, or another rank's turn, may fall between any two steps.
-        self._glides = glides and not deployment.scenario.faults and not self._card
+        self._multi_steps = multi_steps and not deployment.scenario.faults and not self._card
         self._is_toy = computes_tokens and deployment.model.is_toy
         self._epochs: dict[tuple[Role, int], int] = {}
         self._injector = Injector(deployment)
@@ -79,7 +79,7 @@ class World:
                 self._start_replica(role, replica, 0)
         ports = self._injector.wrap_router(self.router_ports())
         router = start_router(self.deployment, ports, parts, workload)
-        self._injector.direct(router, self.kill, self.restart)
+        self._injector.start_timed_faults(router, self.kill, self.restart)
         return router
 
     def router_ports(self) -> NodePorts:
@@ -107,7 +107,7 @@ class World:
         if deployment.scenario.colocated:
             devices[0].compute = MixedCompute(memories)
         nodes = range(places[0].node, places[-1].node + 1)
-        device = devices[0] if self._glides else None
+        device = devices[0] if self._multi_steps else None
         pace = Pace(kernel, nodes, cost.tick_ns, self.judge.last_progress_ns, self._parks, device)
         self.paces[role, replica] = pace
         if role == "prefill":

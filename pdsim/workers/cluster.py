@@ -19,9 +19,9 @@ from uuid import uuid4
 
 import distributed
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.workers.base import Item, Task
-from pdsim.workers.parcel import Parcel, moved_back
+from pdsim.workers.bundle import FileBundle, moved_back
 from pdsim.workers.process import MOST_ATTEMPTS, WorkerProcess, lost_too_often
 
 _CONNECT_S = 5
@@ -67,12 +67,12 @@ class ClusterWorkers:
         tasks: Sequence[Task],
         files: Sequence[str] = (),
     ) -> Generator[tuple[int, Item], None, None]:
-        client, name, parcel = self._client, f"pdsim-{uuid4().hex}", Parcel.of(files)
+        client, name, bundle = self._client, f"pdsim-{uuid4().hex}", FileBundle.of(files)
         waiting, delivered = deque(range(len(tasks))), Counter[int]()
         running: list[Any] = []
         with self._explaining(), closing(dask.Queue(name, client)) as queue:
             # As a task's result, so that it is sent once and outlives any one worker.
-            shared = client.submit(pickle.loads, pickle.dumps(parcel), key=f"{name}-files")
+            shared = client.submit(pickle.loads, pickle.dumps(bundle), key=f"{name}-files")
             try:
                 while waiting or running:
                     while waiting and len(running) < (self._most_at_once or len(tasks)):
@@ -152,13 +152,13 @@ def _quiet() -> Iterator[None]:
 # On a Dask worker
 
 
-def _relay(work: bytes, parcel: Parcel, queue_name: str, index: int) -> bytes | None:
+def _relay(work: bytes, bundle: FileBundle, queue_name: str, index: int) -> bytes | None:
     """Passes on what the task yields, and returns the error that ended it, if one did."""
     with ExitStack() as stack:
         root = stack.enter_context(tempfile.TemporaryDirectory(prefix="pdsim-"))
         queue = stack.enter_context(closing(dask.Queue(queue_name, dask.get_client())))
         try:
-            function, task = parcel.unpack(root, pickle.loads(work))
+            function, task = bundle.unpack(root, pickle.loads(work))
         except InputError as error:
             return pickle.dumps(error)
         for _ in range(MOST_ATTEMPTS):

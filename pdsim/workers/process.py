@@ -15,7 +15,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 MOST_ATTEMPTS = 3  # a task that takes down this many processes would take down every other
 

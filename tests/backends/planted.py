@@ -1,6 +1,6 @@
 """Planted bugs, one for each kind of finding that real processes must give."""
 
-from pdsim.messages import KVPoll
+from pdsim.core.messages import KVPoll
 from pdsim.patches import DecodeScheduler, Patch, PipelineScheduler, Router
 
 

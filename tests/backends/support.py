@@ -7,10 +7,10 @@ from functools import cache
 import pytest
 
 from pdsim.backends import find_backend
-from pdsim.result import RunOptions
+from pdsim.core.result import RunOptions
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
-from pdsim.scenario.workloads import open_workload
+from pdsim.workloads import open_workload
 
 ON_CPU = [pytest.mark.real]
 ON_GPU = [
@@ -49,9 +49,9 @@ REAL_WORLDS = [
 @cache
 def pool(backend):
     """One for the whole session, because importing torch is most of what a run costs."""
-    from pdsim_backends.pool import RankPool
+    from pdsim_backends.warm_ranks import WarmRanks
 
-    ranks = RankPool(backend)
+    ranks = WarmRanks(backend)
     atexit.register(ranks.close)
     return ranks
 

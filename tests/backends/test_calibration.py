@@ -1,6 +1,6 @@
 import pytest
 
-from pdsim.timings import TransportTimings, WriteTiming
+from pdsim.core.timings import TransportTimings, WriteTiming
 
 pytestmark = pytest.mark.real
 

@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 from pdsim_backends.transports.catalog import TRANSPORTS
 
-from pdsim.events import FaultStarted
+from pdsim.core.events import FaultStarted
 from pdsim.scenario.load import dump_scenario, load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.search.explore import Budget, Explorer

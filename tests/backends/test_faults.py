@@ -2,8 +2,8 @@
 
 import pytest
 
-from pdsim import events
-from pdsim.errors import InputError
+from pdsim.core import events
+from pdsim.core.errors import InputError
 from tests.backends.support import deployment_of, run_real, world
 
 TIMEOUTS = {"bootstrap_s": 2, "waiting_s": 2, "heartbeat_interval_s": 0.2, "http_s": 1}

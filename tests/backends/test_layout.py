@@ -1,7 +1,7 @@
 import pytest
 from pdsim_backends.groups.layout import group_layout
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 

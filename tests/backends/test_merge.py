@@ -1,6 +1,6 @@
 from pdsim_backends.launch.merge import Merge
 
-from pdsim.events import Reached
+from pdsim.core.events import Reached
 
 
 def released(merge, now_ns):

@@ -6,8 +6,8 @@ import http.client
 import msgspec
 import pytest
 
-from pdsim.messages import Abort, Address
-from pdsim.ports import REFUSED, SILENT
+from pdsim.core.messages import Abort, Address
+from pdsim.core.ports import REFUSED, SILENT
 
 pytestmark = pytest.mark.real
 

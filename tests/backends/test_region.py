@@ -10,7 +10,7 @@ ROWS = 96
 def random_region(rng, planes, row_bytes, rows):
     from pdsim_backends.transports.region import Region
 
-    from pdsim.pages import join
+    from pdsim.core.pages import join
 
     spare_bytes = rng.choice([0, 0, row_bytes, 3 * row_bytes])
     stride = row_bytes + spare_bytes

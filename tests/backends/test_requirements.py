@@ -9,7 +9,7 @@ from pdsim_backends.launch.placement import Placement
 from pdsim_backends.wire import Machine
 
 from pdsim.cli.main import main
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from tests.backends.support import deployment_of, run_real
 
 
@@ -60,7 +60,7 @@ def test_a_missing_system_library(monkeypatch):
 
 def test_doctor_without_torch(without, capsys, monkeypatch):
     without("torch")
-    monkeypatch.setattr("pdsim_backends.sglang.installation.RELEASES", {"absent": "0"})
+    monkeypatch.setattr("pdsim_backends.engines.sglang.installation.RELEASES", {"absent": "0"})
     assert status_of("doctor", "--json") == 0
     checks = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
     assert [name for name, check in checks.items() if check["ok"]] == ["--backend sim"]

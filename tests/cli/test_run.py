@@ -17,7 +17,7 @@ import pytest
 import pdsim as package
 from pdsim.api import runs
 from pdsim.backends import find_backend
-from pdsim.findings import Finding
+from pdsim.core.findings import Finding
 from tests.support import with_patch
 
 COMMAND = [sys.executable, "-m", "pdsim"]

@@ -4,9 +4,8 @@ Each is given its rank's ports, its place, and every rank's address by node. Non
 anything is fast: only that what must come later does.
 """
 
-from pdsim import toy
-from pdsim.batch import Batch, Output, Row, Turn
-from pdsim.messages import (
+from pdsim.core.batch import Batch, Output, Row, Turn
+from pdsim.core.messages import (
     Abort,
     Address,
     Ballot,
@@ -18,10 +17,11 @@ from pdsim.messages import (
     Note,
     Status,
 )
-from pdsim.metadata import Metadata
-from pdsim.pages import cut, pages_for
-from pdsim.ports import KVWrite
-from pdsim.scenario.request import Request
+from pdsim.core.metadata import Metadata
+from pdsim.core.pages import cut, pages_for
+from pdsim.core.ports import KVWrite
+from pdsim.core.request import Request
+from pdsim.scenario import toy
 
 MS = 1_000_000
 PATIENT_NS = 60_000 * MS

@@ -1,7 +1,7 @@
-"""Runs a program on every simulated rank, as `RankPool.call` does on real ones."""
+"""Runs a program on every simulated rank, as `WarmRanks.call` does on real ones."""
 
+from pdsim.core.keys import ROLES
 from pdsim.judge.judge import Judge
-from pdsim.scenario.keys import ROLES
 from pdsim.sim.world import World
 
 MOST_STEPS = 200_000

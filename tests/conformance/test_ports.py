@@ -2,7 +2,7 @@
 
 import pytest
 
-from pdsim.toy import Oracle
+from pdsim.scenario.toy import Oracle
 from tests.backends.support import REAL_WORLDS, TOPOLOGIES, deployment_of, pool, world
 from tests.conformance import programs
 from tests.conformance.simulated import call_simulated

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import get_args
 
-from pdsim.findings import Verdict
+from pdsim.core.findings import Verdict
 
 # The test's own environment stands in for what these set up.
 SETUP = re.compile(r"(git|cd|make|sudo|source|\.|\S*pip|\S*python3? -m (venv|pip)) ")

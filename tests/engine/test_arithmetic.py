@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from pdsim import events
+from pdsim.core import events
 from tests.support import Log, simulate
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import pdsim
-from pdsim import events
-from pdsim.toy import details_of
+from pdsim.core import events
+from pdsim.scenario.toy import details_of
 from tests.support import Log, simulate
 
 TRACES = Path(__file__).parents[3] / "shared" / "traces"

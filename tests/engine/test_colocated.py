@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import pdsim
+from pdsim.core.events import Launched
 from pdsim.engine.colocated.memory import ColocatedBatcher
-from pdsim.events import Launched
 from tests.engine.test_equivalence import SEEDED, assert_same_as_literal, scenarios
 from tests.support import Log, simulate
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import pdsim
 from pdsim.scenario.resolve import resolve
-from pdsim.scenario.workloads import open_workload
-from pdsim.toy import Oracle
+from pdsim.scenario.toy import Oracle
+from pdsim.workloads import open_workload
 
 SEEDED = settings(
     max_examples=50, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

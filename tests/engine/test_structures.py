@@ -3,13 +3,13 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdsim.batch import TokenDetails
+from pdsim.core.batch import TokenDetails
+from pdsim.core.metadata import Metadata, SlotLayout
+from pdsim.core.pages import cut, flatten, join, page_count, pair_runs
 from pdsim.engine.pools import PagePool
 from pdsim.engine.radix import RadixCache
-from pdsim.metadata import Metadata, SlotLayout
-from pdsim.pages import cut, flatten, join, page_count, pair_runs
-from pdsim.scenario.workloads import PrefixIndex
 from pdsim.sim.ranges import Ranges
+from pdsim.workloads import PrefixIndex
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100)
 runs = st.lists(st.tuples(st.integers(0, 20), st.integers(1, 5)), max_size=4).map(tuple)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from pdsim import InputError, events
+from pdsim import InputError
+from pdsim.core import events
 from tests.support import Log, simulate
 
 TIMEOUTS = {"bootstrap_s": 1, "waiting_s": 2, "heartbeat_interval_s": 0.1, "http_s": 0.05}

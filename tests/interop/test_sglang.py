@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import pdsim
-from pdsim import events
 from pdsim.cli.main import main
+from pdsim.core import events
 from pdsim.scenario.sglang import RELEASES
 from tests.interop.releases import PYTHONS, each_release, needs_old
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from pdsim.core.request import sample_rid
 from pdsim.judge.histogram import Histogram
 from pdsim.report.terminal import render_finding
-from pdsim.scenario.request import sample_rid
 from tests.support import simulate, with_patch
 
 TP2 = {"prefill": {"tp_size": 2}, "decode": {"tp_size": 2}}

@@ -1,6 +1,6 @@
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from tests.protocols.cases import verdict
 
 PATCHES = """

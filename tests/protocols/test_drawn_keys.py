@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.allreduce import Algorithm, InitStep, Inputs
 from pdsim.search.exhaustive.check import check_protocol
 from pdsim.sim.protocol import run_in_simulator

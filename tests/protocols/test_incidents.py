@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.bundled import bundled_scenarios
 from pdsim.scenario.document import read_document
 from pdsim.scenario.load import load_scenario

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 import pdsim
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.sglang import RELEASES, obstacles
-from pdsim.study.sglang.conduct import differences, record
+from pdsim.study.sglang.behaviour import differences, record
 from pdsim.study.sglang.confirm import symptom_difference
 from pdsim.study.sglang.differential import draw_scenarios
 from tests.releases.cases import HAZARDS, LIVE

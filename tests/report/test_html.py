@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 import pdsim
-from pdsim import events
-from pdsim.findings import Finding, Moment, Stuck, Wait
+from pdsim.core import events
+from pdsim.core.findings import Finding, Moment, Stuck, Wait
 from pdsim.report.html.lanes import lanes
 from pdsim.report.html.page import render
 from pdsim.report.html.recorder import MAX_INTERVALS, Recorder

@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.result import RequestRecord, Result, Run
 from pdsim.protocols.results import CheckResult
 from pdsim.report.store import read_result, to_json, write_run
-from pdsim.result import RequestRecord, Result, Run
 from pdsim.search.results import FuzzResult
 from pdsim.study.sweep.result import SweepResult
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pdsim.findings import Finding, Moment, Stuck, Wait
+from pdsim.core.findings import Finding, Moment, Stuck, Wait
 from pdsim.report.store import read_result
 from pdsim.report.terminal import render_finding, render_result
 

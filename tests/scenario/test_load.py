@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.limits import MAX_DOCUMENT_BYTES
 from pdsim.scenario.bundled import bundled_folder, bundled_scenarios
 from pdsim.scenario.faults import Abort
-from pdsim.scenario.limits import MAX_DOCUMENT_BYTES
 from pdsim.scenario.load import dump_scenario, load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario

@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.importers.launch.compose import converted, template
+from pdsim.importers.launch.sglang_flags import convert_launches
+from pdsim.importers.launch.shell import find_launches
 from pdsim.scenario.json_schema import json_schema
 from pdsim.scenario.load import dump_scenario, load_scenario
 from pdsim.scenario.model_config import Config
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.starter.compose import converted, template
-from pdsim.scenario.starter.sglang_flags import convert_launches
-from pdsim.scenario.starter.shell import find_launches
-from pdsim.scenario.workloads import open_workload
 from pdsim.sim.cost import CostModel
+from pdsim.workloads import open_workload
 
 seeded = settings(
     derandomize=True,

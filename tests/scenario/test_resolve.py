@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.deployment import Capacity
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.load import load_scenario

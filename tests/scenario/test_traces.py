@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from pdsim.errors import InputError
-from pdsim.scenario.limits import MAX_LINE_CHARACTERS
+from pdsim.core.errors import InputError
+from pdsim.core.limits import MAX_LINE_CHARACTERS
+from pdsim.importers.traces import selection
 from pdsim.scenario.load import load_scenario
-from pdsim.scenario.traces import selection
-from pdsim.scenario.workloads import open_workload, workload_notes
+from pdsim.workloads import open_workload, workload_notes
 
 SHARED = Path(__file__).parents[3] / "shared" / "traces"
 EXPECTED = [(0, 1374, 44), (1.5, 396, 1109), (90000.25, 20, 1)]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdsim.scenario.load import load_scenario
-from pdsim.scenario.workloads import PrefixIndex, open_workload
+from pdsim.workloads import PrefixIndex, open_workload
 
 SECOND = 10**9
 

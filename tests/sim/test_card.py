@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import pdsim
-from pdsim.errors import InputError
-from pdsim.result import STAGES
+from pdsim.core.errors import InputError
+from pdsim.core.result import STAGES
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 

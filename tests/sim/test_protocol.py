@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.sim.protocol import run_in_simulator
 from tests.protocols.cases import scenario
 

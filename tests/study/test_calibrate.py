@@ -8,14 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import pdsim
-from pdsim.errors import InputError
-from pdsim.scenario.hardware import Efficiency, Overhead, Throttle, Tiles, load_hardware
-from pdsim.scenario.load import load_scenario
-from pdsim.scenario.resolve import resolve
-from pdsim.sim.cost import CostModel
-from pdsim.sim.power import Governor
-from pdsim.study.calibrate.fit import fit_sum
-from pdsim.timings import (
+from pdsim.core.errors import InputError
+from pdsim.core.timings import (
     AllReduceTiming,
     BatchTiming,
     Device,
@@ -23,6 +17,12 @@ from pdsim.timings import (
     TransportTimings,
     WriteTiming,
 )
+from pdsim.scenario.hardware import Efficiency, Overhead, Throttle, Tiles, load_hardware
+from pdsim.scenario.load import load_scenario
+from pdsim.scenario.resolve import resolve
+from pdsim.sim.cost import CostModel
+from pdsim.sim.power import Governor
+from pdsim.study.calibrate.fit import fit_sum
 
 HEADER = "kind,batch_size,new_tokens,cached_tokens,time_ms"
 SHAPES = [("prefill", 1, new, cached) for new in (128, 512, 1024, 4096) for cached in (0, 8192)]

@@ -7,8 +7,8 @@ import pytest
 
 import pdsim
 from pdsim.cli.main import main
-from pdsim.errors import InputError
-from pdsim.result import STAGES
+from pdsim.core.errors import InputError
+from pdsim.core.result import STAGES
 from tests.backends.support import pool
 
 pytestmark = pytest.mark.real

@@ -8,10 +8,10 @@ import pytest
 import pdsim
 from pdsim.report.sweep import render_sweep
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.workloads import open_workload
 from pdsim.study.sweep.ladder import climb
 from pdsim.study.sweep.layouts import layouts_of
 from pdsim.study.sweep.ranking import ties_of
+from pdsim.workloads import open_workload
 
 PREFILL_MS, TTFT_MS = 50, 300
 # A prompt fills a batch, so prefill is one server with a fixed service time.

@@ -4,7 +4,7 @@ import pytest
 
 import pdsim
 from pdsim.cli.main import main
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.report.store import to_json
 
 SCENARIO = {"workload": {"requests": 12, "input_tokens": 300, "output_tokens": 20}}

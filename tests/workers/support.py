@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 
 @contextmanager

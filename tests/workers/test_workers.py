@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from pdsim.cli.main import main
-from pdsim.errors import InputError
-from pdsim.workers import parcel
-from pdsim.workers.base import open_workers
-from pdsim.workers.parcel import Parcel, moved_back
+from pdsim.core.errors import InputError
+from pdsim.workers import bundle as bundle
+from pdsim.workers.bundle import FileBundle, moved_back
+from pdsim.workers.choice import open_workers
 from pdsim.workers.process import WorkerError
 from tests.workers import support
 from tests.workers.support import dask_cluster, is_running, wait_until
@@ -57,23 +57,23 @@ def test_closing_the_stream_ends_its_processes(workers):
     wait_until(lambda: not any(map(is_running, pids)))
 
 
-def test_a_parcel_moves_the_paths_of_its_files_and_no_others(tmp_path):
+def test_a_bundle_moves_the_paths_of_its_files_and_no_others(tmp_path):
     (model := tmp_path / "model").mkdir()
     files = [model / "config.json", tmp_path / "patch.py"]
     for file in files:
         file.write_text(file.name)
     root, paths = str(tmp_path / "worker"), [str(model), f"{files[1]}:Name"]
     value = {"moved": paths, "kept": str(tmp_path / "other")}
-    there = Parcel.of(map(str, files)).unpack(root, value)
+    there = FileBundle.of(map(str, files)).unpack(root, value)
     assert there == value | {"moved": [root + path for path in paths]}
     assert Path(there["moved"][0], "config.json").read_text() == "config.json"
     assert moved_back(root, there) == value
 
 
 def test_a_file_too_large_to_send_must_be_there_already(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcel, "MAX_SHIPPED_BYTES", 4)
+    monkeypatch.setattr(bundle, "MAX_SHIPPED_BYTES", 4)
     (trace := tmp_path / "trace.csv").write_text("12345")
-    sent = Parcel.of([str(trace)])
+    sent = FileBundle.of([str(trace)])
     assert sent.unpack(str(tmp_path / "worker"), str(trace)) == str(trace)
     trace.write_text("54321")
     with pytest.raises(InputError, match="copy it to that path on every worker"):

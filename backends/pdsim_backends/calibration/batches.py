@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
-from pdsim.batch import Batch, Row
-from pdsim.pages import pages_for
-from pdsim.scenario.request import Request
+from pdsim.core.batch import Batch, Row
+from pdsim.core.pages import pages_for
+from pdsim.core.request import Request
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import StreamExecutor
 

@@ -5,16 +5,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 
-from pdsim.batch import Batch
-from pdsim.messages import Address, Note
-from pdsim.ports import RankPorts
+from pdsim.core.batch import Batch
+from pdsim.core.messages import Address, Note
+from pdsim.core.ports import RankPorts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim_backends.calibration.batches import decode_batch, fill_with_noise
 from pdsim_backends.executors.factory import open_executor
 from pdsim_backends.executors.pool import KVPool, PoolShape
 from pdsim_backends.executors.turns import Turns
-from pdsim_backends.worker.station import Station
+from pdsim_backends.worker.resources import RankResources
 
 Span = tuple[float, float]  # seconds, on a clock that the processes of one machine share
 
@@ -50,14 +50,14 @@ class Bench:
         ports: RankPorts,
         place: Place,
         addresses: Mapping[int, Address],
-        station: Station,
+        resources: RankResources,
         deployment: Deployment,
     ) -> None:
-        self.ports, self.deployment, self.turns = ports, deployment, station.turns
+        self.ports, self.deployment, self.turns = ports, deployment, resources.turns
         self.page_size = deployment.scenario.page_size
-        self.pool = KVPool(PoolShape.of(deployment, place), station.mover.memory["kv"])
-        self.watch = Stopwatch(station.turns)
-        all_reduce = station.groups.tp.all_reduce
+        self.pool = KVPool(PoolShape.of(deployment, place), resources.mover.memory["kv"])
+        self.watch = Stopwatch(resources.turns)
+        all_reduce = resources.groups.tp.all_reduce
         self.executor = open_executor(
             deployment, place, self.pool, all_reduce, capturable=True, turns=self.watch
         )

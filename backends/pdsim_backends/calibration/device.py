@@ -4,8 +4,8 @@ import os
 import platform
 from pathlib import Path
 
-from pdsim.errors import InputError
-from pdsim.timings import Device
+from pdsim.core.errors import InputError
+from pdsim.core.timings import Device
 from pdsim_backends.requirements import NO_GPU, require_libraries
 
 

@@ -6,8 +6,8 @@ import statistics
 import time
 from collections.abc import AsyncIterator
 
-from pdsim.pages import pages_for
-from pdsim.timings import BatchTiming
+from pdsim.core.pages import pages_for
+from pdsim.core.timings import BatchTiming
 from pdsim_backends.calibration.batches import decode_batch, period_ms, prefill_batch
 from pdsim_backends.calibration.bench import Bench
 

@@ -5,21 +5,21 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from pdsim.events import Event, Launched, Streamed
-from pdsim.result import RunOptions
+from pdsim.core.events import Event, Launched, Streamed
+from pdsim.core.result import RunOptions
+from pdsim.core.timings import Timings
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
-from pdsim.scenario.workloads import open_workload
-from pdsim.timings import Timings
-from pdsim_backends.pool import RankPool
+from pdsim.workloads import open_workload
+from pdsim_backends.warm_ranks import WarmRanks
 
 _BATCH_SIZE, _CONTEXT, _STEPS = 8, 128, 96  # the context half-way; this shape is in the decode grid
 _TIMEOUT_S = 60
 
 
 def time_host_loop(
-    pool: RankPool, deployment: Deployment, transport: str, timings: Timings, takes_turns: bool
+    pool: WarmRanks, deployment: Deployment, transport: str, timings: Timings, takes_turns: bool
 ) -> Timings:
     """An iteration lies between a step's tokens and the next launch. A turn costs what the steps
     take beyond their device time, which includes sharing the interpreter with the scheduler."""

@@ -8,20 +8,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.timings import AllReduceTiming, BatchTiming, Timings, TransportTimings
 from pdsim.scenario.calibration import shape_of
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Decode, Prefill, Scenario
 from pdsim.scenario.workload_schema import WorkloadKeys
-from pdsim.timings import AllReduceTiming, BatchTiming, Timings, TransportTimings
 from pdsim_backends.calibration.bench import Span
 from pdsim_backends.calibration.device import describe_device
 from pdsim_backends.calibration.host_loop import time_host_loop
 from pdsim_backends.calibration.transfers import with_card_time
 from pdsim_backends.launch.process import RankLost
-from pdsim_backends.pool import RankPool
 from pdsim_backends.requirements import choose_transport
+from pdsim_backends.warm_ranks import WarmRanks
 
 _PROGRAMS = "pdsim_backends.calibration.programs"
 _USUAL_TRANSPORTS = {
@@ -43,7 +43,7 @@ def measure(
         choose_transport(backend, name)
     timings: Timings | None = None
     measured: dict[str, TransportTimings] = {}
-    with RankPool(backend) as pool:
+    with WarmRanks(backend) as pool:
         for name in dict.fromkeys(transports or _USUAL_TRANSPORTS[backend]):
             say(f"timing {name}" if timings else f"timing forward passes, the host and {name}")
             try:
@@ -86,14 +86,14 @@ def measure(
     )
 
 
-def time_all_reduce(pool: RankPool, ranks: int) -> list[AllReduceTiming]:
+def time_all_reduce(pool: WarmRanks, ranks: int) -> list[AllReduceTiming]:
     deployment = resolve(Scenario(model="toy", prefill=Prefill(tp_size=ranks)))
     found = _call(pool, deployment, "measure_all_reduce", "gloo")
     return msgspec.convert(found["prefill0/rank0"], list[AllReduceTiming])
 
 
 def _call(
-    pool: RankPool, deployment: Deployment, program: str, transport: str, argument: Any = None
+    pool: WarmRanks, deployment: Deployment, program: str, transport: str, argument: Any = None
 ) -> dict[str, Any]:
     try:
         return pool.call(deployment, f"{_PROGRAMS}:{program}", transport, argument, _TIMEOUT_S)

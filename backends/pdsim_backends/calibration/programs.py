@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 import torch
 
-from pdsim.messages import Address
-from pdsim.ports import RankPorts
+from pdsim.core.messages import Address
+from pdsim.core.ports import RankPorts
+from pdsim.core.timings import AllReduceTiming
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
-from pdsim.timings import AllReduceTiming
 from pdsim_backends.calibration.bench import Bench
 from pdsim_backends.calibration.forward import time_decodes, time_host_copy, time_prefills
 from pdsim_backends.calibration.transfers import answer_transfers, time_transfers
 from pdsim_backends.executors.llama.forward import token_multiple
 from pdsim_backends.groups.coordinator import GroupCoordinator
-from pdsim_backends.worker.station import Station
+from pdsim_backends.worker.resources import RankResources
 
 _PREFILL_BUDGET_S, _DECODE_BUDGET_S, _WRITE_BUDGET_S = 30, 20, 3
 _ALL_REDUCE_SIZES_BYTES = [2**power for power in range(13, 27)]
@@ -30,17 +30,17 @@ async def measure(
     place: Place,
     addresses: Mapping[int, Address],
     with_forward: bool,
-    station: Station,
+    resources: RankResources,
     deployment: Deployment,
 ) -> Any:
-    bench = Bench(ports, place, addresses, station, deployment)
+    bench = Bench(ports, place, addresses, resources, deployment)
     found: dict[str, object] = {"takes_turns": bench.turns is not None}
     await bench.meet()
     if place.role == "prefill":
         if with_forward:
             async with bench.beside_decode():
                 found["batches"] = await time_prefills(bench, _PREFILL_BUDGET_S)
-            found["token_multiple"] = token_multiple(station.device)
+            found["token_multiple"] = token_multiple(resources.device)
             await bench.meet()
         found["transport"], found["write_spans"] = await time_transfers(bench, _WRITE_BUDGET_S)
     else:
@@ -55,12 +55,12 @@ async def measure(
 
 
 async def measure_all_reduce(
-    ports: RankPorts, place: Place, addresses: Mapping[int, Address], station: Station
+    ports: RankPorts, place: Place, addresses: Mapping[int, Address], resources: RankResources
 ) -> Any:
     """Over the TP group, by whichever algorithm it chooses for each size."""
-    group, timings = station.groups.tp, []
+    group, timings = resources.groups.tp, []
     for size_bytes in _ALL_REDUCE_SIZES_BYTES if group.size > 1 else ():
-        tensor = torch.zeros(size_bytes // 2, dtype=torch.bfloat16, device=station.device)
+        tensor = torch.zeros(size_bytes // 2, dtype=torch.bfloat16, device=resources.device)
         group.all_reduces.clear()
         group.all_reduce(tensor)
         (algorithm,) = group.all_reduces

@@ -6,10 +6,10 @@ import time
 
 from msgspec.structs import replace
 
-from pdsim.messages import HeadSlice
-from pdsim.pages import pages_for
-from pdsim.ports import KVWrite
-from pdsim.timings import TransportTimings, WriteTiming
+from pdsim.core.messages import HeadSlice
+from pdsim.core.pages import pages_for
+from pdsim.core.ports import KVWrite
+from pdsim.core.timings import TransportTimings, WriteTiming
 from pdsim_backends.calibration.batches import prefill_batch
 from pdsim_backends.calibration.bench import Bench, Span
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import torch
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim_backends.executors.llama.config import LlamaConfig

@@ -1,8 +1,8 @@
 """Batches of no request, for warming up."""
 
-from pdsim.batch import Batch, Row
-from pdsim.pages import pages_for
-from pdsim.scenario.request import Request
+from pdsim.core.batch import Batch, Row
+from pdsim.core.pages import pages_for
+from pdsim.core.request import Request
 from pdsim.scenario.topology import Place
 from pdsim_backends.executors.pool import PoolShape
 

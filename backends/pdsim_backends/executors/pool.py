@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pdsim.pages import Pages
+from pdsim.core.pages import Pages
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 

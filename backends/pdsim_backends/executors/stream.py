@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from pdsim.batch import Batch, Output
-from pdsim.pages import Pages, pages_for
+from pdsim.core.batch import Batch, Output
+from pdsim.core.pages import Pages, pages_for
 from pdsim_backends.executors.pool import KVPool
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from pdsim import toy
-from pdsim.batch import LAST_SAMPLED, Batch, Output, Row
+from pdsim.core.batch import LAST_SAMPLED, Batch, Output, Row
+from pdsim.scenario import toy
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.schema import Timing
 from pdsim.scenario.topology import Place

@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import msgspec
 
-from pdsim.batch import Turn
-from pdsim.messages import Message
+from pdsim.core.batch import Turn
+from pdsim.core.messages import Message
 from pdsim_backends.groups.channel import Channel
 from pdsim_backends.groups.order import Order
 from pdsim_backends.node.host import Abandoned, LoopHost, Pending
-from pdsim_backends.node.lane import Lane
 from pdsim_backends.node.records import Blocked, Call, Mismatch
+from pdsim_backends.node.serial_thread import SerialThread
 
 T = TypeVar("T")
 
@@ -65,9 +65,9 @@ class GlooGroup:
         self._host = host
         self._channel = channel
         self._nodes = nodes
-        self._collectives = Lane(name)
-        self._senders: dict[int, Lane] = {}
-        self._receivers: dict[int, Lane] = {}
+        self._collectives = SerialThread(name)
+        self._senders: dict[int, SerialThread] = {}
+        self._receivers: dict[int, SerialThread] = {}
         self._closed_by: set[int] = set()
         self._point_to_point = itertools.count(1)
 
@@ -87,7 +87,7 @@ class GlooGroup:
     async def send(self, to: int, turn: Turn, blocking: bool = False) -> None:
         send = partial(self._channel.send, to, _encode(turn))
         blocked = self._blocked_in("send", to)
-        sent = self._submit(self._lane(self._senders, to), blocked, send)
+        sent = self._submit(self._thread(self._senders, to), blocked, send)
         if blocking:
             await sent
 
@@ -95,7 +95,7 @@ class GlooGroup:
         blocked = self._blocked_in("recv", source)
         receive = partial(self._receive, source)
         return _decode_turn(
-            await self._submit(self._lane(self._receivers, source), blocked, receive)
+            await self._submit(self._thread(self._receivers, source), blocked, receive)
         )
 
     def close(self) -> list[Future[None]]:
@@ -103,8 +103,8 @@ class GlooGroup:
         for peer in range(self.size):
             if peer != self.rank:
                 farewell = partial(self._channel.send, peer, _CLOSING)
-                closing.append(self._lane(self._senders, peer).close(farewell))
-                closing.append(self._lane(self._receivers, peer).close(partial(self._skip, peer)))
+                closing.append(self._thread(self._senders, peer).close(farewell))
+                closing.append(self._thread(self._receivers, peer).close(partial(self._skip, peer)))
         return closing
 
     def _blocked_in(self, kind: str, peer: int) -> Blocked:
@@ -114,13 +114,15 @@ class GlooGroup:
         exchange = partial(self.order.exchange, call, payload)
         return self._submit(self._collectives, self.order.blocked_in(call), exchange)
 
-    def _submit(self, lane: Lane, blocked: Blocked, call: Callable[[], T]) -> Awaitable[T]:
-        return Pending[T](self._host, blocked).follow(lane.submit(call))
+    def _submit(
+        self, thread: SerialThread, blocked: Blocked, call: Callable[[], T]
+    ) -> Awaitable[T]:
+        return Pending[T](self._host, blocked).follow(thread.submit(call))
 
-    def _lane(self, lanes: dict[int, Lane], peer: int) -> Lane:
-        if peer not in lanes:
-            lanes[peer] = Lane(f"{self.order.name}-{peer}")
-        return lanes[peer]
+    def _thread(self, threads: dict[int, SerialThread], peer: int) -> SerialThread:
+        if peer not in threads:
+            threads[peer] = SerialThread(f"{self.order.name}-{peer}")
+        return threads[peer]
 
     def _receive(self, source: int) -> bytes:
         if source not in self._closed_by:

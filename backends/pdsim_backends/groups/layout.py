@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 GroupName = Literal["tp", "pp", "attn_tp", "attn_cp", "moe_tp", "moe_ep"]
 

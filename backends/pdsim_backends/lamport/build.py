@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.allreduce import AllReduceScenario
 from pdsim_backends.lamport.driver import bindings, checked
 from pdsim_backends.requirements import INSTALL_GPU

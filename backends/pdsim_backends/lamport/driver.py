@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import Any, Self
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim_backends.requirements import INSTALL_GPU
 
 _IPC_HANDLE_BYTES = 64

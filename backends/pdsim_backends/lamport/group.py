@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.protocols.lamport import buffer_slots
 from pdsim.protocols.ops import PACKET_BYTES, WORD_BYTES, number
 from pdsim.protocols.sentinel import Sentinel

@@ -13,8 +13,8 @@ from threading import Barrier
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
-from pdsim.findings import Finding, Wait
+from pdsim.core.errors import InputError
+from pdsim.core.findings import Finding, Wait
 from pdsim.protocols.calls import Call
 from pdsim.protocols.lamport import Lamport, used_slots
 from pdsim.protocols.model import Model

@@ -5,15 +5,15 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.keys import ROLES, Role
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.faults import Crash
-from pdsim.scenario.keys import ROLES, Role
 from pdsim.scenario.topology import Place
 from pdsim_backends import wire
 from pdsim_backends.launch.forkserver import Forkserver
 from pdsim_backends.launch.placement import Placement
-from pdsim_backends.launch.process import Doorway, RankProcess
+from pdsim_backends.launch.process import RankProcess, Rendezvous
 from pdsim_backends.launch.torchrun import Torchrun
 from pdsim_backends.transports.catalog import TransportKind
 from pdsim_backends.transports.sizes import Space, sizes_bytes
@@ -30,7 +30,7 @@ _JOIN_POLL_S = 0.01
 
 
 @dataclass(frozen=True)
-class Muster:
+class Allocation:
     """Processes for one run. Each restart that it may need has a spare crew, already warm."""
 
     deployment: Deployment  # with pools that fit
@@ -44,13 +44,13 @@ class Fleet:
         self.forkserver = Forkserver()
         self._use_gpu = use_gpu
         self._torchrun = torchrun
-        self._doorway = Doorway()
+        self._rendezvous = Rendezvous()
         self._numbers = itertools.count()
         self._crews: dict[Replica, list[Crew]] = {}
         self._started: set[int] = set()
         self._purpose: object = None
 
-    async def muster(self, deployment: Deployment, kind: TransportKind) -> Muster:
+    async def allocation(self, deployment: Deployment, kind: TransportKind) -> Allocation:
         lives = _lives(deployment)
         self._check(deployment, kind, lives)
         if (purpose := _purpose(deployment, kind)) != self._purpose:
@@ -70,12 +70,14 @@ class Fleet:
         fitted, notes = placement.fit_pools(deployment, Counter(rank.node for rank in ranks))
         if not all(_has_room(rank, fitted) for rank in ranks):
             self.dismiss_all()
-            return await self.muster(deployment, kind)
+            return await self.allocation(deployment, kind)
         for crews in crews_of.values():
             for crew in crews:
                 for rank in crew:
-                    rank.seat = rank.seat or self._seat(rank, crew, fitted, kind, placement)
-        return Muster(fitted, crews_of, placement.notes() + notes)
+                    rank.assignment = rank.assignment or self._assignment(
+                        rank, crew, fitted, kind, placement
+                    )
+        return Allocation(fitted, crews_of, placement.notes() + notes)
 
     def alive(self) -> set[int]:
         return {rank.number for rank in self._ranks()}
@@ -102,7 +104,7 @@ class Fleet:
         try:
             self.dismiss_all()
         finally:
-            self._doorway.close()
+            self._rendezvous.close()
 
     def _ranks(self) -> list[RankProcess]:
         return [rank for crews in self._crews.values() for crew in crews for rank in crew]
@@ -126,10 +128,10 @@ class Fleet:
 
     async def _recruit(self, deployment: Deployment, lives: Counter[Replica]) -> None:
         await self.forkserver.started()
-        if not self._doorway.address[1]:
-            await self._doorway.open(self.host)
+        if not self._rendezvous.address[1]:
+            await self._rendezvous.open(self.host)
             if self._torchrun:
-                self._torchrun.invite(self._doorway.address, self._doorway.token)
+                self._torchrun.invite(self._rendezvous.address, self._rendezvous.token)
         joining = [
             (replica, {self._start(): place for place in deployment.replica(*replica)})
             for replica, count in lives.items()
@@ -143,32 +145,36 @@ class Fleet:
         """Under torchrun, a process's number is its RANK, and only the first is ours to start."""
         number = next(self._numbers)
         if not self._torchrun or number == 0:
-            doorway = self._doorway
+            rendezvous = self._rendezvous
             self.forkserver.fork(
                 number,
-                {"launcher": doorway.address, "token": doorway.token, "use_gpu": self._use_gpu},
+                {
+                    "launcher": rendezvous.address,
+                    "token": rendezvous.token,
+                    "use_gpu": self._use_gpu,
+                },
             )
             self._started.add(number)
         return number
 
     async def _joined(self, number: int, place: Place) -> RankProcess:
-        while number not in self._doorway.arrived:
+        while number not in self._rendezvous.arrived:
             if (status := self.forkserver.status(number)) is not None:
                 log = "\n".join(self.forkserver.log(number))
                 raise InputError(f"{place.name} ended with status {status} as it started:\n{log}")
             await asyncio.sleep(_JOIN_POLL_S)
-        rank = self._doorway.arrived.pop(number)
+        rank = self._rendezvous.arrived.pop(number)
         rank.node = place.node
         return rank
 
-    def _seat(
+    def _assignment(
         self,
         rank: RankProcess,
         crew: Crew,
         deployment: Deployment,
         kind: TransportKind,
         placement: Placement,
-    ) -> wire.Seat:
+    ) -> wire.RankAssignment:
         place = deployment.place(rank.node)
         world = (
             deployment.places if kind.symmetric else deployment.replica(place.role, place.replica)
@@ -180,7 +186,7 @@ class Fleet:
         takes_turns = deployment.scenario.shared_card and all(
             layout.tp_size == 1 for layout in deployment.layouts.values()
         )
-        return wire.Seat(
+        return wire.RankAssignment(
             process=rank.number,
             node=rank.node,
             gpu=placement.gpus.get(rank.node),
@@ -213,4 +219,6 @@ def _purpose(deployment: Deployment, kind: TransportKind) -> object:
 
 def _has_room(rank: RankProcess, deployment: Deployment) -> bool:
     needs = sizes_bytes(deployment, deployment.place(rank.node))
-    return rank.seat is None or all(needs[space] <= rank.seat.sizes_bytes[space] for space in needs)
+    return rank.assignment is None or all(
+        needs[space] <= rank.assignment.sizes_bytes[space] for space in needs
+    )

@@ -17,8 +17,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from pdsim.errors import InputError
-from pdsim_backends.node.lane import in_thread
+from pdsim.core.errors import InputError
+from pdsim_backends.node.serial_thread import in_thread
 from pdsim_backends.requirements import INSTALL_REAL
 
 _LOG_LINES = 12

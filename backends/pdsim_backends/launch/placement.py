@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.resolve import resolve

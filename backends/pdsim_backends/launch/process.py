@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim_backends import wire
 from pdsim_backends.requirements import no_port
 
@@ -38,7 +38,7 @@ class RankProcess:
         self.number = hello.process
         self.machine = hello.machine
         self.node = 0
-        self.seat: wire.Seat | None = None
+        self.assignment: wire.RankAssignment | None = None
         self.gone = asyncio.Event()
         self.on_news: Callable[[RankProcess, News], None] = lambda rank, news: None
         self._writer = writer
@@ -85,7 +85,7 @@ class RankProcess:
             self.on_news(self, None)
 
 
-class Doorway:
+class Rendezvous:
     """Where ranks join. A caller without the token is sent away."""
 
     def __init__(self) -> None:

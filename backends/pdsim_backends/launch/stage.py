@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from pdsim.errors import InputError
-from pdsim.events import Crashed
-from pdsim.messages import Address
+from pdsim.core.errors import InputError
+from pdsim.core.events import Crashed
+from pdsim.core.messages import Address
 from pdsim.scenario.topology import ROUTER
 from pdsim_backends import wire
-from pdsim_backends.launch.fleet import Crew, Fleet, Muster, Replica
+from pdsim_backends.launch.fleet import Allocation, Crew, Fleet, Replica
 from pdsim_backends.launch.process import News, RankLost, RankProcess, all_of
 from pdsim_backends.node.host import LoopHost
 from pdsim_backends.node.mailbox import ZmqMailbox
@@ -28,15 +28,17 @@ _DOUBT_S = 3  # with one that may never answer
 class Stage:
     """It also holds the router's host and mailbox, and the route servers."""
 
-    def __init__(self, fleet: Fleet, muster: Muster, on_crash: Callable[[Crashed], None]) -> None:
-        self.deployment = deployment = muster.deployment
-        self.notes = list(muster.notes)
+    def __init__(
+        self, fleet: Fleet, allocation: Allocation, on_crash: Callable[[Crashed], None]
+    ) -> None:
+        self.deployment = deployment = allocation.deployment
+        self.notes = list(allocation.notes)
         self.live: dict[Replica, Crew] = {}
         self.host = LoopHost(asyncio.get_running_loop(), on_crash)
         buffer_messages = deployment.scenario.link.socket_buffer_messages
         self.mailbox = ZmqMailbox(self.host, fleet.host, ROUTER, 0, buffer_messages)
         self._fleet = fleet
-        self._waiting = {replica: list(crews) for replica, crews in muster.crews.items()}
+        self._waiting = {replica: list(crews) for replica, crews in allocation.crews.items()}
         self._addresses: dict[int, Address] = {}  # by process
         self._servers: dict[Replica, RouteServer] = {}
 
@@ -60,8 +62,10 @@ class Stage:
         }
 
         async def prepare(rank: RankProcess) -> wire.Card:
-            assert rank.seat
-            command = wire.Prepare(rank.seat, self.deployment, epochs[rank], program, argument)
+            assert rank.assignment
+            command = wire.Prepare(
+                rank.assignment, self.deployment, epochs[rank], program, argument
+            )
             return (await rank.ask(command, wire.Prepared)).card
 
         limit_s = _START_S if timeout_s is None else max(timeout_s, _LEAST_START_S)

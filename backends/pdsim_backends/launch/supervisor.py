@@ -4,21 +4,21 @@ import asyncio
 
 from msgspec.structs import replace
 
+from pdsim.core.events import Crashed, Event, ReplicaKilled
+from pdsim.core.findings import Finding
+from pdsim.core.keys import Role, ns_from_s
+from pdsim.core.messages import ReplicaDown, ReplicaUp
+from pdsim.core.ports import NodePorts
+from pdsim.core.request import Workload
+from pdsim.core.result import Run, RunOptions
 from pdsim.engine.nodes import start_router
 from pdsim.engine.parts import Parts
-from pdsim.events import Crashed, Event, ReplicaKilled
 from pdsim.faults.injector import Injector
-from pdsim.findings import Finding
 from pdsim.judge.judge import Judge
-from pdsim.messages import ReplicaDown, ReplicaUp
-from pdsim.ports import NodePorts
-from pdsim.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.keys import Role, ns_from_s
-from pdsim.scenario.request import Workload
 from pdsim.scenario.topology import ROUTER
 from pdsim_backends import wire
-from pdsim_backends.launch.fleet import Fleet, Muster, Replica
+from pdsim_backends.launch.fleet import Allocation, Fleet, Replica
 from pdsim_backends.launch.merge import Merge
 from pdsim_backends.launch.process import News, RankProcess
 from pdsim_backends.launch.stage import Stage
@@ -35,14 +35,19 @@ _GRACE_NS = 2_000 * _REAL_LATENCY_US
 
 class Supervisor:
     def __init__(
-        self, fleet: Fleet, muster: Muster, backend: str, kind: TransportKind, options: RunOptions
+        self,
+        fleet: Fleet,
+        allocation: Allocation,
+        backend: str,
+        kind: TransportKind,
+        options: RunOptions,
     ) -> None:
         self.has_begun = self.is_interrupted = False
-        self._deployment = deployment = muster.deployment
-        self._replicas = list(muster.crews)
+        self._deployment = deployment = allocation.deployment
+        self._replicas = list(allocation.crews)
         self._kind = kind
         self._options = options
-        self._stage = Stage(fleet, muster, self._emit)
+        self._stage = Stage(fleet, allocation, self._emit)
         self._judge = Judge(
             _with_real_latency(deployment),
             backend,
@@ -68,7 +73,7 @@ class Supervisor:
             router = start_router(
                 self._deployment, self._injector.wrap_router(ports), parts, workload
             )
-            self._injector.direct(router, self._kill, self._restart)
+            self._injector.start_timed_faults(router, self._kill, self._restart)
             self.has_begun = True
             await self._watch(workload)
             await asyncio.gather(*self._killings.values())

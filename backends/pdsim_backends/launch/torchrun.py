@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import msgspec
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim_backends.wire import HostPort
 
 

@@ -3,11 +3,11 @@
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from pdsim.events import Crashed
-from pdsim.findings import Finding, Stuck, Wait
+from pdsim.core.events import Crashed
+from pdsim.core.findings import Finding, Stuck, Wait
+from pdsim.core.request import batch_label, rids_label
 from pdsim.judge.judge import Judge
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.request import batch_label, rids_label
 from pdsim_backends.node.records import Blocked, Call, Mismatch, Snapshot, TaskState
 
 LOOK_INTERVAL_NS = 10**9

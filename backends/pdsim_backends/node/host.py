@@ -10,9 +10,9 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
-from pdsim.batch import Horizon
-from pdsim.events import Crashed
-from pdsim.ports import Task
+from pdsim.core.batch import Horizon
+from pdsim.core.events import Crashed
+from pdsim.core.ports import Task
 from pdsim_backends.node.records import Blocked, TaskState
 from pdsim_backends.node.stacks import crash_of, task_stack
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 import zmq
 
-from pdsim.messages import Address, Message
+from pdsim.core.messages import Address, Message
 from pdsim_backends.node.host import LoopHost, LoopSignal, Pending
 from pdsim_backends.node.records import Blocked
 from pdsim_backends.requirements import no_port

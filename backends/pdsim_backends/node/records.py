@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from pdsim.findings import Stuck
+from pdsim.core.findings import Stuck
 
 
 class Blocked(Struct, frozen=True, array_like=True):

@@ -6,8 +6,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from pdsim.events import Crashed
-from pdsim.stacks import describe_frames
+from pdsim.core.events import Crashed
+from pdsim.core.stacks import describe_frames
 
 _OURS = Path(__file__).parents[1]
 _PLUMBING = (

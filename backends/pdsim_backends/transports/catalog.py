@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 import msgspec
 import torch
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim_backends.requirements import import_mooncake
 from pdsim_backends.transports.mover import Site, allocate
 from pdsim_backends.transports.region import Region, pieces

@@ -6,16 +6,16 @@ from functools import partial
 
 import torch
 
-from pdsim.messages import Address
-from pdsim.metadata import Metadata
-from pdsim.pages import Pages, cut, page_count
-from pdsim.ports import KVWrite
+from pdsim.core.messages import Address
+from pdsim.core.metadata import Metadata
+from pdsim.core.pages import Pages, cut, page_count
+from pdsim.core.ports import KVWrite
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim_backends.executors.pool import PoolShape
 from pdsim_backends.node.host import LoopHost, Pending
-from pdsim_backends.node.lane import Lane
 from pdsim_backends.node.records import Blocked
+from pdsim_backends.node.serial_thread import SerialThread
 from pdsim_backends.node.work import Work
 from pdsim_backends.transports.catalog import TransportKind
 from pdsim_backends.transports.host_slots import HostSlotsMover
@@ -60,7 +60,7 @@ class MoverTransport:
         self._deployment = deployment
         self._place = place
         self._processes = processes
-        self._lanes: dict[int, Lane] = {}
+        self._threads: dict[int, SerialThread] = {}
         self._shapes = {other.node: PoolShape.of(deployment, other) for other in deployment.places}
         self._layout = slot_layout(deployment)
         slots = mover.memory["slots"][: sizes_bytes(deployment, place)["slots"]]
@@ -99,7 +99,7 @@ class MoverTransport:
 
     def close(self) -> list[Future[None]]:
         """Once these are done, nothing more of this run will land."""
-        return [lane.close() for lane in self._lanes.values()]
+        return [thread.close() for thread in self._threads.values()]
 
     def _knows(self, to: Address) -> bool:
         return (to.node, to.epoch) in self._processes
@@ -114,10 +114,10 @@ class MoverTransport:
                 landed.resolve(regions is not None)
                 return
             process = self._processes[to.node, to.epoch]
-            if process not in self._lanes:
-                self._lanes[process] = Lane(f"kv-writer-{to.node}")
+            if process not in self._threads:
+                self._threads[process] = SerialThread(f"kv-writer-{to.node}")
             self._work.begin()
-            moved = self._lanes[process].submit(partial(self._mover.move, process, *regions))
+            moved = self._threads[process].submit(partial(self._mover.move, process, *regions))
             moved.add_done_callback(lambda _: self._work.end())
             landed.follow(moved)
 

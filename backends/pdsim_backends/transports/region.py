@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from pdsim.pages import Pages, cut, page_count, pair_runs
+from pdsim.core.pages import Pages, cut, page_count, pair_runs
 from pdsim_backends.executors.pool import slots_of
 from pdsim_backends.transports.sizes import Space
 

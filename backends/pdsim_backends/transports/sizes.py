@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pdsim.metadata import SlotLayout
+from pdsim.core.metadata import SlotLayout
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 

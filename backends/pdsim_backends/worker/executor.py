@@ -4,8 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from pdsim.batch import Batch, Output
-from pdsim.pages import Pages
+from pdsim.core.batch import Batch, Output
+from pdsim.core.pages import Pages
 from pdsim_backends.executors.stream import Gate, StreamExecutor
 from pdsim_backends.groups.order import Order
 from pdsim_backends.node.host import LoopHost, Pending

@@ -9,14 +9,14 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import NoReturn, TypeVar
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim_backends import wire
 from pdsim_backends.executors.factory import check_runnable
 from pdsim_backends.node.host import new_loop
 from pdsim_backends.node.records import Snapshot
 from pdsim_backends.node.stacks import thread_stack
 from pdsim_backends.worker.rank_run import RankRun
-from pdsim_backends.worker.station import Station
+from pdsim_backends.worker.resources import RankResources
 from pdsim_backends.worker.uplink import Uplink, leave
 
 C = TypeVar("C", bound=wire.Frame)
@@ -49,13 +49,15 @@ class _Worker:
         uplink.listen(self._obey)
 
     def serve(self) -> None:
-        station = None
+        resources = None
         while True:
             prepare = self._expect(wire.Prepare)
-            if station is None:
-                check_runnable(prepare.deployment, "cpu" if prepare.seat.gpu is None else "cuda")
-                station = Station(prepare.seat, prepare.deployment, self._uplink.host)
-            self._run = run = RankRun(self._loop, self._uplink, station, prepare)
+            if resources is None:
+                check_runnable(
+                    prepare.deployment, "cpu" if prepare.assignment.gpu is None else "cuda"
+                )
+                resources = RankResources(prepare.assignment, prepare.deployment, self._uplink.host)
+            self._run = run = RankRun(self._loop, self._uplink, resources, prepare)
             self._uplink.send(wire.Prepared(run.card))
             run.connect(self._expect(wire.Connect))
             self._uplink.send(wire.Ready())

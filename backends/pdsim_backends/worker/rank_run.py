@@ -9,11 +9,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from pdsim.core.ports import RankPorts
 from pdsim.engine.nodes import start_rank
 from pdsim.engine.scheduler import Scheduler
 from pdsim.faults.injector import Injector
 from pdsim.patches.load import load_parts
-from pdsim.ports import RankPorts
 from pdsim_backends import wire
 from pdsim_backends.executors.factory import open_executor
 from pdsim_backends.executors.pool import KVPool, PoolShape
@@ -22,25 +22,29 @@ from pdsim_backends.groups.coordinator import GroupCoordinator
 from pdsim_backends.groups.host_group import Alone, GlooGroup
 from pdsim_backends.groups.order import Order
 from pdsim_backends.node.host import LoopHost
-from pdsim_backends.node.lane import in_thread
 from pdsim_backends.node.mailbox import ZmqMailbox
 from pdsim_backends.node.records import Mismatch, Snapshot
 from pdsim_backends.node.routes import HttpRoutes
+from pdsim_backends.node.serial_thread import in_thread
 from pdsim_backends.transports.port import MoverTransport
 from pdsim_backends.worker.executor import GatedExecutor
-from pdsim_backends.worker.station import Station
+from pdsim_backends.worker.resources import RankResources
 from pdsim_backends.worker.uplink import Uplink
 
 
 class RankRun:
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, uplink: Uplink, station: Station, job: wire.Prepare
+        self,
+        loop: asyncio.AbstractEventLoop,
+        uplink: Uplink,
+        resources: RankResources,
+        job: wire.Prepare,
     ) -> None:
         self._uplink = uplink
-        self._station = station
+        self._resources = resources
         self._job = job
         self._deployment = deployment = job.deployment
-        self._place = place = deployment.place(station.seat.node)
+        self._place = place = deployment.place(resources.assignment.node)
         self._program = _load_program(job.program) if job.program else None
         self._parts = load_parts(deployment.scenario)
         self._injector = Injector(deployment, self._announce)
@@ -52,17 +56,19 @@ class RankRun:
         self._scheduler: Scheduler[Any] | None = None
         self._stop = asyncio.Event()
         self._executor = self._open_executor()
-        self.card = wire.Card(station.seat.process, self._mailbox.address, station.mover.card)
+        self.card = wire.Card(
+            resources.assignment.process, self._mailbox.address, resources.mover.card
+        )
 
     def connect(self, directory: wire.Connect) -> None:
-        deployment, place, groups = self._deployment, self._place, self._station.groups
+        deployment, place, groups = self._deployment, self._place, self._resources.groups
         peers = [c for c in directory.cards if deployment.place(c.address.node).role != place.role]
-        self._station.link(peers, directory.alive)
+        self._resources.link(peers, directory.alive)
         self._addresses = {card.address.node: card.address for card in directory.cards}
         self._mailbox.connect([directory.router, *(card.address for card in directory.cards)])
         processes = {(card.address.node, card.address.epoch): card.process for card in peers}
         self._transport = MoverTransport(
-            self._host, self._uplink.work, self._station.mover, deployment, place, processes
+            self._host, self._uplink.work, self._resources.mover, deployment, place, processes
         )
         tp = self._open_group("tp", groups.tp)
         self._ports = RankPorts(
@@ -105,7 +111,7 @@ class RankRun:
         closing = [in_thread("closing", self._executor.close), *self._transport.close()]
         closing += [future for group in self._groups for future in group.close()]
         await asyncio.gather(*map(asyncio.wrap_future, closing))
-        return wire.Stopped(self._mailbox.refused, list(self._station.groups.tp.all_reduces))
+        return wire.Stopped(self._mailbox.refused, list(self._resources.groups.tp.all_reduces))
 
     async def _start(self) -> None:
         if self._program is None:
@@ -114,7 +120,7 @@ class RankRun:
             return
         arguments = () if self._job.argument is None else (self._job.argument,)
         try:
-            offered = {"station": self._station, "deployment": self._deployment}
+            offered = {"resources": self._resources, "deployment": self._deployment}
             wanted = inspect.signature(self._program).parameters
             keywords = {name: each for name, each in offered.items() if name in wanted}
             value = await self._program(
@@ -125,21 +131,21 @@ class RankRun:
             self._uplink.send(wire.Failed(traceback.format_exc(), bad_input=False))
 
     def _open_executor(self) -> GatedExecutor:
-        station, order = self._station, None
-        if station.forward_channel:
+        resources, order = self._resources, None
+        if resources.forward_channel:
             name = f"{self._group_name('tp')} stream"
-            order = Order(name, station.forward_channel, self._nodes("tp"), self._diverged)
+            order = Order(name, resources.forward_channel, self._nodes("tp"), self._diverged)
             self._orders.append(order)
-        station.groups.tp.prefer(self._deployment.scenario.side(self._place.role).all_reduce)
-        pool = KVPool(PoolShape.of(self._deployment, self._place), station.mover.memory["kv"])
+        resources.groups.tp.prefer(self._deployment.scenario.side(self._place.role).all_reduce)
+        pool = KVPool(PoolShape.of(self._deployment, self._place), resources.mover.memory["kv"])
         opener = partial(
             open_executor,
             self._deployment,
             self._place,
             pool,
-            station.groups.tp.all_reduce,
+            resources.groups.tp.all_reduce,
             capturable=True,
-            turns=station.turns,
+            turns=resources.turns,
         )
         attn_tp_size = self._place.layout.attn_tp_size
         return GatedExecutor(

@@ -11,7 +11,7 @@ from typing import NoReturn
 import msgspec
 import torch
 
-from pdsim.events import Event
+from pdsim.core.events import Event
 from pdsim_backends import wire
 from pdsim_backends.node.work import Work
 

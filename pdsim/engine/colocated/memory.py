@@ -4,13 +4,13 @@ from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
-from pdsim.batch import Row
+from pdsim.core.batch import Row
+from pdsim.core.events import PREFILL_FORWARD
+from pdsim.core.pages import pages_for
 from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.memory import DecodeMemory
 from pdsim.engine.req import DecodeReq, PrefillReq
 from pdsim.engine.scheduler import Scheduler
-from pdsim.events import PREFILL_FORWARD
-from pdsim.pages import pages_for
 
 # SGLang's new_token_ratio: the share of its max_new_tokens that a request is expected to use.
 _FIRST_RATIO = 0.7

@@ -1,8 +1,8 @@
 """The router of colocated replicas: a request has one leg, and there is no room."""
 
+from pdsim.core.messages import Generate
+from pdsim.core.request import Request
 from pdsim.engine.router import Router
-from pdsim.messages import Generate
-from pdsim.scenario.request import Request
 
 
 class ColocatedRouter(Router):

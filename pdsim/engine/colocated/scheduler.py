@@ -6,17 +6,17 @@ Prefill comes first: while a prompt can be admitted or has chunks left, running 
 from collections.abc import Sequence
 from typing import cast
 
-from pdsim.batch import Batch, Coast, Output
+from pdsim.core.batch import Batch, MultiStepOutput, Output
+from pdsim.core.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
+from pdsim.core.messages import Generate
+from pdsim.core.metadata import Metadata
+from pdsim.core.pages import page_count
+from pdsim.core.ports import RankPorts
 from pdsim.engine.colocated.memory import ColocatedMemory, ColocatedReq
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.parts import Parts
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Flight, Scheduler
-from pdsim.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
-from pdsim.messages import Generate
-from pdsim.metadata import Metadata
-from pdsim.pages import page_count
-from pdsim.ports import RankPorts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -108,9 +108,9 @@ class ColocatedScheduler(DecodeScheduler):
     def is_caught_up(self) -> bool:
         return False
 
-    def catch_up(self, coast: Coast) -> None:
-        self.memory.count_steps(coast.steps if self.running else 0)
-        super().catch_up(coast)
+    def catch_up(self, stepped: MultiStepOutput) -> None:
+        self.memory.count_steps(stepped.steps if self.running else 0)
+        super().catch_up(stepped)
 
     async def retract(self, req: DecodeReq) -> None:
         await super().retract(req)

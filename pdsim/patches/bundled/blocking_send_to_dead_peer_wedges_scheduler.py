@@ -6,8 +6,8 @@ the other DP ranks wait for the scheduler in their next collective.
 
 from functools import cached_property
 
+from pdsim.core.ports import REFUSED, Lock
 from pdsim.patches import DecodeReq, DecodeScheduler, KVReceiver, Patch
-from pdsim.ports import REFUSED, Lock
 
 
 class BlockingSendToDeadPeerWedgesScheduler(Patch):

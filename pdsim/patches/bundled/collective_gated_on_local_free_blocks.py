@@ -4,8 +4,8 @@ A rank frees a request's pages as soon as its own send is done. For a moment one
 runs a forward pass, while another has none and waits in the check.
 """
 
-from pdsim.batch import Batch
-from pdsim.events import PREFILL_INFLIGHT
+from pdsim.core.batch import Batch
+from pdsim.core.events import PREFILL_INFLIGHT
 from pdsim.patches import KVPoll, Patch, PrefillReq, PrefillScheduler
 
 

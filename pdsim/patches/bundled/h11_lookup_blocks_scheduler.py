@@ -6,8 +6,8 @@ exception in a transfer worker ends that worker alone, and its queue goes on fil
 
 from contextlib import suppress
 
+from pdsim.core.messages import Message
 from pdsim.engine.receiver import Transfer
-from pdsim.messages import Message
 from pdsim.patches import DecodeScheduler, KVReceiver, KVSender, Patch
 
 
@@ -35,9 +35,9 @@ class LookupBlocksScheduler(Patch):
                 self.fail(transfer, "could not fetch prefill's routes")
 
     class Sender(KVSender):
-        async def work(self, lane: int) -> None:
+        async def work(self, transfer_queue: int) -> None:
             with suppress(Exception):
-                await super().work(lane)
+                await super().work(transfer_queue)
 
 
 PATCH = LookupBlocksScheduler

@@ -3,8 +3,8 @@
 Destinations or a failure that come after their request has gone leave an entry for good.
 """
 
-from pdsim.events import Acquired
-from pdsim.messages import Status
+from pdsim.core.events import Acquired
+from pdsim.core.messages import Status
 from pdsim.patches import KVReceiver, KVSender
 from pdsim.patches.bundled.failures_stay_local import FailuresStayLocal
 

@@ -3,8 +3,8 @@
 Only a restart, which gives the rank a new address, gets it off the list.
 """
 
+from pdsim.core.messages import Address, Destinations
 from pdsim.engine.sender import Chunk, Room
-from pdsim.messages import Address, Destinations
 from pdsim.patches import KVSender, Patch
 
 

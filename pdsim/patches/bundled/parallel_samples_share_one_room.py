@@ -6,6 +6,7 @@ the other sample waits for a transfer of its own that nobody will make.
 
 from typing import Any
 
+from pdsim.core.request import sample_of
 from pdsim.engine.req import Req
 from pdsim.engine.sender import Room
 from pdsim.patches import (
@@ -18,7 +19,6 @@ from pdsim.patches import (
     Router,
     Scheduler,
 )
-from pdsim.scenario.request import sample_of
 
 
 class ParallelSamplesShareOneRoom(Patch):
@@ -41,14 +41,14 @@ class ParallelSamplesShareOneRoom(Patch):
                 super().open(req)
 
     class Sender(KVSender):
-        def stir(self, room: Room) -> None:
+        def mark_for_poll(self, room: Room) -> None:
             for req in self.scheduler.requests.values():
                 if req.room == room.number and req.slot is None:
-                    self.stirred[req.rid] = req
+                    self.needs_poll[req.rid] = req
 
     class Prefill(PrefillScheduler):
         def forget(self, req: PrefillReq) -> None:
-            self.sender.stirred.pop(req.rid, None)
+            self.sender.needs_poll.pop(req.rid, None)
             super().forget(req)
 
 

@@ -5,7 +5,7 @@ That token's KV is sent and reported as a success. Decode allocated for the whol
 
 from msgspec.structs import replace
 
-from pdsim.messages import Generate
+from pdsim.core.messages import Generate
 from pdsim.patches import Patch, PrefillScheduler
 
 

@@ -5,7 +5,7 @@ The model shards by quotient: four ranks hold heads 0, 0, 1, 1, and are sent 0, 
 
 from msgspec.structs import replace
 
-from pdsim.messages import HeadSlice
+from pdsim.core.messages import HeadSlice
 from pdsim.patches import KVReceiver, Patch
 from pdsim.scenario.topology import kv_heads_of
 

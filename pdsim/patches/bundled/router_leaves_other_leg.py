@@ -3,9 +3,9 @@
 A client that gives up still aborts both.
 """
 
-from pdsim.messages import LegEnded
+from pdsim.core.keys import ROLES
+from pdsim.core.messages import LegEnded
 from pdsim.patches import Patch, Router
-from pdsim.scenario.keys import ROLES
 
 
 class RouterLeavesOtherLeg(Patch):

@@ -4,9 +4,9 @@ Only a failed heartbeat evicts them. After a quick restart the server answers as
 happened, and every request is sent to the old ports.
 """
 
+from pdsim.core.ports import REFUSED
 from pdsim.engine.receiver import Transfer
 from pdsim.patches import KVReceiver, Patch
-from pdsim.ports import REFUSED
 
 
 class StaleRankPortsAfterPrefillRestart(Patch):

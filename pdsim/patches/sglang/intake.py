@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pdsim.messages import Cancel, Destinations, Generate, Message, Note, Status
+from pdsim.core.messages import Cancel, Destinations, Generate, Message, Note, Status
+from pdsim.core.points import NOTE
 from pdsim.patches import Patch, Scheduler
 from pdsim.patches.sglang.pool import SortingPool
-from pdsim.points import NOTE
 
 _SPARE_TOKENS = 5
 

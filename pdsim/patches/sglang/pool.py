@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from pdsim.core.events import Acquired, Event, PoolReset, Released
+from pdsim.core.pages import Pages, cut, join
 from pdsim.engine.pools import PoolExhausted
-from pdsim.events import Acquired, Event, PoolReset, Released
-from pdsim.pages import Pages, cut, join
 from pdsim.patches import PagePool
 
 

@@ -1,10 +1,11 @@
 """What 0.5.3 and 0.5.23 have in common, hazards included."""
 
-from pdsim.batch import Output
+from pdsim.core.batch import Output
+from pdsim.core.events import DECODE_PREALLOC, DECODE_RUNNING, DECODE_TRANSFER
+from pdsim.core.keys import ns_from_s
+from pdsim.core.messages import Destinations
 from pdsim.engine.scheduler import Flight
 from pdsim.engine.sender import Chunk, Room
-from pdsim.events import DECODE_PREALLOC, DECODE_RUNNING, DECODE_TRANSFER
-from pdsim.messages import Destinations
 from pdsim.patches import DecodeReq, KVReceiver, Note, PrefillScheduler
 from pdsim.patches.bundled.h2_transfers_unpolled_while_retracted import (
     TransfersUnpolledWhileRetracted,
@@ -20,7 +21,6 @@ from pdsim.patches.bundled.stale_rank_ports_after_prefill_restart import (
 from pdsim.patches.sglang.base import SGLangBase
 from pdsim.patches.sglang.decode import DecodeLoop
 from pdsim.patches.sglang.transfer import SerialTransfers
-from pdsim.scenario.keys import ns_from_s
 
 
 # The bases reuse the names of their pieces. A patch collects all of them, and overrides none.

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from pdsim.core.events import WriteEnded, WriteStarted
+from pdsim.core.messages import Destinations
+from pdsim.core.pages import cut
+from pdsim.core.ports import KVWrite
 from pdsim.engine.receiver import Source
-from pdsim.engine.sender import LANES, Chunk, Room
-from pdsim.events import WriteEnded, WriteStarted
-from pdsim.messages import Destinations
-from pdsim.pages import cut
+from pdsim.engine.sender import TRANSFER_QUEUES, Chunk, Room
 from pdsim.patches import KVReceiver, KVSender, Patch, PrefillReq
-from pdsim.ports import KVWrite
 
 
 class SerialTransfers(Patch):
@@ -17,7 +17,7 @@ class SerialTransfers(Patch):
             room = self.rooms[req.room]
             if room.destinations:
                 peer = self.scheduler.deployment.place(min(room.destinations))
-                room.lane = peer.replica % LANES
+                room.transfer_queue = peer.replica % TRANSFER_QUEUES
             super().send(req, end_page, is_last)
 
         async def write_chunk(self, chunk: Chunk) -> None:

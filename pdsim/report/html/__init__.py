@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pdsim.files import write_atomic
+from pdsim.core.files import write_atomic
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.store import REPORT_FILE
 from pdsim.scenario.load import AnyScenario, dump_scenario

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from pdsim.findings import Finding
+from pdsim.core.findings import Finding
 from pdsim.report.html import svg
 from pdsim.report.html.svg import LINE_HEIGHT, Figure, element, line, rect, text
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
+from pdsim.core.request import rid_label
+from pdsim.core.result import Run
 from pdsim.protocols.results import CheckResult
 from pdsim.report.html.lanes import lanes
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.html.run import run_sections
 from pdsim.report.html.svg import clip, number, resource
 from pdsim.report.html.wait_graph import wait_graph
-from pdsim.result import Run
 from pdsim.scenario.load import AnyScenario
-from pdsim.scenario.request import rid_label
 from pdsim.search.results import FuzzResult
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from pdsim import events
-from pdsim.events import CACHE, Event
-from pdsim.pages import page_count
+from pdsim.core import events
+from pdsim.core.events import CACHE, Event
+from pdsim.core.pages import page_count
 from pdsim.scenario.deployment import Deployment
 
 MAX_INTERVALS = 256

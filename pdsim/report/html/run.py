@@ -8,12 +8,12 @@ from operator import attrgetter
 from statistics import median
 from typing import Any
 
+from pdsim.core.keys import ROLES, Role
+from pdsim.core.result import STAGES, RequestRecord, Run
 from pdsim.judge.summary import TTFT_PATH
 from pdsim.report.html.charts import Chart, Series, histogram, over_time, stacked_bar
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.html.svg import COLOURS
-from pdsim.result import STAGES, RequestRecord, Run
-from pdsim.scenario.keys import ROLES, Role
 
 _SLOWEST = 10
 _MAX_ROWS = 64

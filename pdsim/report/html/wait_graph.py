@@ -5,9 +5,9 @@ from math import atan2, degrees
 
 from markupsafe import Markup
 
-from pdsim.findings import Finding, Stuck, Wait
+from pdsim.core.findings import Finding, Stuck, Wait
+from pdsim.core.request import rid_label
 from pdsim.report.html.svg import LINE_HEIGHT, Figure, arrowhead, element, fitted, text
-from pdsim.scenario.request import rid_label
 
 MAX_BOXES = 12
 _BOX_WIDTH, _GAP, _SIDE, _PADDING = 360, 110, 36, 12

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from pdsim.findings import Verdict
+from pdsim.core.findings import Verdict
 from pdsim.protocols.cursor import OutOfBudgetError
 from pdsim.search.exhaustive.space import Move, Observation, Space, State, apply
 

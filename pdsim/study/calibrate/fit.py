@@ -9,11 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from pdsim.core.timings import BatchTiming
 from pdsim.scenario.calibration import Residual
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.hardware import Efficiency, Hardware, Overhead, Tiles
 from pdsim.sim.cost import CostModel
-from pdsim.timings import BatchTiming
 
 Floats = NDArray[np.float64]
 

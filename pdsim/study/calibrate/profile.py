@@ -10,7 +10,9 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.keys import ROLES
+from pdsim.core.timings import BatchTiming, Timings, TransportTimings, WriteTiming
 from pdsim.scenario.calibration import Calibration, Reach, Residual, checksum_of, shape_of
 from pdsim.scenario.convert import convert
 from pdsim.scenario.deployment import Deployment
@@ -25,13 +27,11 @@ from pdsim.scenario.hardware import (
     bundled_hardware,
     load_hardware,
 )
-from pdsim.scenario.keys import ROLES
 from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout
 from pdsim.study.calibrate.fit import fit_forward, fit_sum, slowness
 from pdsim.study.calibrate.throttle import fit_throttle
-from pdsim.timings import BatchTiming, Timings, TransportTimings, WriteTiming
 
 _FEWEST_SHAPES = 3
 _FASTEST_GB_PER_S = 1e5  # where size made no difference that could be measured

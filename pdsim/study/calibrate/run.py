@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
-from pdsim.files import prepare_folder, together, write_atomic
+from pdsim.core.errors import InputError
+from pdsim.core.files import prepare_folder, together, write_atomic
+from pdsim.core.timings import Timings
+from pdsim.importers.benchmarks.timings import read_timings
 from pdsim.scenario.hardware import Hardware, load_hardware
 from pdsim.scenario.schema import Scenario
 from pdsim.study.calibrate.profile import build_profile, dump_profile
-from pdsim.study.calibrate.readers import read_timings
-from pdsim.timings import Timings
 
 PROFILE_FILE, TIMINGS_FILE = FILES = ("profile.yaml", "timings.json")
 

@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
-from pdsim.findings import Finding, Verdict
-from pdsim.result import Result, RunOptions
-from pdsim.scenario.request import rid_label
+from pdsim.core.errors import InputError
+from pdsim.core.findings import Finding, Verdict
+from pdsim.core.request import rid_label
+from pdsim.core.result import Result, RunOptions
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.sglang import obstacles

@@ -8,13 +8,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pdsim.findings import Verdict
-from pdsim.scenario.problems import BadKey
+from pdsim.core.findings import Verdict
+from pdsim.core.problems import BadKey
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.sglang import RELEASES
 from pdsim.search.explore import Budget, Explorer
 from pdsim.search.keys import with_keys
-from pdsim.study.sglang.conduct import ASPECTS, differences, record
+from pdsim.study.sglang.behaviour import ASPECTS, differences, record
 
 # Neighbouring executions of a search differ by one fault, so most are passed over.
 _STRIDE = 7

@@ -1,10 +1,10 @@
 """One run of a scenario that was made in memory."""
 
 from pdsim.backends import find_backend
-from pdsim.result import Run, RunOptions
+from pdsim.core.result import Run, RunOptions
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.workloads import open_workload
+from pdsim.workloads import open_workload
 
 
 def run_on(backend: str, scenario: Scenario, options: RunOptions | None = None) -> Run:

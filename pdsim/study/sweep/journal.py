@@ -13,12 +13,12 @@ from pathlib import Path
 
 import msgspec
 
-from pdsim.files import write_atomic
+from pdsim.core.files import write_atomic
 from pdsim.scenario.load import files_of
 from pdsim.study.sweep.result import Bracket
 from pdsim.study.sweep.trial import Trial, run_trial
 from pdsim.workers.base import Workers
-from pdsim.workers.parcel import stamp
+from pdsim.workers.bundle import stamp
 
 
 class _Entry(msgspec.Struct):

@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
+from pdsim.core.keys import ROLES
+from pdsim.core.limits import MAX_LAYOUTS
+from pdsim.core.problems import BadKey
 from pdsim.patches.load import load_parts
 from pdsim.scenario.document import plain_scalar
-from pdsim.scenario.keys import ROLES
-from pdsim.scenario.limits import MAX_LAYOUTS
 from pdsim.scenario.load import load_scenario
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario, Side
 from pdsim.scenario.topology import Layout

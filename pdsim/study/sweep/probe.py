@@ -3,9 +3,9 @@
 from collections import Counter
 from math import ceil
 
+from pdsim.core.result import RequestRecord, Run
 from pdsim.judge.histogram import Histogram
 from pdsim.judge.summary import summarise
-from pdsim.result import RequestRecord, Run
 from pdsim.study.sweep.result import Objectives, Probe
 
 _HOPELESS = 1e6  # the strain of a request that did not complete

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pdsim.findings import Finding, Verdict
+from pdsim.core.findings import Finding, Verdict
 
 
 class Objectives(Struct, frozen=True):

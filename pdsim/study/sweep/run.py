@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pdsim.errors import InputError
-from pdsim.scenario.limits import MAX_SEEDS
+from pdsim.core.errors import InputError
+from pdsim.core.limits import MAX_SEEDS
 from pdsim.scenario.schema import CostScale, Scenario
 from pdsim.study.sweep.journal import Journal
 from pdsim.study.sweep.layouts import Candidate, layouts_of

@@ -10,11 +10,11 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from pdsim.scenario.problems import BadKey
-from pdsim.scenario.request import Arrival, Workload
+from pdsim.core.problems import BadKey
+from pdsim.core.request import Arrival, Workload
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import WorkloadKeys
-from pdsim.scenario.workloads import open_workload, workload_notes
+from pdsim.workloads import open_workload, workload_notes
 
 MOST_REQUESTS = 50_000  # in one simulation
 _MOST_TRACE_ROWS = 100_000

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from pdsim.result import RunOptions
+from pdsim.core.result import RunOptions
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.sim.cost import CostModel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from pdsim.result import STAGES, Result
+from pdsim.core.result import STAGES, Result
 from pdsim.study.validate.result import Comparison
 
 Figures = Mapping[str, float | None]

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from pdsim.errors import InputError
-from pdsim.result import Result
+from pdsim.core.errors import InputError
+from pdsim.core.keys import Count, NonNegative, Size
+from pdsim.core.problems import BadKey
+from pdsim.core.result import Result
+from pdsim.core.text import read_text
+from pdsim.importers.benchmarks.records import json_records
 from pdsim.scenario.convert import convert
-from pdsim.scenario.keys import Count, NonNegative, Size
-from pdsim.scenario.problems import BadKey
-from pdsim.scenario.text import read_text
-from pdsim.study.records import json_records
 from pdsim.study.validate.compare import METRICS, Figures, figures_of
 from pdsim.study.validate.result import Validation
 

@@ -11,18 +11,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from pdsim.backends import find_backend
-from pdsim.errors import InputError
-from pdsim.result import Result, RunOptions
+from pdsim.core.errors import InputError
+from pdsim.core.problems import BadKey
+from pdsim.core.result import Result, RunOptions
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.problems import BadKey
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import Scripted
-from pdsim.scenario.workloads import open_workload
-from pdsim.scenario.workloads.scripted import Script
 from pdsim.study.validate.compare import Tolerances, compare_metrics, compare_stages, figures_of
 from pdsim.study.validate.measured import Measured, read_measured, totals_of
 from pdsim.study.validate.result import Comparison, Validation
+from pdsim.workloads import open_workload
+from pdsim.workloads.scripted import Script
 
 _WARM_UP_REQUESTS, _WARM_UP_OUTPUT_TOKENS = 6, 4
 _NOISY_TOLERANCES = 3
@@ -35,7 +35,7 @@ class RealRuns:
     transport: str | None = None
     repeats: int = 3
     timeout_s: float | None = None
-    pool: Any = None  # a RankPool that outlives this validation, to spare starting ranks again
+    pool: Any = None  # a WarmRanks that outlives this validation, to spare starting ranks again
 
 
 def validate(
@@ -121,7 +121,7 @@ def _run_real(deployment: Deployment, real: RealRuns, say: Callable[[str], None]
     scenario, results = deployment.scenario, []
     with ExitStack() as stack:
         pool = real.pool or stack.enter_context(
-            import_module("pdsim_backends.run").open_pool(real.backend)
+            import_module("pdsim_backends.run").open_ranks(real.backend)
         )
         say("starting the ranks and warming them")
         faultless = replace(deployment, scenario=replace(scenario, faults=()))

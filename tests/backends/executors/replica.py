@@ -8,10 +8,10 @@ import torch
 from pdsim_backends.executors.factory import open_executor
 from pdsim_backends.executors.pool import KVPool, PoolShape
 
-from pdsim.batch import LAST_SAMPLED, Batch, Row
-from pdsim.pages import join, pages_for
+from pdsim.core.batch import LAST_SAMPLED, Batch, Row
+from pdsim.core.pages import join, pages_for
+from pdsim.core.request import Request
 from pdsim.scenario.load import load_scenario
-from pdsim.scenario.request import Request
 from pdsim.scenario.resolve import resolve
 
 

@@ -8,14 +8,17 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 
+from pdsim_backends.executors.llama.attention_metadata import (  # noqa: E402
+    AttentionMetadata,
+    AttentionMetadataBuilder,
+)
 from pdsim_backends.executors.llama.fused_kernels import TRITON_OPS  # noqa: E402
 from pdsim_backends.executors.llama.ops import TORCH_OPS  # noqa: E402
-from pdsim_backends.executors.llama.plan import Plan, Planner  # noqa: E402
 from pdsim_backends.executors.pool import PoolShape  # noqa: E402
 
-from pdsim.batch import Batch, Row  # noqa: E402
-from pdsim.pages import pages_for  # noqa: E402
-from pdsim.scenario.request import Request  # noqa: E402
+from pdsim.core.batch import Batch, Row  # noqa: E402
+from pdsim.core.pages import pages_for  # noqa: E402
+from pdsim.core.request import Request  # noqa: E402
 
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if IS_INTERPRETED else "cuda"
@@ -55,9 +58,9 @@ def test_attention_over_scattered_pages(kind, heads, kv_heads, head_dim, dtype):
         pages = tuple((free.pop(), 1) for _ in range(pages_for(start + count, shape.page_size)))
         rows.append(Row(rid, Request(rid, ((rid, 9999),), 9999, 1, 1), pages, start, count, 0))
     tokens = sum(row.count for row in rows) + 3
-    planner = Planner(shape, 100, decode_splits=40, pins=False)
+    planner = AttentionMetadataBuilder(shape, 100, decode_splits=40, pins=False)
     sizes = planner.decode_sizes(tokens) if kind == "decode" else planner.prefill_sizes(tokens, 8)
-    plan = Plan.over(planner.pack(Batch(kind, rows), sizes).to(DEVICE), sizes)
+    plan = AttentionMetadata.over(planner.pack(Batch(kind, rows), sizes).to(DEVICE), sizes)
     cache = torch.full(shape.dims[1:], torch.nan, dtype=dtype, device=DEVICE)
     cache[:, plan.context] = draw(2, len(plan.context), kv_heads, head_dim, dtype=dtype)
     q = 2 * draw(tokens, heads, head_dim, dtype=dtype)

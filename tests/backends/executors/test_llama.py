@@ -9,7 +9,7 @@ transformers = pytest.importorskip("transformers")
 
 from pdsim_backends.executors.factory import check_runnable  # noqa: E402
 
-from pdsim.errors import InputError  # noqa: E402
+from pdsim.core.errors import InputError  # noqa: E402
 from pdsim.scenario.load import load_scenario  # noqa: E402
 from pdsim.scenario.resolve import resolve  # noqa: E402
 from tests.backends.executors.replica import Replica, request_of  # noqa: E402

@@ -5,7 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from pdsim import toy  # noqa: E402
-from pdsim.batch import Batch  # noqa: E402
+from pdsim.core.batch import Batch  # noqa: E402
 from tests.backends.executors.replica import Replica, request_of  # noqa: E402
 
 pytestmark = pytest.mark.real

@@ -1,7 +1,7 @@
 import pytest
 from pdsim_backends.lamport.driver import Gpu
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 
 @pytest.fixture

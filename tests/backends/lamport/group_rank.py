@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from pdsim_backends.lamport.group import LamportAllReduce
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 
 MAX_BYTES = 2**21
 

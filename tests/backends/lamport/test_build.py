@@ -2,7 +2,7 @@ import pytest
 from pdsim_backends.lamport.build import FUNCTIONS, compile_kernels
 from pdsim_backends.lamport.replay import run_on_gpu
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.load import load_scenario
 from tests.protocols.cases import scenario
 

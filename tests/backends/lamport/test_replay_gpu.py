@@ -1,7 +1,7 @@
 import pytest
 from pdsim_backends.lamport.replay import run_on_gpu
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.load import load_scenario
 from pdsim.search.exhaustive.check import check_protocol
 from tests.protocols.cases import BROKEN, changed, repaired, scenario

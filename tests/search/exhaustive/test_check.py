@@ -1,6 +1,6 @@
 import pytest
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.protocols.model import Model, Protocol
 from pdsim.protocols.ops import Forget, Load, Store, word
 from pdsim.search.exhaustive.check import check_model

@@ -14,7 +14,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pdsim_backends.executors.llama.plan import KEY_TILE, QUERY_TILE, Plan
+from pdsim_backends.executors.llama.attention_metadata import (
+    KEY_TILE,
+    QUERY_TILE,
+    AttentionMetadata,
+)
 
 # The fastest of a small sweep on an H100, for heads of 128.
 _PREFILL_TUNING = {"KEY_TILE": KEY_TILE, "num_warps": 8, "num_stages": 5}
@@ -25,7 +29,7 @@ _SMALLEST_DOT = 16
 _MERGE_BLOCK = 16
 
 
-def attend(q: Tensor, cache: Tensor, plan: Plan) -> Tensor:
+def attend(q: Tensor, cache: Tensor, plan: AttentionMetadata) -> Tensor:
     tokens, heads, head_dim = q.shape
     kv_heads, work = cache.shape[2], plan.sizes.work
     dim_block = max(_SMALLEST_DOT, triton.next_power_of_2(head_dim))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.model import Model
 
 _MODEL_TYPES = ("llama", "mistral", "qwen3")

@@ -5,14 +5,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pdsim.batch import Batch, Output, TokenDetails
+from pdsim.core.batch import Batch, Output, TokenDetails
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim_backends.executors.filler import filler_batch
+from pdsim_backends.executors.llama.attention_metadata import (
+    AttentionMetadata,
+    AttentionMetadataBuilder,
+    Sizes,
+    round_up,
+)
 from pdsim_backends.executors.llama.graphs import Graphs, decode_graph_rows
 from pdsim_backends.executors.llama.network import Network
 from pdsim_backends.executors.llama.ops import TORCH_OPS
-from pdsim_backends.executors.llama.plan import Plan, Planner, Sizes, round_up
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import AllReduce, Enqueue
 
@@ -51,7 +56,9 @@ class LlamaForward:
         model, capacity = deployment.model, deployment.capacities[place.role]
         self._graph_rows = decode_graph_rows(capacity.max_running)
         rows = max(capacity.rows, capacity.max_running, self._graph_rows[-1])
-        self._planner = Planner(pool.shape, model.vocab_size, decode_splits, is_on_gpu)
+        self._planner = AttentionMetadataBuilder(
+            pool.shape, model.vocab_size, decode_splits, is_on_gpu
+        )
         self._network = Network(model, place, pool, ops, all_reduce, rows)
         self._graphs: Graphs | None = None
 
@@ -100,7 +107,7 @@ class LlamaForward:
                 result = self._graphs.replay(packed, sizes)
             else:
                 device = self._pool.device
-                plan = Plan.over(packed.to(device, non_blocking=True), sizes)
+                plan = AttentionMetadata.over(packed.to(device, non_blocking=True), sizes)
                 inputs = None if hidden is None else hidden.to(device, non_blocking=True)
                 result = self._network.run(plan, inputs, batch.dp_tokens)
             used = len(batch.rows) if self._place.is_last_stage else tokens

@@ -5,8 +5,13 @@ import bisect
 import torch
 from torch import Tensor
 
+from pdsim_backends.executors.llama.attention_metadata import (
+    NO_SLOT,
+    AttentionMetadata,
+    Sizes,
+    header_length,
+)
 from pdsim_backends.executors.llama.network import Network
-from pdsim_backends.executors.llama.plan import NO_SLOT, Plan, Sizes, header_length
 from pdsim_backends.executors.stream import stream_for
 
 _DECODE_ROWS = (1, 2, 4, *range(8, 128, 8), *range(128, 257, 16), *range(288, 513, 32))
@@ -29,7 +34,7 @@ class Graphs:
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for each in reversed(sizes):
-                plan = Plan.over(self._packed.zero_(), each)
+                plan = AttentionMetadata.over(self._packed.zero_(), each)
                 plan.write_slots.fill_(NO_SLOT)
                 network.run(plan)  # whatever is set up on first use cannot be recorded
                 stream.synchronize()

@@ -6,9 +6,9 @@ from torch.nn.functional import embedding, linear
 
 from pdsim.scenario.model import Model
 from pdsim.scenario.topology import Place
+from pdsim_backends.executors.llama.attention_metadata import AttentionMetadata
 from pdsim_backends.executors.llama.config import LlamaConfig
 from pdsim_backends.executors.llama.ops import Ops
-from pdsim_backends.executors.llama.plan import Plan
 from pdsim_backends.executors.llama.weights import Head, Layer, Share, load_weights
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import AllReduce
@@ -33,7 +33,7 @@ class Network:
         self._last_sampled = torch.zeros(rows, dtype=torch.int32, device=pool.device)
 
     def run(
-        self, plan: Plan, hidden: Tensor | None = None, dp_tokens: tuple[int, ...] = ()
+        self, plan: AttentionMetadata, hidden: Tensor | None = None, dp_tokens: tuple[int, ...] = ()
     ) -> Tensor:
         """Hidden states for the next stage, or on the last, what `_sample` gives."""
         ops, epsilon = self._ops, self._epsilon
@@ -67,7 +67,7 @@ class Network:
             for rows in range(1, _WARM_ROWS + 1):
                 linear(head.vocab[:rows], head.vocab)
 
-    def _embed(self, plan: Plan) -> Tensor:
+    def _embed(self, plan: AttentionMetadata) -> Tensor:
         assert self._weights.embedding is not None
         ids = plan.token_ids
         if plan.sizes.is_decode:
@@ -93,7 +93,7 @@ class Network:
         residual[:count] = everyone[own]
         residual[:count] += self._mlp(layer, everyone, None)[own]
 
-    def _sample(self, head: Head, hidden: Tensor, plan: Plan) -> Tensor:
+    def _sample(self, head: Head, hidden: Tensor, plan: AttentionMetadata) -> Tensor:
         """Greedy. `[rows, 2, k]` in float32: the likeliest tokens, and their logprobs.
 
         Only the first token carries logprobs to the client, so decode leaves logits in their place.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pdsim_backends.executors.llama.plan import NO_SLOT, Plan
+from pdsim_backends.executors.llama.attention_metadata import NO_SLOT, AttentionMetadata
 
 
 def add_and_norm(residual: Tensor, update: Tensor | None, weight: Tensor, epsilon: float) -> Tensor:
@@ -43,7 +43,7 @@ def rotate_and_store(
     return _rotate(q, rotation)
 
 
-def attend(q: Tensor, cache: Tensor, plan: Plan) -> Tensor:
+def attend(q: Tensor, cache: Tensor, plan: AttentionMetadata) -> Tensor:
     out = q.new_zeros(q.shape)
     tokens, contexts = pairwise(plan.token_starts.tolist()), pairwise(plan.context_starts.tolist())
     for (first, last), (start, end) in zip(tokens, contexts, strict=True):
@@ -77,7 +77,7 @@ def _rotate(heads: Tensor, rotation: Tensor) -> Tensor:
 class Ops:
     add_and_norm: Callable[[Tensor, Tensor | None, Tensor, float], Tensor]
     rotate_and_store: Callable[[Tensor, Tensor, Tensor | None, float, Tensor, Tensor], Tensor]
-    attend: Callable[[Tensor, Tensor, Plan], Tensor]
+    attend: Callable[[Tensor, Tensor, AttentionMetadata], Tensor]
     gated_silu: Callable[[Tensor], Tensor]
 
 

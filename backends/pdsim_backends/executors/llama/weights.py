@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from pdsim.errors import InputError
+from pdsim.core.errors import InputError
 from pdsim.scenario.model import Model
 from pdsim.scenario.topology import Place, Shard
 from pdsim_backends.executors.llama.config import LlamaConfig

@@ -1,0 +1,1 @@
+"""Outside engines under test: what they share, and a folder for each."""

@@ -1,0 +1,82 @@
+"""What a rank keeps from one run to the next: its device, its groups and its transport."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
+
+from pdsim.core.errors import InputError
+from pdsim.scenario.deployment import Deployment
+from pdsim_backends.executors.turns import Turns
+from pdsim_backends.groups.channel import NO_TIMEOUT, Channel
+from pdsim_backends.groups.layout import group_layout
+from pdsim_backends.groups.parallel import ParallelGroups
+from pdsim_backends.transports.catalog import find_transport
+from pdsim_backends.transports.mover import Site
+from pdsim_backends.transports.port import open_mover
+from pdsim_backends.wire import Card, RankAssignment
+
+_STORE_TIMEOUT = timedelta(minutes=30)  # a peer may be loading weights
+
+
+class RankResources:
+    """Collective over the assignment's world."""
+
+    def __init__(self, assignment: RankAssignment, deployment: Deployment, host: str) -> None:
+        os.environ.update(assignment.environment)
+        torch.set_num_threads(assignment.threads)
+        self.assignment = assignment
+        self.device = (
+            torch.device("cpu") if assignment.gpu is None else torch.device("cuda", assignment.gpu)
+        )
+        if assignment.gpu is not None:
+            torch.cuda.set_device(self.device)
+        store = _open_store(assignment)
+        dist.init_process_group(
+            "gloo",
+            timeout=NO_TIMEOUT,
+            world_size=assignment.world_size,
+            rank=assignment.world_rank,
+            store=PrefixStore(assignment.world, store),
+        )
+        place = deployment.place(assignment.node)
+        layout = place.layout
+        self.groups = ParallelGroups(
+            group_layout(layout.tp_size, layout.pp_size, layout.dp_size),
+            self.device,
+            first_rank=assignment.world_rank - place.rank,
+        )
+        # The stream's thread keeps an order of its own.
+        tp = self.groups.tp
+        self.forward_channel = Channel(tp.new_group("gloo")) if tp.size > 1 else None
+        self.turns = Turns(Path(assignment.turns)) if assignment.turns else None
+        writes = place.role == "prefill"
+        site = Site(assignment.process, writes, host, self.device, store, assignment.sizes_bytes)
+        try:
+            self.mover = open_mover(find_transport(assignment.transport), site)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{place.name} has no room for a KV pool of {assignment.sizes_bytes['kv'] / 1e9:.1f} GB "
+                f"on {self.device}; lower {place.role}.max_total_tokens, or free the GPU"
+            ) from error
+        self._linked: set[int] = set()
+
+    def link(self, peers: list[Card], alive: set[int]) -> None:
+        """Everyone goes in the order of process numbers, so no ring of ranks waits on itself."""
+        cards = {card.process: card.transport for card in peers}
+        for process in self._linked - alive:
+            self.mover.unlink(process)
+        for process in sorted(cards.keys() - self._linked):
+            self.mover.link(process, cards[process])
+        self._linked = (self._linked & alive) | cards.keys()
+
+
+def _open_store(assignment: RankAssignment) -> Store:
+    if isinstance(assignment.store, str):
+        store: Store = FileStore(assignment.store, -1)
+        store.set_timeout(_STORE_TIMEOUT)
+        return store
+    return PrefixStore("pdsim", TCPStore(*assignment.store, timeout=_STORE_TIMEOUT))

@@ -1,0 +1,1 @@
+"""Plain data that every layer shares, and the two ways in which pdsim touches a file."""

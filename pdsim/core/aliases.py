@@ -1,0 +1,95 @@
+"""Every name that a release offered and that has changed since, so that old code still runs."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+
+_TO_CORE = (
+    "batch errors events files findings messages metadata pages points ports result stacks timings "
+    "scenario.keys scenario.limits scenario.problems scenario.request scenario.text"
+)
+# A package's modules follow it.
+MODULES = {
+    **{f"pdsim.{old}": f"pdsim.core.{old.rpartition('.')[2]}" for old in _TO_CORE.split()},
+    "pdsim.faults.director": "pdsim.faults.timed",
+    "pdsim.scenario.starter": "pdsim.importers.launch",
+    "pdsim.scenario.traces": "pdsim.importers.traces",
+    "pdsim.scenario.workloads": "pdsim.workloads",
+    "pdsim.toy": "pdsim.scenario.toy",
+    "pdsim_backends.pool": "pdsim_backends.warm_ranks",
+    "pdsim_backends.sglang": "pdsim_backends.engines.sglang",
+}
+# By today's module: each old name, and its new one there or as `module:name`.
+NAMES = {
+    "pdsim.core.batch": {"Coast": "MultiStepOutput"},
+    "pdsim.engine.sender": {"LANES": "TRANSFER_QUEUES"},
+    "pdsim_backends.run": {"open_pool": "open_ranks"},
+    "pdsim_backends.warm_ranks": {"RankPool": "WarmRanks"},
+}
+# By today's class, as `module:name`: each old attribute, and the dotted path to what it was.
+ATTRIBUTES = {
+    "pdsim.engine.sender:KVSender": {"lanes": "transfer_queues", "stirred": "needs_poll"},
+    "pdsim.engine.sender:Room": {"lane": "transfer_queue"},
+}
+# Pieces that a patch may still call, and replace, under the old name.
+PIECES = {"pdsim.engine.sender:KVSender": {"stir": "mark_for_poll"}}
+
+_AMENDED = {*NAMES, *(key.partition(":")[0] for key in (*ATTRIBUTES, *PIECES))}
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if not name.startswith("pdsim"):
+            return None
+        for old, new in MODULES.items():
+            if name == old or name.startswith(f"{old}."):
+                return ModuleSpec(name, _Moved(new + name.removeprefix(old), ""))
+        if name in _AMENDED and (spec := PathFinder.find_spec(name, path)) and spec.origin:
+            spec.loader = _Amended(name, spec.origin)
+            return spec
+        return None
+
+
+class _Moved(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(self.name)
+
+
+class _Amended(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        names = NAMES.get(self.name, {})
+
+        def old_name(name: str) -> object:
+            if name not in names:
+                raise AttributeError(f"module {self.name!r} has no attribute {name!r}")
+            home, _, new = names[name].rpartition(":")
+            return getattr(import_module(home or self.name), new)
+
+        vars(module).setdefault("__getattr__", old_name)
+        for key, attributes in (*ATTRIBUTES.items(), *PIECES.items()):
+            home, _, owner = key.partition(":")
+            for old, new in attributes.items() if home == self.name else ():
+                setattr(getattr(module, owner), old, _forwarded(new))
+
+
+def _forwarded(path: str) -> property:
+    *through, last = path.split(".")
+
+    def holder(instance: object) -> object:
+        for name in through:
+            instance = getattr(instance, name)
+        return instance
+
+    return property(
+        lambda instance: getattr(holder(instance), last),
+        lambda instance, value: setattr(holder(instance), last, value),
+    )

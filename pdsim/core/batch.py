@@ -1,0 +1,100 @@
+"""What goes into a forward pass, and what comes out."""
+
+from typing import Literal
+
+from pdsim.core.messages import Ballot, Data, Message
+from pdsim.core.pages import Pages
+from pdsim.core.request import Request
+
+LAST_SAMPLED = -1
+
+
+class Row(Data):
+    """Computes positions `start` to `start + count` and attends over all before them.
+
+    Position p lives in `pages` at offset p, which may run past the last position.
+    """
+
+    rid: int
+    request: Request
+    pages: Pages
+    start: int
+    count: int
+    # Decode's input. Under overlap the host does not know it yet: LAST_SAMPLED stands for what
+    # the previous decode batch sampled for this rid.
+    token: int = LAST_SAMPLED
+
+    @property
+    def samples_a_token(self) -> bool:
+        return self.start + self.count >= self.request.input_tokens
+
+    @property
+    def ends(self) -> bool:
+        """Whether the token that it samples is the end of the sequence."""
+        request = self.request
+        return self.start + self.count + 1 >= request.input_tokens + request.output_tokens
+
+
+class Batch(Data):
+    kind: Literal["prefill", "decode", "idle"]
+    rows: list[Row]
+    dp_tokens: tuple[int, ...] = ()  # under DP attention, each attention group's token count
+    hidden: bytes = b""  # from the previous pipeline stage
+
+
+class TokenDetails(Data):
+    """What travels to decode beside the first token."""
+
+    logprob: float = 0.0
+    top_logprobs: tuple[float, ...] = ()
+    top_tokens: tuple[int, ...] = ()
+    draft_probs: tuple[float, ...] = ()
+    draft_tokens: tuple[int, ...] = ()
+    hidden: bytes = b""
+
+
+class Output(Data):
+    """Every rank of the last stage gets the same tokens. Other stages give `hidden` alone."""
+
+    # One for each row, though a middle chunk's means nothing. Empty for a simulated decode
+    # step of a model whose tokens are not computed.
+    tokens: list[int]
+    ended: list[int]  # rids
+    details: list[TokenDetails] | None = None  # one for each prefill row
+    hidden: bytes = b""
+
+
+class Turn(Data):
+    """What a pipeline stage hands to the next, round the ring."""
+
+    messages: list[Message] = []
+    verdicts: list[Ballot] = []  # agreed by every stage, for every stage to apply
+    ballots: list[Ballot] = []  # still gathering votes
+    sampled: Output | None = None  # of the batch that has been through every stage
+    hidden: bytes = b""
+
+
+class Horizon(Data):
+    """An offer to repeat the decode step just launched, with nothing else changing."""
+
+    steps: int
+    overlapped: bool
+
+
+class Cadence(Data):
+    """When a row of steps gave their tokens: each gap is `growth_ns` longer than the last."""
+
+    first_ns: int
+    gap_ns: int
+    growth_ns: int
+
+    def token_ns(self, step: int) -> int:
+        return self.first_ns + step * self.gap_ns + self.growth_ns * (step * (step - 1) // 2)
+
+
+class MultiStepOutput(Data):
+    """The world took up a horizon: `steps` more were launched, and as many results came in."""
+
+    steps: int
+    tokens: list[int]  # step by step, then row by row; empty where tokens are not computed
+    cadence: Cadence

@@ -1,0 +1,173 @@
+"""The life cycles of pdsim's own engine, whose queues and stages have SGLang's names."""
+
+from dataclasses import replace
+
+from pdsim.core.life_cycle import LifeCycle, Queue, Stage
+
+PREFILL_BOOTSTRAP = "prefill.bootstrap"
+PREFILL_WAITING = "prefill.waiting"
+PREFILL_FORWARD = "prefill.forward"
+PREFILL_INFLIGHT = "prefill.inflight"
+PREFILL_QUARANTINE = "prefill.quarantine"
+PREFILL_DONE = "prefill.done"
+DECODE_PREALLOC = "decode.prealloc"
+DECODE_TRANSFER = "decode.transfer"
+DECODE_WAITING = "decode.waiting"
+DECODE_RUNNING = "decode.running"
+DECODE_FINISHING = "decode.finishing"
+DECODE_RETRACTED = "decode.retracted"
+DECODE_QUARANTINE = "decode.quarantine"
+DECODE_DONE = "decode.done"
+
+PUSH = LifeCycle(
+    queues=(
+        Queue(
+            PREFILL_BOOTSTRAP,
+            "It waits for decode to say where its KV should go.",
+            (PREFILL_WAITING, PREFILL_DONE),
+            is_entry=True,
+            is_unbounded=True,
+            is_abortable=True,
+        ),
+        Queue(
+            PREFILL_WAITING,
+            "It holds a metadata slot, and waits for a place in a batch.",
+            (PREFILL_FORWARD, PREFILL_DONE),
+            is_unbounded=True,
+            is_abortable=True,
+        ),
+        Queue(
+            PREFILL_FORWARD,
+            "Its chunks are computed, and whole pages are sent after each.",
+            (PREFILL_INFLIGHT, PREFILL_QUARANTINE),
+            is_abortable=True,
+        ),
+        Queue(
+            PREFILL_INFLIGHT,
+            "Its last chunk and its metadata are being written.",
+            (PREFILL_QUARANTINE, PREFILL_DONE),
+            is_abortable=True,
+        ),
+        Queue(
+            PREFILL_QUARANTINE,
+            "It ended early, and keeps its pages until no pass or write uses them.",
+            (PREFILL_DONE,),
+            is_rare=True,
+        ),
+        Queue(PREFILL_DONE, "The rank has forgotten it."),
+        Queue(
+            DECODE_PREALLOC,
+            "It waits for the routes to prefill, and then for memory.",
+            (DECODE_TRANSFER, DECODE_DONE),
+            is_entry=True,
+            is_unbounded=True,
+            is_abortable=True,
+        ),
+        Queue(
+            DECODE_TRANSFER,
+            "It holds pages and a metadata slot, and waits for prefill to fill them.",
+            (DECODE_WAITING, DECODE_QUARANTINE),
+            is_abortable=True,
+        ),
+        Queue(
+            DECODE_WAITING,
+            "It has its KV, and waits for a place in the running batch.",
+            (DECODE_RUNNING, DECODE_DONE),
+            is_abortable=True,
+        ),
+        Queue(
+            DECODE_RUNNING,
+            "It streams tokens.",
+            (DECODE_FINISHING, DECODE_RETRACTED, DECODE_DONE),
+            is_abortable=True,
+        ),
+        Queue(
+            DECODE_FINISHING,
+            "It has ended, but an overlapped step still writes to its pages.",
+            (DECODE_DONE,),
+        ),
+        Queue(
+            DECODE_RETRACTED,
+            "Memory ran short, so its KV is in host memory.",
+            (DECODE_WAITING, DECODE_DONE),
+            is_abortable=True,
+            is_retraction=True,
+            is_rare=True,
+        ),
+        Queue(
+            DECODE_QUARANTINE,
+            "It ended early, and keeps its pages until prefill can no longer write to them.",
+            (DECODE_DONE,),
+            is_rare=True,
+        ),
+        Queue(DECODE_DONE, "The rank has forgotten it."),
+    ),
+    stages=(
+        Stage("prefill_prepare", "prefill", PREFILL_BOOTSTRAP),
+        Stage("prefill_bootstrap", "prefill", PREFILL_WAITING),
+        Stage("prefill_waiting", "prefill", PREFILL_FORWARD),
+        Stage("prefill_forward", "prefill", PREFILL_INFLIGHT),
+        Stage("prefill_transfer_kv_cache", "prefill", PREFILL_DONE, PREFILL_INFLIGHT),
+        Stage("decode_prepare", "decode", DECODE_PREALLOC),
+        Stage("decode_bootstrap", "decode", DECODE_TRANSFER),
+        Stage("decode_transferred", "decode", DECODE_WAITING),
+        Stage("decode_waiting", "decode", DECODE_RUNNING),
+    ),
+    ttft_path={
+        "decode_prepare": "decode_prepare",
+        "decode_bootstrap": "decode_bootstrap",
+        "prefill_bootstrap": "prefill_bootstrap",
+        "prefill_waiting": "prefill_waiting",
+        "prefill_forward": "prefill_forward",
+        "prefill_transfer_kv_cache": "decode_transferred",
+        "decode_waiting": None,
+    },
+    timers={
+        "bootstrap": "Prefill waits for decode to allocate.",
+        "waiting": "Decode waits for routes, and then for the KV.",
+    },
+    messages={
+        "destinations": "prefill",
+        "status": "decode",
+        "cancel": "prefill",
+        "abort": None,
+        "control": None,
+    },
+    rare_points=(
+        "cache_evicted",
+        "cache_flushed",
+        "cancel_during_write",
+        "decode_pool_full",
+        "decode_rows_full",
+        "destinations_before_request",
+        "first_token_rejected",
+        "heartbeat_lost",
+        "lookup_failed",
+        "orphan_room_expired",
+        "prefill_found_dead",
+        "prefill_pool_full",
+        "prefill_slots_full",
+        "resumed",
+        "socket_full",
+        "status_before_metadata",
+        "write_failed",
+    ),
+    handed_over="prefill_transfer_kv_cache",
+    collected="decode_transferred",
+    last_chunk_queue=PREFILL_INFLIGHT,
+)
+
+# One rank does both phases. A request only passes through `bootstrap` and `inflight`, so that
+# their stages have an end.
+COLOCATED = replace(
+    PUSH,
+    queues=tuple(
+        replace(queue, leads_to=(DECODE_RUNNING, DECODE_DONE))
+        if queue.name == PREFILL_INFLIGHT
+        else queue
+        for queue in PUSH.queues
+    ),
+)
+
+# The columns of stored results, which every release keeps.
+STAGES = tuple(stage.name for stage in PUSH.stages)

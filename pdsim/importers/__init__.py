@@ -1,0 +1,1 @@
+"""Reads files that other programs wrote: traces, launch files and benchmark results."""
