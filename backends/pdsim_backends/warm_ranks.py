@@ -73,7 +73,7 @@ class WarmRanks:
         options = options or RunOptions()
         kind = choose_transport(self._backend, options.transport)
         parts = load_parts(deployment.scenario)
-        check_names(deployment.scenario)
+        check_names(deployment)
         supervisors: list[Supervisor] = []
 
         async def run() -> Run:

@@ -10,6 +10,11 @@ _TO_CORE = (
     "batch errors events files findings messages metadata pages points ports result stacks timings "
     "scenario.keys scenario.limits scenario.problems scenario.request scenario.text"
 )
+_QUEUES = (
+    "PREFILL_BOOTSTRAP PREFILL_WAITING PREFILL_FORWARD PREFILL_INFLIGHT PREFILL_QUARANTINE "
+    "PREFILL_DONE DECODE_PREALLOC DECODE_TRANSFER DECODE_WAITING DECODE_RUNNING DECODE_FINISHING "
+    "DECODE_RETRACTED DECODE_QUARANTINE DECODE_DONE"
+)
 # A package's modules follow it.
 MODULES = {
     **{f"pdsim.{old}": f"pdsim.core.{old.rpartition('.')[2]}" for old in _TO_CORE.split()},
@@ -24,6 +29,8 @@ MODULES = {
 # By today's module: each old name, and its new one there or as `module:name`.
 NAMES = {
     "pdsim.core.batch": {"Coast": "MultiStepOutput"},
+    "pdsim.core.events": {name: f"pdsim.core.queues:{name}" for name in _QUEUES.split()},
+    "pdsim.core.result": {"STAGES": "pdsim.core.queues:STAGES"},
     "pdsim.engine.sender": {"LANES": "TRANSFER_QUEUES"},
     "pdsim_backends.run": {"open_pool": "open_ranks"},
     "pdsim_backends.warm_ranks": {"RankPool": "WarmRanks"},

@@ -10,21 +10,6 @@ from pdsim.core.request import Request
 
 CACHE = -1  # the owner of pages in the prefix cache
 
-PREFILL_BOOTSTRAP = "prefill.bootstrap"
-PREFILL_WAITING = "prefill.waiting"
-PREFILL_FORWARD = "prefill.forward"  # from its first chunk's launch to its last chunk's result
-PREFILL_INFLIGHT = "prefill.inflight"
-PREFILL_QUARANTINE = "prefill.quarantine"
-PREFILL_DONE = "prefill.done"
-DECODE_PREALLOC = "decode.prealloc"
-DECODE_TRANSFER = "decode.transfer"
-DECODE_WAITING = "decode.waiting"
-DECODE_RUNNING = "decode.running"
-DECODE_FINISHING = "decode.finishing"  # ended, but an overlapped step still writes to it
-DECODE_RETRACTED = "decode.retracted"
-DECODE_QUARANTINE = "decode.quarantine"
-DECODE_DONE = "decode.done"
-
 
 class BaseEvent(Data, tag=True):
     pass

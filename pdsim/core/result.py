@@ -9,18 +9,9 @@ from msgspec import Struct
 from pdsim.core.batch import Batch
 from pdsim.core.events import Observer
 from pdsim.core.findings import Finding, Verdict
+from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.messages import Outcome
-
-# Each of SGLang's stages runs from the end of the one before it, on its own side.
-PREFILL_STAGES = (
-    "prefill_prepare",
-    "prefill_bootstrap",
-    "prefill_waiting",
-    "prefill_forward",
-    "prefill_transfer_kv_cache",
-)
-DECODE_STAGES = ("decode_prepare", "decode_bootstrap", "decode_transferred", "decode_waiting")
-STAGES = PREFILL_STAGES + DECODE_STAGES
+from pdsim.core.queues import PUSH
 
 ForwardObserver = Callable[[int, int, int, Batch], None]  # node, start and end in nanoseconds
 
@@ -90,7 +81,7 @@ class RequestRecord(Struct, gc=False):
     last_token_ns: int = -1
     prefill_replica: int = -1
     decode_replica: int = -1
-    stage_ends_ns: MutableSequence[int] = []  # in the order of STAGES
+    stage_ends_ns: MutableSequence[int] = []  # in the order of its life cycle's stages
     tokens: list[int] | None = None  # where they are computed
 
     # Of a completed request.
@@ -113,6 +104,7 @@ class RequestRecord(Struct, gc=False):
 class Run:
     result: Result
     requests: list[RequestRecord]
+    life_cycle: LifeCycle = PUSH
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from pdsim.core.batch import Row
-from pdsim.core.events import PREFILL_FORWARD, PREFILL_WAITING
 from pdsim.core.pages import cut, join, page_count, pages_for
+from pdsim.core.queues import PREFILL_FORWARD, PREFILL_WAITING
 from pdsim.engine.parts import Part
 from pdsim.engine.radix import RadixCache
 from pdsim.engine.req import PrefillReq

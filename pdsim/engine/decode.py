@@ -4,21 +4,18 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pdsim.core.batch import LAST_SAMPLED, Batch, Horizon, MultiStepOutput, Output, Row
-from pdsim.core.events import (
+from pdsim.core.events import Acquired, FirstToken, Released, Streamed
+from pdsim.core.messages import Generate, KVPoll, Message, Status
+from pdsim.core.metadata import Metadata
+from pdsim.core.ports import RankPorts
+from pdsim.core.queues import (
     DECODE_FINISHING,
     DECODE_PREALLOC,
     DECODE_RETRACTED,
     DECODE_RUNNING,
     DECODE_TRANSFER,
     DECODE_WAITING,
-    Acquired,
-    FirstToken,
-    Released,
-    Streamed,
 )
-from pdsim.core.messages import Generate, KVPoll, Message, Status
-from pdsim.core.metadata import Metadata
-from pdsim.core.ports import RankPorts
 from pdsim.engine.memory import DecodeMemory
 from pdsim.engine.parts import Parts
 from pdsim.engine.receiver import KVReceiver

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from pdsim.core.events import (
+from pdsim.core.pages import cut, join, pages_for
+from pdsim.core.queues import (
     DECODE_FINISHING,
     DECODE_RETRACTED,
     DECODE_RUNNING,
     DECODE_TRANSFER,
     DECODE_WAITING,
 )
-from pdsim.core.pages import cut, join, pages_for
 from pdsim.engine.parts import Part
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Scheduler

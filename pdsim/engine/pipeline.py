@@ -10,8 +10,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from pdsim.core.batch import Output, Turn
-from pdsim.core.events import PREFILL_BOOTSTRAP, PREFILL_INFLIGHT, PREFILL_QUARANTINE
 from pdsim.core.messages import Ballot
+from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_INFLIGHT, PREFILL_QUARANTINE
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.req import PrefillReq
 

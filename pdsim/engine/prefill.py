@@ -3,11 +3,11 @@
 from itertools import count
 
 from pdsim.core.batch import Batch, Output
-from pdsim.core.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
 from pdsim.core.messages import Ballot, Cancel, Destinations, Generate, KVPoll, Message
 from pdsim.core.metadata import Metadata
 from pdsim.core.pages import pages_for
 from pdsim.core.ports import RankPorts
+from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
 from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.parts import Parts
 from pdsim.engine.req import PrefillReq

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pdsim.core.events import Event, FaultStarted
 from pdsim.core.keys import ROLES
-from pdsim.core.points import MARKING_EVENTS, POINTS, point_of
+from pdsim.core.points import MARKING_EVENTS, point_of
 from pdsim.core.ports import Group, NodePorts, RankPorts
 from pdsim.core.problems import BadKey, suggestion
 from pdsim.engine.router import Router
@@ -16,10 +16,7 @@ from pdsim.faults.timed import ReplicaAction, TimedFaults
 from pdsim.faults.timing import FaultyGroup, FaultyHost
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Place
-
-_MESSAGES = ("destinations", "status", "cancel", "abort", "control")
 
 
 class Injector:
@@ -28,7 +25,7 @@ class Injector:
     def __init__(
         self, deployment: Deployment, announce: Callable[[int, int], None] | None = None
     ) -> None:
-        check_names(deployment.scenario)
+        check_names(deployment)
         self._schedule = Schedule(deployment)
         self._announce = announce
 
@@ -129,14 +126,15 @@ def _may_reach(place: Place | None, point: str) -> bool:
     return side not in (*ROLES, "router") or side == (place.role if place else "router")
 
 
-def check_names(scenario: Scenario) -> None:
+def check_names(deployment: Deployment) -> None:
     """A patch may bring names of its own, so only an unpatched scenario can be held to these."""
+    scenario, life_cycle = deployment.scenario, deployment.life_cycle
     if scenario.patches or scenario.scheduler != "reference":
         return
     for index, fault in enumerate(scenario.faults):
-        if fault.when and fault.when.point not in POINTS:
-            hint = suggestion(fault.when.point, sorted(POINTS))
+        if fault.when and fault.when.point not in life_cycle.points:
+            hint = suggestion(fault.when.point, sorted(life_cycle.points))
             raise BadKey(("faults", index, "when", "point"), f"there is no such point; {hint}")
-        if isinstance(fault, faults.DelayMessage) and fault.message not in _MESSAGES:
-            hint = suggestion(fault.message, _MESSAGES)
+        if isinstance(fault, faults.DelayMessage) and fault.message not in life_cycle.messages:
+            hint = suggestion(fault.message, life_cycle.messages)
             raise BadKey(("faults", index, "message"), f"there is no such message; {hint}")

@@ -10,18 +10,19 @@ from pdsim.core.result import Result, Run
 from pdsim.judge import hangs
 from pdsim.judge.history import PAGE_EVENTS, History, Stamped
 from pdsim.judge.ledger import Ledger
+from pdsim.judge.moves import Moves
 from pdsim.judge.ownership import Ownership
+from pdsim.judge.pipeline import PipelineStages
 from pdsim.judge.progress import Look, Progress
-from pdsim.judge.stages import Stages
 from pdsim.judge.summary import summarise
 from pdsim.judge.tokens import Misread, Tokens
+from pdsim.judge.view import WorldView
 from pdsim.scenario.deployment import Deployment
 
 # The judge acts on these, and must find the world as they left it.
 URGENT = frozenset(
     (events.WorkloadEnded, events.TimedOut, events.ReplicaKilled, events.ReplicaRestarted)
 )
-_DONE = frozenset((events.PREFILL_DONE, events.DECODE_DONE))
 
 
 class Judge:
@@ -30,9 +31,7 @@ class Judge:
     def __init__(
         self,
         deployment: Deployment,
-        backend: str,
-        skipped_checks: Sequence[str] = (),
-        has_tokens: bool = True,
+        view: WorldView,
         observers: Sequence[Observer] = (),
     ) -> None:
         self.deployment = deployment
@@ -46,14 +45,18 @@ class Judge:
         # It must `catch_up` straight after any of the URGENT kinds.
         self.backlog: list[Stamped] = []
         self.history = History(deployment)
-        self.ledger = Ledger()
-        self._backend = backend
-        self._skipped_checks = list(skipped_checks)
-        self._has_tokens = has_tokens
+        self.ledger = Ledger(deployment.life_cycle)
+        self._view = view
+        self._life_cycle = deployment.life_cycle
+        self._legal_moves, self._final_queues = (
+            self._life_cycle.moves,
+            self._life_cycle.final_queues,
+        )
+        self._moves = Moves(deployment, self.report)
         self._observers = tuple(observers)
         self._ownership = Ownership(deployment, self.report)
         self._progress = Progress(deployment, self.ledger, self.report, lambda ns: self.look(ns))
-        self._tokens = Tokens(deployment, has_tokens, self.history, self.report)
+        self._tokens = Tokens(deployment, view.has_tokens, self.history, self.report)
         self.excused = self._progress.excused
         self._leaders = {place.node: place for place in deployment.places if place.is_leader}
         self._silenced: set[int] = set()  # the dead, and after `close` all
@@ -85,9 +88,9 @@ class Judge:
             events.Violated: self._on_violated,
             events.Crashed: self._on_crashed,
         }
-        self._stages: Stages | None = None
+        self._pipeline: PipelineStages | None = None
         if deployment.layouts["prefill"].pp_size > 1:
-            self._stages = Stages(deployment, self.report)
+            self._pipeline = PipelineStages(deployment, self.report)
             self._handlers[events.Launched] = self._on_stage_launched
 
     # What a world tells it
@@ -254,19 +257,20 @@ class Judge:
         result = Result(
             verdict=self.finding.verdict if self.finding else "ok",
             finding=self.finding,
-            backend=self._backend,
+            backend=self._view.backend,
             digest=self.history.digest(),
             events=self.history.count,
-            skipped_checks=self._skipped_checks,
+            skipped_checks=list(self._view.skipped_checks),
             notes=self.notes
+            + self._moves.notes()
             + [
                 f"fault {index} ({fault.__struct_config__.tag}) never took effect"
                 for index, fault in enumerate(faults)
                 if index not in self._progress.started_faults
             ],
-            **summarise(records, self.ledger.gaps, self._has_tokens),
+            **summarise(records, self.ledger.gaps, self._view.has_tokens, self._life_cycle),
         )
-        return Run(result, records)
+        return Run(result, records, self._life_cycle)
 
     # Events that concern several checks
 
@@ -280,8 +284,8 @@ class Judge:
         record = self.ledger.records[event.rid]
         self.resolved += not record.sample
         request = self.ledger.requests.get(event.rid)
-        # On real processes its last tokens may not have been seen yet; `close` checks those.
-        is_final = event.outcome == "completed" and self._backend == "sim"
+        # Out of order, its last tokens may not have been seen yet; `close` checks those.
+        is_final = event.outcome == "completed" and self._view.is_in_order
         if is_final:
             self._progress.check_completion(event.rid, at_ns)
         if request and (
@@ -307,32 +311,35 @@ class Judge:
 
     def _on_moved(self, at_ns: int, node: int, event: events.Moved) -> None:
         progress, rid, queue = self._progress, event.rid, event.queue
-        if queue in _DONE:
-            visited = progress.live.pop((node, rid), None)
-            if self._stages:
-                self._stages.on_done(node, rid)
+        key, queue_of = (node, rid), self._moves.queue_of
+        origin = queue_of.pop(key, "")
+        if (origin, queue) not in self._legal_moves:
+            self._moves.on_undeclared(node, rid, origin, queue)
+        if queue in self._final_queues:
+            progress.live.pop(key, None)
+            if self._pipeline:
+                self._pipeline.on_done(node, rid)
             progress.last_ns = at_ns
             if self._ownership.aborted:
-                self._ownership.aborted.discard((node, rid))
-            if not visited or visited[-1] != events.PREFILL_INFLIGHT:
-                return
+                self._ownership.aborted.discard(key)
         else:
+            queue_of[key] = queue
             # Going round the same queues again is no progress.
-            visited = progress.live.setdefault((node, rid), [])
+            visited = progress.live.setdefault(key, [])
             if queue not in visited:
                 visited.append(queue)
                 progress.last_ns = at_ns
         if leader := self._leaders.get(node):
-            self.ledger.on_leader_moved(at_ns, leader, rid, queue)
+            self.ledger.on_leader_moved(at_ns, leader, rid, origin, queue)
 
     def _on_stage_launched(self, at_ns: int, node: int, event: events.Launched) -> None:
-        assert self._stages
+        assert self._pipeline
         self._progress.on_launched(at_ns, node, event)
-        self._stages.on_launched(node, event)
+        self._pipeline.on_launched(node, event)
 
     def _on_first_token(self, at_ns: int, node: int, event: events.FirstToken) -> None:
         self._progress.last_ns = at_ns
-        self.ledger.on_first_token(at_ns, event, self._has_tokens)
+        self.ledger.on_first_token(at_ns, event, self._view.has_tokens)
         self._tokens.check_spoiled(self.ledger.records)
         self._tokens.check_first(event)
 
@@ -359,8 +366,9 @@ class Judge:
         nodes = {place.node for place in self.deployment.replica(event.role, event.replica)}
         self._silenced |= nodes
         self._ownership.forget(nodes)
-        if self._stages:
-            self._stages.forget(nodes)
+        self._moves.forget(nodes)
+        if self._pipeline:
+            self._pipeline.forget(nodes)
         self._progress.on_killed(at_ns, (event.role, event.replica), nodes)
         self._controls = {key: each for key, each in self._controls.items() if each not in nodes}
 

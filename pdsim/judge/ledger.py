@@ -2,48 +2,39 @@
 
 from array import array
 
-from pdsim.core import events
 from pdsim.core.events import FirstToken, Resolved, Streamed, Submitted
+from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.request import Request, request_of, sample_of, sample_rid
-from pdsim.core.result import STAGES, RequestRecord
+from pdsim.core.result import RequestRecord
 from pdsim.judge.histogram import Histogram
 from pdsim.scenario.topology import Place
-
-# Entering a queue ends a stage.
-_STAGE_ENDED_BY = {
-    queue: STAGES.index(stage)
-    for queue, stage in {
-        events.PREFILL_BOOTSTRAP: "prefill_prepare",
-        events.PREFILL_WAITING: "prefill_bootstrap",
-        events.PREFILL_FORWARD: "prefill_waiting",
-        events.PREFILL_INFLIGHT: "prefill_forward",
-        events.PREFILL_DONE: "prefill_transfer_kv_cache",
-        events.DECODE_PREALLOC: "decode_prepare",
-        events.DECODE_TRANSFER: "decode_bootstrap",
-        events.DECODE_WAITING: "decode_transferred",
-        events.DECODE_RUNNING: "decode_waiting",
-    }.items()
-}
-_NO_STAGES = array("q", [-1] * len(STAGES))  # a third the size of a list of integers
 
 
 class Records(dict[int, RequestRecord]):
     """By rid. On real processes a rank's event may be seen before the router's `Submitted`."""
 
+    def __init__(self, stages: int) -> None:
+        self._no_stages = array("q", [-1] * stages)  # a third the size of a list of integers
+
     def __missing__(self, rid: int) -> RequestRecord:
         record = RequestRecord(request_of(rid), sample_of(rid), 0, -1)
-        record.stage_ends_ns = _NO_STAGES[:]
+        record.stage_ends_ns = self._no_stages[:]
         self[rid] = record
         return record
 
 
 class Ledger:
-    def __init__(self) -> None:
-        self.records = Records()
+    def __init__(self, life_cycle: LifeCycle) -> None:
+        self.records = Records(len(life_cycle.stages))
         self.requests: dict[int, Request] = {}  # until it is known that they ended rightly
         self.unresolved: set[int] = set()
         self.resolved_ns: dict[int, int] = {}  # of those that did not complete
         self.gaps = Histogram()
+        self._queues = life_cycle.by_name
+        self._stage_ended_by = {
+            stage.ends_in: (index, stage.coming_from)
+            for index, stage in enumerate(life_cycle.stages)
+        }
 
     def on_submitted(self, at_ns: int, event: Submitted) -> None:
         request = event.request
@@ -61,18 +52,18 @@ class Ledger:
         if event.outcome != "completed":
             self.resolved_ns[event.rid] = at_ns
 
-    def on_leader_moved(self, at_ns: int, place: Place, rid: int, queue: str) -> None:
-        stage = _STAGE_ENDED_BY.get(queue)
-        if stage is None:
-            if queue == events.DECODE_RETRACTED:
-                self.records[rid].retractions += 1
-            return
-        record = self.records[rid]
-        if record.stage_ends_ns[stage] < 0:
-            record.stage_ends_ns[stage] = at_ns
-            if queue == events.PREFILL_BOOTSTRAP:
+    def on_leader_moved(self, at_ns: int, place: Place, rid: int, origin: str, to: str) -> None:
+        record, queue = self.records[rid], self._queues.get(to)
+        if ended := self._stage_ended_by.get(to):
+            stage, coming_from = ended
+            if record.stage_ends_ns[stage] < 0 and coming_from in (None, origin):
+                record.stage_ends_ns[stage] = at_ns
+        if queue and queue.is_retraction:
+            record.retractions += 1
+        elif queue and not origin:
+            if queue.role == "prefill":
                 record.prefill_replica = place.replica
-            elif queue == events.DECODE_PREALLOC:
+            else:
                 record.decode_replica = place.replica
 
     def on_first_token(self, at_ns: int, event: FirstToken, has_tokens: bool) -> None:

@@ -10,15 +10,12 @@ from pdsim.core.events import FaultStarted, Launched, TimedOut
 from pdsim.core.findings import Finding, Stuck, Wait
 from pdsim.core.keys import ns_from_s
 from pdsim.core.request import Request, request_of, rid_label
-from pdsim.core.result import STAGES
 from pdsim.judge import hangs
 from pdsim.judge.ledger import Ledger
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 
 _HARMLESS = (faults.FlushCache, faults.HealthCheck, faults.BlockingSends)
-_HANDED_OVER = STAGES.index("prefill_transfer_kv_cache")
-_COLLECTED = STAGES.index("decode_transferred")
 _FOREVER = 1 << 62
 
 # Where a world can tell at once: the tasks blocked since a given time, and where requests stand.
@@ -132,13 +129,14 @@ class Progress:
                 summary = f"{ran_out} only {age_ns / 1e6:.3f} ms after it arrived"
                 self._stall(rid, summary, f"{role}'s {event.timer} timer runs out early")
             return
-        handed_over_ns = record.stage_ends_ns[_HANDED_OVER]
+        life_cycle = self._deployment.life_cycle
+        handed_over_ns = self._stage_end_ns(rid, life_cycle.handed_over)
         if (
             role == "decode"
             and 0 <= handed_over_ns < at_ns - event.late_ns - self._latency_ns
             and self._network_upset_ns < record.arrived_ns
             and rid in self._ledger.unresolved
-            and record.stage_ends_ns[_COLLECTED] < 0
+            and self._stage_end_ns(rid, life_cycle.collected) < 0
         ):
             summary = f"{ran_out}, though prefill had delivered it at {handed_over_ns / 1e6:.3f} ms"
             self._stall(rid, summary, f"{role} times out a finished transfer")
@@ -156,6 +154,13 @@ class Progress:
             summary = f"{ran_out}, though nothing had run since {active_ns / 1e6:.3f} ms"
             mechanism = f"{role} moves only by its {event.timer} timeout"
             self._stall(rid, summary, mechanism + self._other_side(rid, role), stuck)
+
+    def _stage_end_ns(self, rid: int, stage: str | None) -> int:
+        if stage is None:
+            return -1
+        return self._ledger.records[rid].stage_ends_ns[
+            self._deployment.life_cycle.stage_index[stage]
+        ]
 
     def _other_side(self, rid: int, role: str) -> str:
         """What the request's other half was doing, which is what tells such stalls apart."""

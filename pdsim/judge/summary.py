@@ -7,23 +7,17 @@ from typing import Any
 
 import msgspec
 
-from pdsim.core.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Summary
+from pdsim.core.life_cycle import LifeCycle
+from pdsim.core.result import RequestRecord, Summary
 from pdsim.judge.histogram import Histogram
 
 # A request with several samples counts under the first of these that any sample has.
 _OUTCOMES = ("unfinished", "rejected", "failed", "aborted", "completed")
-# The path to the first token, and the stage whose end closes each step of it.
-TTFT_PATH = {
-    "decode_prepare": "decode_prepare",
-    "decode_bootstrap": "decode_bootstrap",
-    "prefill_bootstrap": "prefill_bootstrap",
-    "prefill_waiting": "prefill_waiting",
-    "prefill_forward": "prefill_forward",
-    "prefill_transfer_kv_cache": "decode_transferred",
-}
 
 
-def summarise(records: list[RequestRecord], gaps: Histogram, has_tokens: bool) -> dict[str, Any]:
+def summarise(
+    records: list[RequestRecord], gaps: Histogram, has_tokens: bool, life_cycle: LifeCycle
+) -> dict[str, Any]:
     """The measured fields of a `Result`. The records are in order of id and sample."""
     counts: Counter[str] = Counter()
     done: list[RequestRecord] = []
@@ -49,8 +43,8 @@ def summarise(records: list[RequestRecord], gaps: Histogram, has_tokens: bool) -
         "duration": duration,
         "request_throughput": counts["completed"] / duration if duration else 0.0,
         "output_throughput": output_tokens / duration if duration else 0.0,
-        "stages": _stages(done),
-        "ttft_breakdown_ms": _ttft_breakdown(done),
+        "stages": _stages(done, life_cycle),
+        "ttft_breakdown_ms": ttft_breakdown(done, life_cycle),
     }
     tpots = [
         (r.last_token_ns - r.first_token_ns) / (r.output_tokens - 1)
@@ -84,31 +78,33 @@ def summary_of(values_ns: list[float]) -> Summary | None:
     return Summary(sum(values_ns) / len(values_ns) / 1e6, quantile_ms(0.5), quantile_ms(0.99))
 
 
-def _stages(done: list[RequestRecord]) -> dict[str, Summary]:
-    stages = {}
-    for names in (PREFILL_STAGES, DECODE_STAGES):
-        starts = [record.arrived_ns for record in done]
-        for name in names:
-            index = STAGES.index(name)
-            ends = [record.stage_ends_ns[index] for record in done]
-            spans: list[float] = [b - a for a, b in zip(starts, ends, strict=True) if 0 <= a <= b]
-            if summary := summary_of(spans):
-                stages[name] = summary
-            starts = ends
+def _stages(done: list[RequestRecord], life_cycle: LifeCycle) -> dict[str, Summary]:
+    stages, arrivals = {}, [record.arrived_ns for record in done]
+    starts: dict[str, list[int]] = {}
+    for index, stage in enumerate(life_cycle.stages):
+        ends = [record.stage_ends_ns[index] for record in done]
+        spans = zip(starts.get(stage.role, arrivals), ends, strict=True)
+        if summary := summary_of([end - start for start, end in spans if 0 <= start <= end]):
+            stages[stage.name] = summary
+        starts[stage.role] = ends
     return stages
 
 
-def _ttft_breakdown(done: list[RequestRecord]) -> dict[str, float]:
+def ttft_breakdown(done: list[RequestRecord], life_cycle: LifeCycle) -> dict[str, float]:
+    """The mean milliseconds of each step on the path to the first token."""
     if not done:
         return {}
     marks = [record.arrived_ns for record in done]
     firsts = [record.first_token_ns for record in done]
     totals = [sum(marks)]
-    for closing_stage in TTFT_PATH.values():
-        index = STAGES.index(closing_stage)
-        marks = list(map(min, map(max, marks, [r.stage_ends_ns[index] for r in done]), firsts))
+    for closing_stage in life_cycle.ttft_path.values():
+        ends = firsts
+        if closing_stage:
+            index = life_cycle.stage_index[closing_stage]
+            ends = [record.stage_ends_ns[index] for record in done]
+        marks = list(map(min, map(max, marks, ends), firsts))
         totals.append(sum(marks))
-    steps = zip([*TTFT_PATH, "decode_waiting"], pairwise([*totals, sum(firsts)]), strict=True)
+    steps = zip(life_cycle.ttft_path, pairwise(totals), strict=True)
     return {name: (end - start) / len(done) / 1e6 for name, (start, end) in steps}
 
 

@@ -1,15 +1,15 @@
 """SGLang 0.5.23 with Mooncake: H2, H3, H7 and H8 remain, and H1 needs a write that is 30 s late."""
 
 from pdsim.core.batch import Batch, Output
-from pdsim.core.events import (
+from pdsim.core.keys import ns_from_s
+from pdsim.core.messages import Address, Cancel, Destinations, Message
+from pdsim.core.queues import (
     DECODE_PREALLOC,
     DECODE_TRANSFER,
     PREFILL_BOOTSTRAP,
     PREFILL_FORWARD,
     PREFILL_INFLIGHT,
 )
-from pdsim.core.keys import ns_from_s
-from pdsim.core.messages import Address, Cancel, Destinations, Message
 from pdsim.engine.receiver import Transfer
 from pdsim.engine.scheduler import Flight
 from pdsim.engine.sender import Chunk, Room

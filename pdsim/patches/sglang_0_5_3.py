@@ -2,13 +2,9 @@
 
 from msgspec.structs import replace
 
-from pdsim.core.events import (
-    PREFILL_BOOTSTRAP,
-    PREFILL_FORWARD,
-    PREFILL_INFLIGHT,
-    Acquired,
-)
+from pdsim.core.events import Acquired
 from pdsim.core.messages import Destinations, Generate, Message
+from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT
 from pdsim.engine.sender import Chunk, Room
 from pdsim.patches import (
     DecodeMemory,

@@ -135,12 +135,16 @@ class Trace:
                 self._origins[node, rid] = [spot]
 
     def _on_moved(self, at_ns: int, node: int, rid: int, queue: str) -> None:
-        if queue in (events.PREFILL_DONE, events.DECODE_DONE):
+        life_cycle = self._deployment.life_cycle
+        if queue in life_cycle.final_queues:
             self._leave(node, rid, at_ns)
             self._origins.pop((node, rid), None)
             return
         self._enter(node, rid, queue, at_ns)
-        if queue == events.DECODE_WAITING and (node, rid) in self._origins:
+        if (node, rid) in self._origins and any(
+            stage.name == life_cycle.collected and stage.ends_in == queue
+            for stage in life_cycle.stages
+        ):
             spot = self._mark(node, at_ns, "KV received", rid=rid)
             self._flow(self._origins[node, rid], spot, rid)
             self._origins[node, rid] = [spot]

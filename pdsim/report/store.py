@@ -2,14 +2,17 @@
 
 import csv
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from pdsim.core.errors import InputError
 from pdsim.core.files import atomic_writer, together, write_atomic
+from pdsim.core.keys import ROLES
+from pdsim.core.life_cycle import Stage
 from pdsim.core.problems import shown
-from pdsim.core.result import DECODE_STAGES, PREFILL_STAGES, STAGES, RequestRecord, Result, Run
+from pdsim.core.result import RequestRecord, Result, Run
 from pdsim.report.text import csv_text
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import read_document
@@ -17,7 +20,7 @@ from pdsim.scenario.document import read_document
 RESULT_FILE, REQUESTS_FILE, REPORT_FILE = RUN_FILES = ("result.json", "requests.csv", "report.html")
 REPORTED_FILES = (RESULT_FILE, REPORT_FILE)
 
-# Scripts read these by name and by position: add new ones at the end.
+# Scripts read these by name and by position: a life cycle's stages follow, and then any new one.
 _COLUMNS = (
     "id",
     "sample",
@@ -33,7 +36,6 @@ _COLUMNS = (
     "ttft_ms",
     "tpot_ms",
     "e2e_latency_ms",
-    *(f"{stage}_ms" for stage in STAGES),
 )
 
 
@@ -51,8 +53,9 @@ def write_run(folder: Path, run: Run) -> None:
         write_result(folder, run.result)
         with atomic_writer(folder / REQUESTS_FILE) as rows:
             writer = csv.writer(rows, lineterminator="\n")
-            writer.writerow(_COLUMNS)
-            writer.writerows(map(_row, run.requests))
+            stages = run.life_cycle.stages
+            writer.writerow([*_COLUMNS, *(f"{stage.name}_ms" for stage in stages)])
+            writer.writerows(_row(record, stages) for record in run.requests)
 
 
 def read_result(path: str | os.PathLike[str]) -> Result:
@@ -68,7 +71,7 @@ def read_result(path: str | os.PathLike[str]) -> Result:
         return convert(document.data, Result)
 
 
-def _row(record: RequestRecord) -> list[object]:
+def _row(record: RequestRecord, stages: Sequence[Stage]) -> list[object]:
     first_ns, last_ns = record.first_token_ns, record.last_token_ns
     is_complete = record.outcome == "completed"
     return [
@@ -86,19 +89,15 @@ def _row(record: RequestRecord) -> list[object]:
         _ms(record.arrived_ns, first_ns),
         _ms(first_ns, last_ns, record.output_tokens - 1) if is_complete else "",
         _ms(record.arrived_ns, last_ns) if is_complete else "",
-        *_stage_cells(record),
+        *_stage_cells(record, stages),
     ]
 
 
-def _stage_cells(record: RequestRecord) -> list[str]:
-    ends_ns = dict(zip(STAGES, record.stage_ends_ns, strict=False))
-    cells = []
-    for stages in (PREFILL_STAGES, DECODE_STAGES):
-        start_ns = record.arrived_ns
-        for stage in stages:
-            end_ns = ends_ns.get(stage, -1)
-            cells.append(_ms(start_ns, end_ns))
-            start_ns = end_ns
+def _stage_cells(record: RequestRecord, stages: Sequence[Stage]) -> list[str]:
+    cells, starts_ns = [], dict.fromkeys(ROLES, record.arrived_ns)
+    for stage, end_ns in zip(stages, record.stage_ends_ns or [-1] * len(stages), strict=True):
+        cells.append(_ms(starts_ns[stage.role], end_ns))
+        starts_ns[stage.role] = end_ns
     return cells
 
 

@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from pdsim.core.keys import Role
+from pdsim.core.life_cycle import LifeCycle
+from pdsim.core.queues import PUSH
 from pdsim.scenario.hardware import Hardware
 from pdsim.scenario.model import Model
 from pdsim.scenario.schema import Scenario
@@ -25,6 +27,7 @@ class Deployment(Struct, frozen=True):
     places: tuple[Place, ...]
     layouts: dict[Role, Layout]
     capacities: dict[Role, Capacity]
+    life_cycle: LifeCycle = PUSH  # an outside engine's adapter puts its own here
 
     def place(self, node: int) -> Place:
         return self.places[node - 1]

@@ -3,6 +3,7 @@
 from pdsim.core.keys import ROLES, Role
 from pdsim.core.limits import MAX_TOY_POOL_TOKENS
 from pdsim.core.problems import BadKey
+from pdsim.core.queues import COLOCATED, PUSH
 from pdsim.scenario.calibration import check_model
 from pdsim.scenario.colocated import as_one_side
 from pdsim.scenario.deployment import Capacity, Deployment
@@ -34,7 +35,8 @@ def _resolve(scenario: Scenario) -> Deployment:
     check_workload(scenario.workload, model)
     check_faults(scenario, layouts)
     capacities = {role: _capacity(scenario, role, model, hardware, layouts[role]) for role in ROLES}
-    return Deployment(scenario, model, hardware, place_ranks(scenario, model), layouts, capacities)
+    places, life_cycle = place_ranks(scenario, model), COLOCATED if scenario.colocated else PUSH
+    return Deployment(scenario, model, hardware, places, layouts, capacities, life_cycle)
 
 
 def _capacity(

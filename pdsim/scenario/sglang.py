@@ -1,8 +1,9 @@
 """Which scenarios SGLang's own schedulers can run on a CPU."""
 
-from pdsim.core import events
+from dataclasses import replace
+
 from pdsim.core.keys import ROLES
-from pdsim.core.points import QUEUES, STEPS
+from pdsim.core.queues import PREFILL_QUARANTINE, PUSH
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.schema import Timeouts
@@ -20,26 +21,18 @@ FAULT_OBSTACLES: dict[type, str] = {
     faults.BlockingSends: "pipeline stages do not run",
     faults.FirePoint: "a patch's fault point does not exist in SGLang",
 }
-_MESSAGES = ("destinations", "status", "cancel", "abort", "control")
-# Where an abort can find a request. Each marks the point ABORT_POINT + its name when one does.
-ABORTABLE = (
-    events.PREFILL_BOOTSTRAP,
-    events.PREFILL_WAITING,
-    events.PREFILL_FORWARD,
-    events.PREFILL_INFLIGHT,
-    events.DECODE_PREALLOC,
-    events.DECODE_TRANSFER,
-    events.DECODE_WAITING,
-    events.DECODE_RUNNING,
-    events.DECODE_RETRACTED,
-)
+# An abort that finds a request in a queue marks this point, followed by the queue's name.
 ABORT_POINT = "abort_in."
 # `sglang-base` goes on from here, where SGLang crashes or fails the request.
 STARVED_POINT = "last_request_starved"
-_TIMEOUTS = ("timeout.bootstrap", "timeout.waiting")
-# Those that can be seen from outside.
-_POINTS = frozenset({*QUEUES, *STEPS, *_TIMEOUTS} - {events.PREFILL_QUARANTINE})
-RARE_STATES = (*(ABORT_POINT + queue for queue in ABORTABLE), events.DECODE_RETRACTED, *_TIMEOUTS)
+# As seen from outside, where a request may pass through a queue between two looks.
+LIFE_CYCLE = replace(
+    PUSH,
+    queues=tuple(replace(queue, is_rare=queue.is_retraction) for queue in PUSH.queues),
+    rare_points=tuple(ABORT_POINT + queue.name for queue in PUSH.queues if queue.is_abortable),
+    lists_every_move=False,
+)
+_POINTS = LIFE_CYCLE.points - {*LIFE_CYCLE.rare_points, PREFILL_QUARANTINE}
 
 
 def deferred_release_s(timeouts: Timeouts) -> float:
@@ -79,7 +72,7 @@ def obstacles(deployment: Deployment) -> list[str]:
 
 
 def _fault_obstacle(fault: faults.Fault) -> str | None:
-    if isinstance(fault, faults.DelayMessage) and fault.message not in _MESSAGES:
+    if isinstance(fault, faults.DelayMessage) and fault.message not in LIFE_CYCLE.messages:
         return f"SGLang sends no {fault.message} message"
     if fault.when and fault.when.point not in _POINTS:
         return f"{fault.when.point} cannot be seen from outside SGLang; anchor it on a queue"

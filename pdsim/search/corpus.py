@@ -4,13 +4,10 @@ from collections import Counter, defaultdict
 from random import Random
 
 from pdsim.core import events
-from pdsim.core.points import RARE_STATES
 from pdsim.search.execution import Execution
 
 Feature = tuple[object, ...]
 
-_RARE = frozenset(RARE_STATES)
-_DONE = (events.PREFILL_DONE, events.DECODE_DONE)
 _EVENTS_PER_FAULT = 60  # fewer faults leave room for more, and fewer events run faster
 _STEPS = {
     events.Moved,
@@ -48,6 +45,8 @@ class Corpus:
 
 def features_of(execution: Execution) -> list[Feature]:
     """Each step of a request, with where its two halves stood and what was still being written."""
+    life_cycle = execution.deployment.life_cycle
+    rare_states, final_queues = frozenset(life_cycle.rare_states), life_cycle.final_queues
     features: dict[Feature, None] = {}
     queues: dict[tuple[int, str], str] = {}
     writes: defaultdict[int, int] = defaultdict(int)
@@ -76,16 +75,16 @@ def features_of(execution: Execution) -> list[Feature]:
         features[step, halves, writes[rid] > 0, bool(abandoned)] = None
         if type(event) is events.Moved:
             queues[rid, event.queue[0]] = event.queue
-            if not _RARE.isdisjoint(queues.values()):
+            if not rare_states.isdisjoint(queues.values()):
                 # What else its side has in hand matters once some request is off the usual path.
                 side = {each for (_, role), each in queues.items() if role == event.queue[0]}
-                if not _RARE.isdisjoint(side):
-                    features[tuple(sorted(side.difference(_DONE)))] = None
-            if event.queue in _DONE and writes[rid]:
+                if not rare_states.isdisjoint(side):
+                    features[tuple(sorted(side.difference(final_queues)))] = None
+            if event.queue in final_queues and writes[rid]:
                 abandoned.add(rid)
         elif not writes[rid]:
             abandoned.discard(rid)
-    rare = [point for point in execution.visits if point in _RARE]
+    rare = [point for point in execution.visits if point in rare_states]
     kinds = [type(fault).__name__ for fault in execution.scenario.faults]
     return [*features, *dict.fromkeys((one, other) for one in rare for other in rare + kinds)]
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from msgspec import structs
+
 from pdsim.backends import Backend
 from pdsim.core.events import Event, Moved
 from pdsim.core.findings import Finding
@@ -68,7 +70,7 @@ def execute(scenario: Scenario, with_tokens: bool = False) -> Execution:
     deployment = resolve(scenario)
     workload = open_workload(scenario)
     judge = simulate(deployment, workload, RunOptions(), with_tokens, _STEPS_WITHOUT_PROGRESS)
-    return Execution(deployment, judge.finding, judge.history.recent)
+    return Execution(judge.deployment, judge.finding, judge.history.recent)
 
 
 def executor_for(backend: str, run: Backend, options: RunOptions) -> Executor:
@@ -82,7 +84,8 @@ def executor_for(backend: str, run: Backend, options: RunOptions) -> Executor:
             events.append((at_ns, node, event))
 
         recording = replace(options, observers=(record,))
-        finding = run(deployment, open_workload(scenario), recording).result.finding
-        return Execution(deployment, finding, events)
+        outcome = run(deployment, open_workload(scenario), recording)
+        deployment = structs.replace(deployment, life_cycle=outcome.life_cycle)
+        return Execution(deployment, outcome.result.finding, events)
 
     return execute_there

@@ -15,12 +15,11 @@ from pdsim.core.problems import BadKey
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.sglang import obstacles
 from pdsim.search import profiles
 from pdsim.search.corpus import Corpus
 from pdsim.search.execution import Execution, Executor, execute
 from pdsim.search.keys import with_keys
-from pdsim.search.moves import Mover, allowed_kinds, stragglers
+from pdsim.search.moves import Mover, abort_sweep, allowed_kinds, stragglers
 from pdsim.search.plans import Plan, draw_plans
 from pdsim.search.shrink import Shrinker, is_same_bug
 
@@ -52,6 +51,7 @@ class Exploration:
     events: int = 0
     cut_off: int = 0
     reached: Counter[str] = field(default_factory=Counter)  # executions that reached each point
+    rare_states: tuple[str, ...] = ()  # those of the engine's life cycle
     cases: dict[str, Case] = field(default_factory=dict)  # by mechanism
     was_interrupted: bool = False
 
@@ -132,7 +132,7 @@ class Explorer:
         if parents:
             corpus.add(first)
             if keys.profile and "abort" in self._kinds and keys.max_faults:
-                yield from map(self._run, profiles.abort_sweep(first, random))
+                yield from map(self._run, abort_sweep(first, random))
             if is_unusual and "delay_write" in self._kinds and keys.max_faults:
                 for late in map(self._run, filter(self._can_run, stragglers(first))):
                     yield late
@@ -165,13 +165,14 @@ class Explorer:
                 return moved
 
     def _can_run(self, scenario: Scenario) -> bool:
-        return not self._base.fuzz.profile or not obstacles(resolve(scenario))
+        return not self._base.fuzz.profile or profiles.can_run(scenario)
 
     def _run(self, scenario: Scenario) -> Execution:
         found = self.found
         execution = self._execute(scenario, found.executions % _TOKENS_EVERY == 0)
         found.executions += 1
         found.events += len(execution.events)
+        found.rare_states = execution.deployment.life_cycle.rare_states
         found.reached.update(execution.visits.keys())
         if self._on_progress:
             self._on_progress(found.executions, self._budget.examples)

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 
 from pdsim.backends import open_backend, refuse_stray_python
 from pdsim.core.errors import InputError
-from pdsim.core.points import RARE_STATES
 from pdsim.core.result import RunOptions
-from pdsim.scenario import sglang
 from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario
 from pdsim.scenario.protocol_keys import ProtocolScenario
@@ -72,7 +70,6 @@ def _search(
     if options.against is not None and not isinstance(options.against, Scenario):
         raise InputError("--against must name a serving scenario, whose scheduler is the base")
     budget = options.budget
-    states: tuple[str, ...] = RARE_STATES
     if options.backend == "sim":
         scenario = with_a_toy(scenario)
     else:
@@ -80,12 +77,12 @@ def _search(
     if options.backend == "sglang":
         if options.against:
             raise InputError("--against compares patches, which SGLang does not run; leave it out")
-        scenario, states = with_keys(scenario, {"fuzz.profile": "sglang"}), sglang.RARE_STATES
+        scenario = with_keys(scenario, {"fuzz.profile": "sglang"})
         budget = replace(budget, most_shrink_executions=_MOST_SHRINKS_ON_SGLANG)
     with open_backend(options.backend) as run:
         executor = executor_for(options.backend, run, options.for_run)
         result, cases = fuzz_serving(
-            scenario, budget, executor, options.against, options.on_progress, states, workers
+            scenario, budget, executor, options.against, options.on_progress, workers
         )
     return result, list(cases)
 

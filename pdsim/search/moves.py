@@ -36,7 +36,6 @@ _WEIGHTS = {
 }
 # Timers are what mostly reads the clock, and a scheduler that is not running shows little else.
 _OUTLASTS_A_TIMER: dict[type, float] = {faults.ClockSkew: 0.9, faults.Pause: 0.5}
-_MESSAGES = ("destinations", "destinations", "status", "status", "cancel", "abort")
 
 
 def allowed_kinds(keys: FuzzKeys) -> tuple[str, ...]:
@@ -54,6 +53,15 @@ def stragglers(parent: Execution) -> Iterator[Scenario]:
     for request in written if len(written) > 1 else ():
         late = faults.DelayWrite(request=request, by_ms=run_ms)
         yield replace(scenario, faults=(*scenario.faults, late))
+
+
+def abort_sweep(parent: Execution, random: Random) -> Iterator[Scenario]:
+    """The same run with one abort, for each queue that some request was seen to enter."""
+    for queue in parent.deployment.life_cycle.queues:
+        if queue.is_abortable and (visits := parent.visits.get(queue.name)):
+            request = random.choice(visits)[2]
+            abort = faults.Abort(request=request, when=faults.Anchor(queue.name, request))
+            yield replace(parent.scenario, faults=(*parent.scenario.faults, abort))
 
 
 class Mover:
@@ -176,6 +184,8 @@ class Mover:
         if kind == "blocking_sends":
             is_on = any(isinstance(each, faults.BlockingSends) for each in self._scenario.faults)
             return self._scenario.prefill.pp_size > 1 and not is_on
+        if kind == "delay_message":
+            return bool(self._messages())
         return kind != "fire_point" or bool(self._named(FAULT_POINT))
 
     def _add_request(self) -> Scenario:
@@ -209,6 +219,7 @@ class Mover:
 
     def _fault(self, kind: type[faults.Fault]) -> faults.Fault:
         random, request = self._random, self._request
+        life_cycle = self._parent.deployment.life_cycle
         keys: dict[str, Any] = {}
         if issubclass(kind, faults.ReplicaFault):
             keys = self._moment() | self._target(kind)
@@ -217,13 +228,14 @@ class Mover:
         elif issubclass(kind, faults.WriteFault):
             keys = {"request": request, "part": random.choice(("kv", "kv", "metadata"))}
             keys |= {"rank": self._some_rank("prefill"), "to_rank": self._some_rank("decode")}
-            if "prefill.chunk" in self._parent.visits and random.random() < 0.3:
-                keys["when"] = faults.Anchor("prefill.inflight", request)  # the last chunk alone
+            last_chunk = life_cycle.last_chunk_queue
+            if last_chunk and "prefill.chunk" in self._parent.visits and random.random() < 0.3:
+                keys["when"] = faults.Anchor(last_chunk, request)
         elif kind is faults.DelayMessage:
-            message = random.choice(_MESSAGES + self._named(NOTE))
-            rank = self._some_rank("decode" if message == "status" else "prefill")
-            keys = {"message": message, "request": request if message in _MESSAGES else None}
-            keys["rank"] = None if message == "abort" else rank
+            message = random.choice(self._messages())
+            is_declared, receiver = message in life_cycle.messages, life_cycle.messages.get(message)
+            keys = {"message": message, "request": request if is_declared else None}
+            keys["rank"] = receiver and self._some_rank(receiver)
         elif kind is faults.DelayLeg or kind is faults.LoseLeg:
             keys = {"request": request, "role": random.choice(ROLES)}
         elif kind is faults.FailLookup:
@@ -287,6 +299,17 @@ class Mover:
         )
         long = (1100 * timeouts.bootstrap_s, 1100 * timeouts.waiting_s, 1000 * heartbeat_s)
         return round(self._random.choice(long if self._random.random() < long_share else short), 1)
+
+    def _messages(self) -> tuple[str, ...]:
+        """Those between the sides count twice, since every request sends them."""
+        messages = self._parent.deployment.life_cycle.messages
+        between = tuple(name for name, receiver in messages.items() if receiver)
+        return (
+            *between,
+            *between,
+            *(name for name in messages if name == "abort"),
+            *self._named(NOTE),
+        )
 
     def _named(self, prefix: str) -> tuple[str, ...]:
         points = self._parent.visits

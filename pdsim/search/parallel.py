@@ -44,6 +44,7 @@ class Round:
     executions: int = 0
     events: int = 0
     reached: Counter[str] = field(default_factory=Counter)
+    rare_states: tuple[str, ...] = ()
     failure: tuple[Scenario, Finding] | None = None  # of its last execution
     lines_not_run: list[str] = field(default_factory=list)
     cpu_seconds: float = 0
@@ -78,6 +79,7 @@ class ParallelExplorer(Explorer):
         found.executions += round.executions
         found.events += round.events
         found.reached += round.reached
+        found.rare_states = round.rare_states
         self.lines_not_run = [line for line in self.lines_not_run if line in round.lines_not_run]
         self._started_cpu_s -= round.cpu_seconds
         if round.failure:
@@ -161,6 +163,7 @@ def _explore(share: Share[Scenario]) -> Iterator[Round | None]:
         for execution in islice(executions, _ROUND_EXECUTIONS):
             round.executions += 1
             round.events += len(execution.events)
+            round.rare_states = execution.deployment.life_cycle.rare_states
             round.reached.update(execution.visits.keys())
             if execution.finding:
                 round.failure = execution.scenario, execution.finding

@@ -1,16 +1,11 @@
 """The `sglang` profile: a search that draws only what SGLang itself can then be given."""
 
-from collections.abc import Iterator
-from random import Random
-
 from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
-from pdsim.scenario import faults
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.sglang import (
-    ABORTABLE,
     FAULT_OBSTACLES,
     MIN_POOL_TOKENS,
     STARVED_POINT,
@@ -54,6 +49,10 @@ def with_margins(drawn: Plan, base: Scenario) -> Plan:
     return Plan(with_keys(plan, sizes), drawn.fault_kinds, drawn.seed)
 
 
+def can_run(scenario: Scenario) -> bool:
+    return not obstacles(resolve(scenario))
+
+
 def screen(scenario: Scenario) -> None:
     if found := obstacles(resolve(scenario)):
         raise InputError(found[0])
@@ -68,12 +67,3 @@ def screened(executor: Executor) -> Executor:
         return execution
 
     return execute
-
-
-def abort_sweep(parent: Execution, random: Random) -> Iterator[Scenario]:
-    """The same run with one abort, for each queue that some request was seen to enter."""
-    for queue in ABORTABLE:
-        if visits := parent.visits.get(queue):
-            request = random.choice(visits)[2]
-            abort = faults.Abort(request=request, when=faults.Anchor(queue, request))
-            yield replace(parent.scenario, faults=(*parent.scenario.faults, abort))

@@ -6,7 +6,6 @@ from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
-from pdsim.core.points import RARE_STATES
 from pdsim.core.problems import BadKey
 from pdsim.core.result import RunOptions
 from pdsim.patches.load import load_parts
@@ -31,7 +30,6 @@ def fuzz_serving(
     executor: Executor = execute,
     against: Scenario | None = None,
     on_progress: OnProgress | None = None,
-    rare_states: tuple[str, ...] = RARE_STATES,
     workers: Workers | None = None,
 ) -> tuple[FuzzResult, list[Scenario]]:
     """The result, and a counterexample for each of its findings."""
@@ -60,8 +58,10 @@ def fuzz_serving(
         shrink_executions=found.shrink_executions,
         events_per_execution=found.events / max(1, found.executions),
         cut_off=found.cut_off,
-        reached={state: found.reached[state] for state in rare_states if found.reached[state]},
-        not_reached=[state for state in rare_states if not found.reached[state]],
+        reached={
+            state: found.reached[state] for state in found.rare_states if found.reached[state]
+        },
+        not_reached=[state for state in found.rare_states if not found.reached[state]],
         lines_not_run=lines_not_run,
         interrupted=found.was_interrupted,
     )

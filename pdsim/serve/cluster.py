@@ -13,6 +13,7 @@ from pdsim.core.keys import ROLES
 from pdsim.core.result import Run, RunOptions
 from pdsim.engine.parts import Parts
 from pdsim.judge.judge import Judge
+from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import ROUTER
 from pdsim.serve.outside import OutsideParts, OutsideRouter, Rooms
@@ -21,7 +22,7 @@ from pdsim.serve.prompts import Requests
 from pdsim.serve.tickets import Ask, Streams, Ticket, Worker
 from pdsim.sim.kernel import LAST
 from pdsim.sim.run import Driver
-from pdsim.sim.world import World
+from pdsim.sim.world import World, simulated
 
 Action = Literal["flush_cache", "health_check"]
 
@@ -49,7 +50,8 @@ class Cluster:
         self._unsent_controls: deque[asyncio.Future[bool]] = deque()
         self._controls: dict[int, asyncio.Future[bool]] = {}
         watching = (self._streams.observe, self._observe, *observers)
-        self.judge = Judge(deployment, "sim", (), deployment.model.is_toy, watching)
+        judged = load_parts(deployment.scenario).declared_in(deployment)
+        self.judge = Judge(judged, simulated(deployment.model.is_toy), watching)
         self.world = World(deployment, self.judge, multi_steps=False)
         self.pacer = Pacer(self.world.kernel, self.broken.set_result)
         self._router = self.world.start(OutsideParts(parts.mixins) if as_workers else parts, None)

@@ -10,6 +10,17 @@ from prometheus_client.registry import Collector
 
 from pdsim.core import events
 from pdsim.core.events import Event
+from pdsim.core.queues import (
+    DECODE_PREALLOC,
+    DECODE_RETRACTED,
+    DECODE_RUNNING,
+    DECODE_TRANSFER,
+    DECODE_WAITING,
+    PREFILL_BOOTSTRAP,
+    PREFILL_FORWARD,
+    PREFILL_INFLIGHT,
+    PREFILL_WAITING,
+)
 from pdsim.core.request import request_of
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.prefill import PrefillScheduler
@@ -33,13 +44,13 @@ _GAUGES = {
     "cache_hit_rate": "The share of prompt tokens that were cached, since the start.",
 }
 _QUEUES = {
-    "num_queue_reqs": (events.PREFILL_WAITING, events.DECODE_WAITING),
-    "num_prefill_prealloc_queue_reqs": (events.PREFILL_BOOTSTRAP,),
-    "num_prefill_inflight_queue_reqs": (events.PREFILL_INFLIGHT,),
-    "num_decode_prealloc_queue_reqs": (events.DECODE_PREALLOC,),
-    "num_decode_transfer_queue_reqs": (events.DECODE_TRANSFER,),
-    "num_retracted_reqs": (events.DECODE_RETRACTED,),
-    "num_running_reqs": (events.PREFILL_FORWARD, events.DECODE_RUNNING),
+    "num_queue_reqs": (PREFILL_WAITING, DECODE_WAITING),
+    "num_prefill_prealloc_queue_reqs": (PREFILL_BOOTSTRAP,),
+    "num_prefill_inflight_queue_reqs": (PREFILL_INFLIGHT,),
+    "num_decode_prealloc_queue_reqs": (DECODE_PREALLOC,),
+    "num_decode_transfer_queue_reqs": (DECODE_TRANSFER,),
+    "num_retracted_reqs": (DECODE_RETRACTED,),
+    "num_running_reqs": (PREFILL_FORWARD, DECODE_RUNNING),
 }
 
 
@@ -62,7 +73,7 @@ class Tally:
             self._generated[second][node] += len(event.rids)
         elif isinstance(event, events.Submitted):
             self._lengths[event.request.id] = event.request.input_tokens
-        elif isinstance(event, events.Moved) and event.queue == events.PREFILL_FORWARD:
+        elif isinstance(event, events.Moved) and event.queue == PREFILL_FORWARD:
             if node in self._leaders and request_of(event.rid) in self._lengths:
                 self._prefills[event.rid] = node
         elif isinstance(event, events.FirstToken):

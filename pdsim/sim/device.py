@@ -27,7 +27,7 @@ class Forward(Struct, eq=False):
     end_ns: int = -1
     duration_ns: int = 0
     launch_ns: int = 0  # on the host, before it can start
-    offset: int = 0  # steps by which a multi_step has moved it on
+    offset: int = 0  # steps by which a multi-step has moved it on
     steps_to_an_end: int = _NEVER  # the offset at which a sequence first ends
     is_prefill: bool = False
 
@@ -40,7 +40,7 @@ class Device:
         cost: CostModel,
         memories: list[RankMemory],
         shared_card: Card | None = None,
-        on_forward: ForwardObserver | None = None,  # for a world that does not multi_step
+        on_forward: ForwardObserver | None = None,  # for a world that runs every step singly
     ) -> None:
         self.kernel = kernel
         self.judge = judge

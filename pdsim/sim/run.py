@@ -14,7 +14,7 @@ from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways
 from pdsim.sim.symmetry import in_whole, slice_of
-from pdsim.sim.world import World
+from pdsim.sim.world import World, simulated
 
 _STEPS_BETWEEN_LOOKS = 20_000
 # Only literal polling, or a patch's task that spins on tiny sleeps, can take this many.
@@ -39,9 +39,10 @@ def simulate(
     parts = load_parts(deployment.scenario)
     parks = not options.literal
     skips = parks and not options.on_forward  # a trace shows every step of every rank
+    deployment = parts.declared_in(deployment)
     part = slice_of(deployment) if skips else deployment
     observers = in_whole(options.observers, part, deployment)
-    judge = Judge(part, "sim", has_tokens=computes_tokens, observers=observers)
+    judge = Judge(part, simulated(computes_tokens), observers)
     world = World(part, judge, parks, skips, computes_tokens, costs_of=deployment)
     world.on_forward, world.defers_judging = options.on_forward, not options.on_forward
     try:

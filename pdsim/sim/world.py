@@ -18,6 +18,7 @@ from pdsim.engine.scheduler import Scheduler
 from pdsim.faults.injector import Injector
 from pdsim.judge.history import PAGE_EVENTS
 from pdsim.judge.judge import URGENT, Judge
+from pdsim.judge.view import WorldView
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import ROUTER, Place
 from pdsim.sim.card import Card
@@ -34,8 +35,12 @@ from pdsim.sim.pace import Pace
 from pdsim.sim.provenance import Provenance
 
 
+def simulated(has_tokens: bool) -> WorldView:
+    return WorldView("sim", has_tokens, is_in_order=True)
+
+
 class World:
-    """`parks` skips idle polls and `multi_steps` skips plain decode steps; neither changes a result."""
+    """`parks` skips idle polls, and `multi_steps` plain decode steps. Neither changes a result."""
 
     def __init__(
         self,

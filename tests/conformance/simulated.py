@@ -2,13 +2,13 @@
 
 from pdsim.core.keys import ROLES
 from pdsim.judge.judge import Judge
-from pdsim.sim.world import World
+from pdsim.sim.world import World, simulated
 
 MOST_STEPS = 200_000
 
 
 def call_simulated(deployment, program, argument=None):
-    judge = Judge(deployment, "sim")
+    judge = Judge(deployment, simulated(True))
     world, returned, errors = World(deployment, judge), {}, []
     all_ports = [ports for role in ROLES for ports in world.replica_ports(role, 0)]
     addresses = {ports.mailbox.address.node: ports.mailbox.address for ports in all_ports}

@@ -8,6 +8,7 @@ import pytest
 import pdsim
 from pdsim.core import events
 from pdsim.core.findings import Finding, Moment, Stuck, Wait
+from pdsim.core.queues import DECODE_DONE, DECODE_RUNNING
 from pdsim.report.html.lanes import lanes
 from pdsim.report.html.page import render
 from pdsim.report.html.recorder import MAX_INTERVALS, Recorder
@@ -193,8 +194,8 @@ def test_the_recorder_does_not_grow_with_the_run():
     recorder = Recorder(resolve(pdsim.load({})))
     tracemalloc.start()
     for rid in range(20_000):
-        recorder(rid**3, 2, events.Moved(rid, events.DECODE_RUNNING))
-        recorder(rid**3 + 1, 2, events.Moved(rid, events.DECODE_DONE))
+        recorder(rid**3, 2, events.Moved(rid, DECODE_RUNNING))
+        recorder(rid**3 + 1, 2, events.Moved(rid, DECODE_DONE))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 50_000

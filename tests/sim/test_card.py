@@ -7,7 +7,7 @@ import yaml
 
 import pdsim
 from pdsim.core.errors import InputError
-from pdsim.core.result import STAGES
+from pdsim.core.queues import STAGES
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 

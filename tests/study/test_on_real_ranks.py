@@ -8,7 +8,7 @@ import pytest
 import pdsim
 from pdsim.cli.main import main
 from pdsim.core.errors import InputError
-from pdsim.core.result import STAGES
+from pdsim.core.queues import STAGES
 from tests.backends.support import pool
 
 pytestmark = pytest.mark.real

@@ -15,6 +15,8 @@ from pdsim.engine.nodes import start_router
 from pdsim.engine.parts import Parts
 from pdsim.faults.injector import Injector
 from pdsim.judge.judge import Judge
+from pdsim.judge.view import WorldView
+from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import ROUTER
 from pdsim_backends import wire
@@ -48,12 +50,9 @@ class Supervisor:
         self._kind = kind
         self._options = options
         self._stage = Stage(fleet, allocation, self._emit)
-        self._judge = Judge(
-            _with_real_latency(deployment),
-            backend,
-            _skipped_checks(deployment),
-            observers=options.observers,
-        )
+        view = WorldView(backend, skipped_checks=_skipped_checks(deployment))
+        judged = load_parts(deployment.scenario).declared_in(_with_real_latency(deployment))
+        self._judge = Judge(judged, view, options.observers)
         self._watchdog = Watchdog(self._judge)
         self._injector = Injector(deployment, self._announce)
         self._merge = Merge[Event | int]()  # a number is how long a rank has been at work
@@ -217,7 +216,7 @@ def _with_real_latency(deployment: Deployment) -> Deployment:
     return replace(deployment, scenario=replace(deployment.scenario, link=link))
 
 
-def _skipped_checks(deployment: Deployment) -> list[str]:
+def _skipped_checks(deployment: Deployment) -> tuple[str, ...]:
     if deployment.model.is_toy:
-        return ["KV provenance (wrong KV still shows, as a wrong token)"]
-    return ["KV provenance", "tokens against an oracle, which only `model: toy` has"]
+        return ("KV provenance (wrong KV still shows, as a wrong token)",)
+    return ("KV provenance", "tokens against an oracle, which only `model: toy` has")

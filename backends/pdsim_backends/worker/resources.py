@@ -58,8 +58,9 @@ class RankResources:
         try:
             self.mover = open_mover(find_transport(assignment.transport), site)
         except torch.OutOfMemoryError as error:
+            pool_gb = assignment.sizes_bytes["kv"] / 1e9
             raise InputError(
-                f"{place.name} has no room for a KV pool of {assignment.sizes_bytes['kv'] / 1e9:.1f} GB "
+                f"{place.name} has no room for a KV pool of {pool_gb:.1f} GB "
                 f"on {self.device}; lower {place.role}.max_total_tokens, or free the GPU"
             ) from error
         self._linked: set[int] = set()

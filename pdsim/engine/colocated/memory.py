@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any
 
 from pdsim.core.batch import Row
-from pdsim.core.events import PREFILL_FORWARD
 from pdsim.core.pages import pages_for
+from pdsim.core.queues import PREFILL_FORWARD
 from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.memory import DecodeMemory
 from pdsim.engine.req import DecodeReq, PrefillReq

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from pdsim.core.batch import Batch, MultiStepOutput, Output
-from pdsim.core.events import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
 from pdsim.core.messages import Generate
 from pdsim.core.metadata import Metadata
 from pdsim.core.pages import page_count
 from pdsim.core.ports import RankPorts
+from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
 from pdsim.engine.colocated.memory import ColocatedMemory, ColocatedReq
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.parts import Parts

@@ -5,7 +5,7 @@ runs a forward pass, while another has none and waits in the check.
 """
 
 from pdsim.core.batch import Batch
-from pdsim.core.events import PREFILL_INFLIGHT
+from pdsim.core.queues import PREFILL_INFLIGHT
 from pdsim.patches import KVPoll, Patch, PrefillReq, PrefillScheduler
 
 

@@ -3,7 +3,7 @@
 The request keeps its place, and in its turn is given memory and sent to prefill.
 """
 
-from pdsim.core.events import DECODE_PREALLOC
+from pdsim.core.queues import DECODE_PREALLOC
 from pdsim.patches import DecodeReq, DecodeScheduler, KVPoll, Patch
 
 

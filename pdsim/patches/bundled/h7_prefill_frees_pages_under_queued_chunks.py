@@ -4,7 +4,7 @@ The transfer workers are not told. They send whatever the pages and the slot hol
 report success.
 """
 
-from pdsim.core.events import PREFILL_INFLIGHT
+from pdsim.core.queues import PREFILL_INFLIGHT
 from pdsim.patches import Patch, PrefillReq, PrefillScheduler
 
 

@@ -6,8 +6,8 @@ A stage that is behind fails an assertion. One that has timed out drops what the
 from msgspec.structs import replace
 
 from pdsim.core.batch import Turn
-from pdsim.core.events import PREFILL_BOOTSTRAP
 from pdsim.core.messages import Ballot
+from pdsim.core.queues import PREFILL_BOOTSTRAP
 from pdsim.patches import KVPoll, Patch, PipelineScheduler
 
 _LEAVING = (KVPoll.WAITING_FOR_INPUT, KVPoll.FAILED)

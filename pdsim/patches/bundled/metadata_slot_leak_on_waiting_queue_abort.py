@@ -3,7 +3,7 @@
 A request has had a metadata slot ever since it left bootstrap.
 """
 
-from pdsim.core.events import PREFILL_WAITING
+from pdsim.core.queues import PREFILL_WAITING
 from pdsim.patches import Patch, PrefillReq, PrefillScheduler
 
 

@@ -6,8 +6,8 @@ drops it.
 
 from msgspec.structs import replace
 
-from pdsim.core.events import PREFILL_BOOTSTRAP
 from pdsim.core.messages import Ballot
+from pdsim.core.queues import PREFILL_BOOTSTRAP
 from pdsim.patches import Patch, PipelineScheduler
 
 

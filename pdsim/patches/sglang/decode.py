@@ -1,8 +1,9 @@
 """SGLang's decode batch. It grows page by page, and a request leaves it one iteration late."""
 
 from pdsim.core.batch import Batch, Output
-from pdsim.core.events import DECODE_FINISHING, DECODE_RETRACTED, DECODE_RUNNING, Acquired
+from pdsim.core.events import Acquired
 from pdsim.core.pages import cut, join, pages_for
+from pdsim.core.queues import DECODE_FINISHING, DECODE_RETRACTED, DECODE_RUNNING
 from pdsim.engine.scheduler import Flight
 from pdsim.patches import DecodeMemory, DecodeReq, DecodeScheduler, Patch
 from pdsim.patches.sglang.pool import prepare

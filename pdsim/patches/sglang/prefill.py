@@ -1,8 +1,8 @@
 """SGLang's prefill loop, and how it forms a batch."""
 
 from pdsim.core.batch import Row
-from pdsim.core.events import PREFILL_FORWARD
 from pdsim.core.pages import join, pages_for
+from pdsim.core.queues import PREFILL_FORWARD
 from pdsim.patches import Patch, PrefillBatcher, PrefillReq, PrefillScheduler
 from pdsim.patches.sglang.pool import prepare
 

@@ -1,9 +1,9 @@
 """What 0.5.3 and 0.5.23 have in common, hazards included."""
 
 from pdsim.core.batch import Output
-from pdsim.core.events import DECODE_PREALLOC, DECODE_RUNNING, DECODE_TRANSFER
 from pdsim.core.keys import ns_from_s
 from pdsim.core.messages import Destinations
+from pdsim.core.queues import DECODE_PREALLOC, DECODE_RUNNING, DECODE_TRANSFER
 from pdsim.engine.scheduler import Flight
 from pdsim.engine.sender import Chunk, Room
 from pdsim.patches import DecodeReq, KVReceiver, Note, PrefillScheduler

@@ -105,7 +105,7 @@ class Recorder:
             queues = self._queues[node]
             if previous := queues.pop(event.rid, None):
                 self._add(previous, -1)
-            if event.queue not in (events.PREFILL_DONE, events.DECODE_DONE):
+            if event.queue not in self.deployment.life_cycle.final_queues:
                 queues[event.rid] = event.queue
                 self._add(event.queue, 1)
 

@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from heapq import nlargest
-from itertools import pairwise
+from itertools import cycle
 from operator import attrgetter
 from statistics import median
 from typing import Any
 
 from pdsim.core.keys import ROLES, Role
-from pdsim.core.result import STAGES, RequestRecord, Run
-from pdsim.judge.summary import TTFT_PATH
+from pdsim.core.life_cycle import LifeCycle
+from pdsim.core.result import RequestRecord, Run
+from pdsim.judge.summary import ttft_breakdown
 from pdsim.report.html.charts import Chart, Series, histogram, over_time, stacked_bar
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.html.svg import COLOURS
@@ -18,8 +19,8 @@ from pdsim.report.html.svg import COLOURS
 _SLOWEST = 10
 _MAX_ROWS = 64
 _TIME_BINS = 100
-_STEPS = (*TTFT_PATH, "decode_waiting", "decoding")
-_STEP_COLOURS = dict(zip(_STEPS, (6, 4, 5, 1, 0, 2, 3, 7), strict=True))
+_STEP_COLOURS = (6, 4, 5, 1, 0, 2, 3)  # along the path to the first token
+_DECODING_COLOUR = 7
 # From the bottom of the stack: work, then what waits for it.
 _QUEUE_COLOURS = {
     "forward": 0,
@@ -39,18 +40,18 @@ _POOLS = {"pages": ("held by requests", 0), "cache": ("prefix cache", 7)}
 def run_sections(run: Run, recorder: Recorder) -> dict[str, Any]:
     done = [record for record in run.requests if record.outcome == "completed"]
     breakdown = run.result.ttft_breakdown_ms
-    steps = [(name, _STEP_COLOURS.get(name, 7), ms) for name, ms in breakdown.items()]
+    steps = _coloured(breakdown)
     ends = Counter((r.outcome, r.reason) for r in run.requests if r.outcome != "completed")
     return {
         "distributions": _distributions(run, done),
         "steps": steps,
         "steps_bar": stacked_bar(steps, sum(breakdown.values()), 1040),
-        "step_legend": list(_STEP_COLOURS.items()),
+        "step_legend": [*(step[:2] for step in steps), ("decoding", _DECODING_COLOUR)],
         "timelines": _timelines(recorder, done) if run.requests else [],
         "has_faults": bool(recorder.faults),
         "slowest": {
-            "to the first token": _slowest(done, attrgetter("ttft_ms"), _STEPS[:-1]),
-            "from end to end": _slowest(done, attrgetter("e2e_latency_ms"), _STEPS),
+            "to the first token": _slowest(done, attrgetter("ttft_ms"), run.life_cycle, False),
+            "from end to end": _slowest(done, attrgetter("e2e_latency_ms"), run.life_cycle, True),
         },
         "replicas": _replicas(done),
         "other_ends": ends.most_common(_MAX_ROWS),
@@ -129,21 +130,22 @@ def _by_arrival(
     return charts
 
 
+def _coloured(breakdown_ms: dict[str, float]) -> list[tuple[str, int, float]]:
+    return list(zip(breakdown_ms, cycle(_STEP_COLOURS), breakdown_ms.values(), strict=False))
+
+
 def _slowest(
-    done: list[RequestRecord], measure: Callable[[RequestRecord], float], steps: tuple[str, ...]
+    done: list[RequestRecord],
+    measure: Callable[[RequestRecord], float],
+    life_cycle: LifeCycle,
+    with_decoding: bool,
 ) -> list[dict[str, Any]]:
     records = nlargest(_SLOWEST, done, key=measure)
     rows = []
     for record in records:
-        marks = [record.arrived_ns]
-        for stage in TTFT_PATH.values():
-            end_ns = record.stage_ends_ns[STAGES.index(stage)]
-            marks.append(min(max(marks[-1], end_ns), record.first_token_ns))
-        spans = pairwise([*marks, record.first_token_ns, record.last_token_ns])
-        pieces = [
-            (name, _STEP_COLOURS[name], (end - start) / 1e6)
-            for name, (start, end) in zip(steps, spans, strict=False)
-        ]
+        pieces = _coloured(ttft_breakdown([record], life_cycle))
+        if with_decoding:
+            pieces.append(("decoding", _DECODING_COLOUR, record.e2e_latency_ms - record.ttft_ms))
         bar = stacked_bar(pieces, measure(records[0]), 340)
         rows.append({"record": record, "ms": measure(record), "bar": bar})
     return rows

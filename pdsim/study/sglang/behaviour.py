@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from pdsim.core import events
+from pdsim.core import events, queues
 from pdsim.core.events import Event
 from pdsim.core.pages import page_count
 from pdsim.core.result import Result, RunOptions
@@ -14,7 +14,7 @@ from pdsim.study.sglang.runs import run_on
 
 ASPECTS = ("verdict", "outcomes", "tokens", "admissions", "batches", "retractions", "pools")
 
-_ADMISSIONS = (events.DECODE_TRANSFER, events.PREFILL_FORWARD, events.DECODE_RUNNING)
+_ADMISSIONS = (queues.DECODE_TRANSFER, queues.PREFILL_FORWARD, queues.DECODE_RUNNING)
 _POOLS = ("pages", "slots")
 _SUDDEN = ("corruption", "crash", "stall")
 
@@ -67,7 +67,7 @@ def behaviour(recording: Recording, until_ns: int | None = None) -> dict[str, di
             case events.Streamed():
                 for rid, token in zip(event.rids * event.steps, event.tokens, strict=True):
                     tokens[rid].append(token)
-            case events.Moved(queue=events.DECODE_RETRACTED):
+            case events.Moved(queue=queues.DECODE_RETRACTED):
                 retractions[node].append(event.rid)
             case events.Moved() if event.queue in _ADMISSIONS:
                 admissions[node, event.queue].append(event.rid)

@@ -3,9 +3,9 @@
 from collections import Counter
 from math import ceil
 
+from pdsim.core.queues import PUSH
 from pdsim.core.result import RequestRecord, Run
-from pdsim.judge.histogram import Histogram
-from pdsim.judge.summary import summarise
+from pdsim.judge.summary import ttft_breakdown
 from pdsim.study.sweep.result import Objectives, Probe
 
 _HOPELESS = 1e6  # the strain of a request that did not complete
@@ -50,7 +50,7 @@ def _limit(missed: list[RequestRecord], objectives: Objectives) -> str:
     if commonest != "ttft":
         return commonest
     late = [record for record in missed if cause(record) == "ttft"]
-    stages_ms: dict[str, float] = summarise(late, Histogram(), False)["ttft_breakdown_ms"]
+    stages_ms = ttft_breakdown(late, PUSH)
     return max(stages_ms, key=stages_ms.__getitem__)
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from pdsim.core.result import STAGES, Result
+from pdsim.core.queues import STAGES
+from pdsim.core.result import Result
 from pdsim.study.validate.result import Comparison
 
 Figures = Mapping[str, float | None]

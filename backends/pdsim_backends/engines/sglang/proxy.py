@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
-from pdsim.core import events
+from pdsim.core import events, queues
 from pdsim.core.batch import Batch, Output, Row
 from pdsim.core.findings import Stuck
 from pdsim.core.keys import ns_from_s
@@ -259,11 +259,11 @@ class RankProxy:
     def _note_timer(self, event: events.Event) -> None:
         timeouts = self._deployment.scenario.timeouts
         match event:
-            case events.Moved(queue=events.PREFILL_BOOTSTRAP):
+            case events.Moved(queue=queues.PREFILL_BOOTSTRAP):
                 self._wake_after(ns_from_s(timeouts.bootstrap_s))
-            case events.Moved(queue=events.DECODE_TRANSFER):
+            case events.Moved(queue=queues.DECODE_TRANSFER):
                 self._wake_after(ns_from_s(timeouts.waiting_s))
-            case events.Moved(queue=events.DECODE_QUARANTINE):
+            case events.Moved(queue=queues.DECODE_QUARANTINE):
                 self._wake_after(ns_from_s(deferred_release_s(timeouts)))
 
     def _wake_after(self, delay_ns: int) -> None:

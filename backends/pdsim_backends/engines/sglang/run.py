@@ -1,15 +1,18 @@
 """`pdsim run --backend sglang`."""
 
+from msgspec.structs import replace
+
 from pdsim.core.errors import InputError
 from pdsim.core.request import Workload
 from pdsim.core.result import Run, RunOptions
 from pdsim.judge.judge import Judge
+from pdsim.judge.view import WorldView
 from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.load import scenario_from_dict
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.sglang import RELEASES, obstacles
+from pdsim.scenario.sglang import LIFE_CYCLE, RELEASES, obstacles
 from pdsim.sim.run import Driver
 from pdsim.workloads import open_workload
 from pdsim_backends.engines.sglang.installation import Installation, find_python, open_installation
@@ -55,8 +58,11 @@ def run(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
 def _run(
     installation: Installation, deployment: Deployment, workload: Workload, options: RunOptions
 ) -> Run:
+    deployment = replace(deployment, life_cycle=LIFE_CYCLE)
     parts = load_parts(deployment.scenario)  # for the router
-    judge = Judge(deployment, "sglang", _SKIPPED_CHECKS, observers=options.observers)
+    judge = Judge(
+        deployment, WorldView("sglang", skipped_checks=_SKIPPED_CHECKS), options.observers
+    )
     launcher = Launcher(installation, deployment)
     try:
         world = SglangWorld(deployment, judge, launcher, options.timeout_s)

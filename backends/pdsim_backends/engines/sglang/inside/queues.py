@@ -6,6 +6,21 @@ from typing import Any
 from pdsim.core import events
 from pdsim.core.findings import Stuck
 from pdsim.core.keys import Role
+from pdsim.core.queues import (
+    DECODE_DONE,
+    DECODE_FINISHING,
+    DECODE_PREALLOC,
+    DECODE_QUARANTINE,
+    DECODE_RETRACTED,
+    DECODE_RUNNING,
+    DECODE_TRANSFER,
+    DECODE_WAITING,
+    PREFILL_BOOTSTRAP,
+    PREFILL_DONE,
+    PREFILL_FORWARD,
+    PREFILL_INFLIGHT,
+    PREFILL_WAITING,
+)
 from pdsim.core.request import request_of
 from pdsim.scenario.sglang import ABORT_POINT
 from pdsim_backends.engines.sglang.inside.gate import Gate
@@ -15,7 +30,7 @@ from pdsim_backends.engines.sglang.wire import Forward
 
 Entry = tuple[str, Any, int]  # queue, SGLang's Req, metadata slot or -1
 
-_BEFORE_INFLIGHT = (events.PREFILL_WAITING, events.PREFILL_FORWARD)
+_BEFORE_INFLIGHT = (PREFILL_WAITING, PREFILL_FORWARD)
 
 
 class Queues:
@@ -93,7 +108,7 @@ class Queues:
 
     def _leave(self, rid: int) -> None:
         self._note_cached(rid)
-        done = events.PREFILL_DONE if self._role == "prefill" else events.DECODE_DONE
+        done = PREFILL_DONE if self._role == "prefill" else DECODE_DONE
         self._gate.tell(events.Moved(rid, done))
 
     def _prefill(self, in_batches: list[Any]) -> Iterator[Entry]:
@@ -105,10 +120,10 @@ class Queues:
             if req and self._places.get(rid_of(req.rid)) in _BEFORE_INFLIGHT
         ]
         for queue, reqs in (
-            (events.PREFILL_FORWARD, computing),
-            (events.PREFILL_BOOTSTRAP, scheduler.disagg_prefill_bootstrap_queue.queue),
-            (events.PREFILL_WAITING, scheduler.waiting_queue),
-            (events.PREFILL_INFLIGHT, scheduler.disagg_prefill_inflight_queue),
+            (PREFILL_FORWARD, computing),
+            (PREFILL_BOOTSTRAP, scheduler.disagg_prefill_bootstrap_queue.queue),
+            (PREFILL_WAITING, scheduler.waiting_queue),
+            (PREFILL_INFLIGHT, scheduler.disagg_prefill_inflight_queue),
         ):
             yield from ((queue, req, req.metadata_buffer_index) for req in reqs)
 
@@ -120,16 +135,16 @@ class Queues:
         holding = [req for req in in_batches if self.pages.held.get(rid_of(req.rid))]
         holding = [req for req in holding if rid_of(req.rid) in self._places]
         for queue, reqs in (
-            (events.DECODE_RUNNING, holding),
-            (events.DECODE_FINISHING, [req for req in holding if req.finished()]),
-            (events.DECODE_RETRACTED, prealloc.retracted_queue),
-            (events.DECODE_WAITING, scheduler.waiting_queue),
+            (DECODE_RUNNING, holding),
+            (DECODE_FINISHING, [req for req in holding if req.finished()]),
+            (DECODE_RETRACTED, prealloc.retracted_queue),
+            (DECODE_WAITING, scheduler.waiting_queue),
         ):
             yield from ((queue, req, -1) for req in reqs)
         deferred = [entry for entry, *_ in getattr(transfer, "_deferred_releases", ())]
         for queue, entries in (
-            (events.DECODE_PREALLOC, prealloc.queue),
-            (events.DECODE_TRANSFER, transfer.queue),
-            (events.DECODE_QUARANTINE, deferred),
+            (DECODE_PREALLOC, prealloc.queue),
+            (DECODE_TRANSFER, transfer.queue),
+            (DECODE_QUARANTINE, deferred),
         ):
             yield from ((queue, entry.req, entry.metadata_buffer_index) for entry in entries)

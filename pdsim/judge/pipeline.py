@@ -13,7 +13,7 @@ from pdsim.core.request import rid_label
 from pdsim.scenario.deployment import Deployment
 
 
-class Stages:
+class PipelineStages:
     def __init__(self, deployment: Deployment, report: Callable[[Finding], None]) -> None:
         self._deployment = deployment
         self._report = report

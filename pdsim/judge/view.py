@@ -1,0 +1,13 @@
+"""What a world declares that it can show the judge."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WorldView:
+    backend: str  # for the result alone
+    has_tokens: bool = True  # whether tokens are computed, or only placeholders
+    # Whether events of all nodes come in the order in which they happened. If not, a request's
+    # end may be seen before its last tokens.
+    is_in_order: bool = False
+    skipped_checks: tuple[str, ...] = ()
