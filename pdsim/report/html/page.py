@@ -48,11 +48,11 @@ def render(
         from pdsim.report.html.pareto import pareto
 
         values |= {"sweep": sweep, "figure": pareto(values["result"])}
-    page = _environment().get_template(f"{kind}.jinja")
+    page = environment().get_template(f"{kind}.jinja")
     return page.render(values, name=name, scenario=scenario, scenario_text=text)
 
 
-def _environment() -> Environment:
+def environment() -> Environment:
     environment = Environment(
         loader=FunctionLoader(resource),
         autoescape=True,
