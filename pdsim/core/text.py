@@ -1,32 +1,26 @@
-"""Opens a text file however it was saved: gzipped or not, in UTF-8, UTF-16 or UTF-32."""
+"""Opens a text file however it was saved: compressed or not, in UTF-8, UTF-16 or UTF-32."""
 
-import codecs
 import io
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from json import detect_encoding
 from pathlib import Path
-from typing import TextIO, cast
+from typing import Any, TextIO
+
+from xopen import xopen
 
 from pdsim.core.errors import InputError
 from pdsim.core.limits import MAX_DOCUMENT_BYTES
 from pdsim.core.problems import closest
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_NOT_TEXT = (
-    (b"PK\x03\x04", "a zip archive or a spreadsheet; unpack it, or save it as CSV"),
-    (b"\xd0\xcf\x11\xe0", "a spreadsheet; save it as CSV"),
-    (b"PAR1", "a Parquet file; export it as CSV"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"),
-    (b"\xfd7zXZ", "compressed with xz; unpack it, or use gzip"),
-    (b"BZh9", "compressed with bzip2; unpack it, or use gzip"),
-    (b"version https://git-lfs", "a Git LFS pointer; fetch the data with `git lfs pull`"),
-)
+_REFUSED = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet; save it as CSV",
+    b"PAR1": "a Parquet file; export it as CSV",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
+}
+# Each decompressor has an error of its own for damaged data, with no common base.
+_DECOMPRESSORS = ("zlib", "isal", "igzip", "lzma", "zstd")
 
 
 def read_text(path: Path) -> str:
@@ -43,34 +37,26 @@ def open_text(path: Path) -> Iterator[TextIO]:
     try:
         if "\0" in str(path):
             raise FileNotFoundError
-        with ExitStack() as stack:
-            raw = stack.enter_context(open(path, "rb"))
-            if raw.peek(2).startswith(b"\x1f\x8b"):
-                import gzip
-
-                raw = cast(io.BufferedReader, stack.enter_context(gzip.GzipFile(fileobj=raw)))
-            head = raw.peek(32)
-            for magic, what in _NOT_TEXT:
-                if head.startswith(magic):
+        # By descriptor, so that xopen goes by the content and not by the name.
+        with open(path, "rb") as named, open(named.fileno(), "rb", closefd=False) as stored:
+            content: Any = xopen(stored, "rb", threads=0)
+            head = content.peek(32)
+            for start, what in _REFUSED.items():
+                if head.startswith(start):
                     raise InputError(f"{path}: this is {what}")
             # A stray byte of a legacy code page can only spoil a title or a comment: in a number
             # or a key, its replacement is refused.
-            yield io.TextIOWrapper(raw, _encoding(head), errors="replace")
+            with io.TextIOWrapper(content, detect_encoding(head), errors="replace") as text:
+                yield text
     except FileNotFoundError:
         raise InputError(f"{path}: no such file{_neighbour(path)}") from None
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+    except Exception as error:
+        is_damage = any(name in type(error).__module__ for name in _DECOMPRESSORS)
+        if not is_damage and not isinstance(error, OSError | EOFError | UnicodeError):
+            raise
         raise InputError(
             f"{path}: cannot be read: {getattr(error, 'strerror', 0) or error}"
         ) from None
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def _neighbour(path: Path) -> str:
