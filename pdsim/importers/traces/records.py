@@ -41,15 +41,16 @@ def json_lines(lines: Iterator[str]) -> Iterator[Record]:
         except (msgspec.DecodeError, RecursionError):
             # Joined files leave a byte order mark, or two records, on one line.
             if not line.lstrip("\ufeff \t").startswith(("#", "//")):
-                yield from _split(iter([line]), number)
+                yield from json_values(iter([line]), number)
 
 
 def json_stream(file: TextIO) -> Iterator[Record]:
     """The same records as one array, or spread over lines, as `jq` leaves them."""
-    return _split(iter(lambda: file.read(_CHUNK_CHARACTERS), ""), 1)
+    return json_values(iter(lambda: file.read(_CHUNK_CHARACTERS), ""), 1)
 
 
-def _split(chunks: Iterator[str], line: int) -> Iterator[Record]:
+def json_values(chunks: Iterator[str], line: int) -> Iterator[Record]:
+    """Objects one after another or in a list. Python's own reader takes `Infinity` too."""
     decode, text, start = json.JSONDecoder().raw_decode, "", 0
     for chunk in chain(chunks, [""]):
         text, start = text[start:] + chunk, 0

@@ -61,7 +61,7 @@ def read_table(lines: Iterator[str], date_order: DateOrder | None) -> Reading:
         for parse, cell in zip(parsers.values(), row, strict=True):
             with suppress(ValueError):
                 parse(cell)
-    times.forget_guesses()
+    times.dates.forget_guesses()
     return Reading(format, format.time in columns, _rows(chain(sample, cells), parsers))
 
 
