@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from pdsim.core.errors import InputError
 from pdsim.protocols.choice import FIRST_NCCL_WITH_WINDOWS
-from pdsim.scenario.sglang import RELEASES
 from pdsim_backends import requirements as needs
-from pdsim_backends.engines.sglang.installation import find_python
+from pdsim_backends.engines.adapter import find_adapter
+from pdsim_backends.engines.environment import find_python, missing_libraries
 from pdsim_backends.transports.catalog import TRANSPORTS, TransportKind
 
 _SURVEY_TIMEOUT_S = 120
@@ -29,7 +29,7 @@ class Check(Struct, frozen=True):
     detail: str  # what was found, or the command that mends it
 
 
-def examine() -> list[Check]:
+def examine(engines: Sequence[str] = ("sglang", "vllm")) -> list[Check]:
     found = _survey_in_child()
     checks = [Check("--backend sim", True, f"Python {sys.version.split()[0]}")]
 
@@ -42,7 +42,7 @@ def examine() -> list[Check]:
     gpus = found.get("gpus", [])
     cards = ", ".join(gpus) + ("; ranks will share the card" if len(gpus) == 1 else "")
     no_gpu = check("--backend gpu", cards, no_cpu, None if gpus else needs.NO_GPU)
-    checks.append(_check_sglang())
+    checks += map(_check_engine, engines)
     for kind in TRANSPORTS.values():
         problems = no_cpu, no_gpu if kind.needs_gpu else None, _transport_problem(kind, found)
         warning = "its engine listens on every interface, with no authentication"
@@ -72,14 +72,16 @@ def examine() -> list[Check]:
     return checks
 
 
-def _check_sglang() -> Check:
-    pythons, problem = dict[str, None](), ""
-    for scheduler in RELEASES:
+def _check_engine(name: str) -> Check:
+    adapter, pythons, problem = find_adapter(name), dict[str, None](), ""
+    for release in (None, *adapter.releases):
         try:
-            pythons[find_python(None, scheduler)] = None
+            pythons[find_python(adapter, None, release)] = None
         except InputError as error:
             problem = problem or str(error)
-    return Check("--backend sglang", bool(pythons), ", ".join(pythons) or problem)
+    lack = missing_libraries(adapter)
+    detail = lack or ", ".join(pythons) or problem
+    return Check(f"--backend {name}", bool(pythons) and not lack, detail)
 
 
 def _transport_problem(kind: TransportKind, found: dict[str, Any]) -> str | None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pdsim.backends import engines
 from pdsim.core.errors import InputError
 from pdsim.core.request import Workload
 from pdsim.core.result import Result, Run, RunOptions
@@ -20,7 +22,6 @@ _ENTRY_POINTS = {
     "sim": "pdsim.sim.run:run",
     "cpu": "pdsim_backends.run:run_cpu",
     "gpu": "pdsim_backends.run:run_gpu",
-    "sglang": "pdsim_backends.engines.sglang.run:run",
 }
 
 
@@ -41,14 +42,15 @@ def find_protocol_backend(name: str, transport: str | None) -> ProtocolBackend:
 
 
 def refuse_stray_python(backend: str, sglang_python: str | None) -> None:
-    """Or a run that never touched the user's SGLang could pass for one that did."""
-    if sglang_python is not None and backend != "sglang":
-        raise InputError("--sglang-python needs --backend sglang")
+    engines.refuse_stray_options(backend, RunOptions(sglang_python=sglang_python))
 
 
 def find_backend(name: str) -> Backend:
+    if name in engines.ENGINES:
+        return partial(engines.run, name)
     if name not in _ENTRY_POINTS:
-        raise InputError(f"there is no backend {name!r}; use one of {', '.join(_ENTRY_POINTS)}")
+        known = ", ".join([*_ENTRY_POINTS, *engines.ENGINES])
+        raise InputError(f"there is no backend {name!r}; use one of {known}")
     module, function = _ENTRY_POINTS[name].split(":")
     backend: Backend = getattr(import_module(module), function)
     return backend

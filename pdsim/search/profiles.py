@@ -1,69 +1,71 @@
-"""The `sglang` profile: a search that draws only what SGLang itself can then be given."""
+"""Narrows a search to what an outside engine can be given, and widens it to the engine's modes."""
+
+from random import Random
 
 from msgspec.structs import replace
 
+from pdsim.backends.engines import simulated_profile
 from pdsim.core.errors import InputError
+from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.sglang import (
-    FAULT_OBSTACLES,
-    MIN_POOL_TOKENS,
-    STARVED_POINT,
-    obstacles,
-)
 from pdsim.search.execution import Execution, Executor
-from pdsim.search.keys import with_keys
-from pdsim.search.moves import KINDS, allowed_kinds
-from pdsim.search.plans import Plan, plain
-
-_PINNED = {"page_size": (1,), "link.socket_buffer_messages": (1000,)}
-# SGLang turns away a prompt that leaves less of the pool. The reference's prefill wants 2.
-_MARGIN_TOKENS = 7
+from pdsim.search.keys import get_key, with_keys
+from pdsim.search.moves import allowed_kinds
+from pdsim.search.plans import PLAINEST, Plan, plain
 
 
-def narrowed(base: Scenario) -> Scenario:
-    keys, model = base.fuzz, resolve(base).model
+def named_by(base: Scenario) -> EngineProfile | None:
+    """Under `fuzz.profile`, the simulator draws only what that engine can then confirm."""
+    return simulated_profile(base.fuzz.profile) if base.fuzz.profile else None
+
+
+def narrowed(base: Scenario, profile: EngineProfile) -> Scenario:
+    keys, default = base.fuzz, Scenario()
+    base = replace(base, model=base.model if resolve(base).model.is_toy else "toy")
+    modes = {
+        key: values
+        for key, values in profile.modes(base).items()
+        if key in PLAINEST or get_key(base, key) == get_key(default, key)
+    }
     keys = replace(
         keys,
-        ranges=(keys.ranges or {}) | _PINNED,
-        fault_kinds=tuple(k for k in allowed_kinds(keys) if KINDS[k] not in FAULT_OBSTACLES),
-        reject_first_token=False,
+        ranges=modes | (keys.ranges or {}),
+        fault_kinds=tuple(kind for kind in allowed_kinds(keys) if kind in profile.fault_kinds),
+        reject_first_token=keys.reject_first_token and profile.rejects_first_tokens,
     )
-    base = replace(base, fuzz=keys, model=base.model if model.is_toy else "toy")
-    found = obstacles(resolve(plain(base)))
+    base = replace(base, fuzz=keys)
+    found = profile.obstacles(resolve(plain(base)))
     if fixed := [each for each in found if each.partition(":")[0] not in (keys.ranges or {})]:
-        raise InputError("SGLang cannot run this deployment on a CPU:\n  " + "\n  ".join(fixed))
+        raise InputError(
+            f"{profile.title} cannot run this deployment on a CPU:\n  " + "\n  ".join(fixed)
+        )
     return base
 
 
-def with_margins(drawn: Plan, base: Scenario) -> Plan:
-    """Pools that are as tight for SGLang as they were drawn for the reference scheduler."""
-    plan, pinned = drawn.scenario, base.fuzz.ranges or {}
-    longest = max(request.input_tokens for request in plan.workload.script or ())
-    prefill, decode = plan.prefill.max_total_tokens or 0, plan.decode.max_total_tokens or 0
-    pools = {
-        "prefill.max_total_tokens": prefill + _MARGIN_TOKENS - 2,
-        "decode.max_total_tokens": max(decode, min(decode, longest) + _MARGIN_TOKENS),
-    }
-    sizes = {key: max(size, MIN_POOL_TOKENS) for key, size in pools.items() if key not in pinned}
-    return Plan(with_keys(plan, sizes), drawn.fault_kinds, drawn.seed)
+def fitted(drawn: Plan, base: Scenario, profile: EngineProfile) -> Plan:
+    """Raises InputError if the engine cannot run it."""
+    changes = profile.fit(drawn.scenario, base.fuzz.ranges or {}, Random(drawn.seed))
+    plan = with_keys(drawn.scenario, dict(changes))
+    screen(plan, profile)
+    return Plan(plan, drawn.fault_kinds, drawn.seed)
 
 
-def can_run(scenario: Scenario) -> bool:
-    return not obstacles(resolve(scenario))
+def can_run(scenario: Scenario, profile: EngineProfile) -> bool:
+    return not profile.obstacles(resolve(scenario))
 
 
-def screen(scenario: Scenario) -> None:
-    if found := obstacles(resolve(scenario)):
+def screen(scenario: Scenario, profile: EngineProfile) -> None:
+    if found := profile.obstacles(resolve(scenario)):
         raise InputError(found[0])
 
 
-def screened(executor: Executor) -> Executor:
+def screened(executor: Executor, profile: EngineProfile) -> Executor:
     def execute(scenario: Scenario, with_tokens: bool) -> Execution:
-        screen(scenario)
+        screen(scenario, profile)
         execution = executor(scenario, with_tokens)
-        if execution.finding and STARVED_POINT in execution.visits:
-            execution.finding = None  # SGLang would not have come this far
+        if execution.finding and profile.voids(execution.visits):
+            execution.finding = None
         return execution
 
     return execute

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from pdsim_backends import requirements
+from pdsim_backends.engines.adapter import find_adapter
 from pdsim_backends.launch.placement import Placement
 from pdsim_backends.wire import Machine
 
@@ -58,14 +59,18 @@ def test_a_missing_system_library(monkeypatch):
         requirements.import_mooncake("cpu")
 
 
-def test_doctor_without_torch(without, capsys, monkeypatch):
+def test_doctor_without_torch(without, capsys, monkeypatch, tmp_path):
     without("torch")
-    monkeypatch.setattr("pdsim_backends.engines.sglang.installation.RELEASES", {"absent": "0"})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for engine in ("sglang", "vllm"):
+        monkeypatch.setattr(find_adapter(engine), "other_python", lambda release: None)
+        monkeypatch.setattr(find_adapter(engine), "system_libraries", {})
     assert status_of("doctor", "--json") == 0
     checks = {check["name"]: check for check in json.loads(capsys.readouterr().out)["checks"]}
     assert [name for name, check in checks.items() if check["ok"]] == ["--backend sim"]
     assert "pip install" in checks["--backend cpu"]["detail"]
-    assert "make sglang" in checks["--backend sglang"]["detail"]
+    assert "pdsim setup sglang" in checks["--backend sglang"]["detail"]
+    assert "pdsim setup vllm" in checks["--backend vllm"]["detail"]
 
 
 @pytest.mark.real

@@ -1,1 +1,4 @@
-"""Outside engines under test: what they share, and a folder for each."""
+"""Outside engines under test: what their adapters share, and a folder for each.
+
+`inside/` folders run in the engine's own environment. Everything else runs beside the search.
+"""

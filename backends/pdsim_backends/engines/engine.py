@@ -1,0 +1,212 @@
+"""One installation of an engine, ready to run scenarios. This is what the rest of pdsim uses."""
+
+import atexit
+import time
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pdsim.core.errors import InputError
+from pdsim.core.findings import Finding, Verdict
+from pdsim.core.result import Run, RunOptions
+from pdsim.judge.history import Stamped
+from pdsim.judge.judge import Judge
+from pdsim.judge.view import WorldView
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.engine_profile import EngineProfile, EngineRun
+from pdsim.scenario.load import scenario_from_dict
+from pdsim.scenario.resolve import resolve
+from pdsim.scenario.schema import Scenario
+from pdsim.workloads import open_workload
+from pdsim_backends.engines import wire
+from pdsim_backends.engines.adapter import MEMORY, Adapter, find_adapter
+from pdsim_backends.engines.environment import Environment, OnStep, find_python
+from pdsim_backends.engines.worker import WatchedLines, Worker, WorkerDiedError
+
+_SEARCH_TIMEOUT_S = 120  # for one execution
+_RUN_TIMEOUT_S = 24 * 3600
+
+_WORKERS: dict[tuple[str, str, str | None], Worker] = {}  # kept from one run to the next
+
+
+class Engine:
+    def __init__(
+        self,
+        name: str,
+        scenario: Scenario,
+        options: RunOptions,
+        purpose: str,  # run, search or confirm
+        watched: WatchedLines | None = None,
+    ) -> None:
+        self._adapter = adapter = find_adapter(name)
+        self.name, self.title = name, adapter.title
+        if options.transport not in (None, *adapter.transports):
+            raise InputError(
+                f"--backend {name} has no transport {options.transport!r}; "
+                f"use {' or '.join(adapter.transports)}, or leave --transport out"
+            )
+        given = options.engine_python or options.sglang_python
+        self.python = find_python(adapter, given, adapter.release_for(scenario))
+        self._tree = options.engine_path and str(source_tree(name, options.engine_path))
+        self._options, self._purpose = options, purpose
+        self._is_shared = purpose != "search"
+        key = name, self.python, self._tree
+        if not self._is_shared or self._tree:  # a tree may have been edited since
+            self._worker = Worker(adapter, self.python, self._tree, watched or {})
+            self._is_shared = False
+        else:
+            if key not in _WORKERS or not _WORKERS[key].is_usable:
+                _WORKERS[key] = Worker(adapter, self.python, None, {})
+                atexit.register(_WORKERS[key].close)
+            self._worker = _WORKERS[key]
+
+    @property
+    def version(self) -> str:
+        return self._worker.loaded.version
+
+    @property
+    def package_dir(self) -> str:
+        return self._worker.loaded.package_dir
+
+    @property
+    def lines_at_import(self) -> list[str]:
+        return self._worker.loaded.lines_at_import
+
+    @cached_property
+    def transport(self) -> str:
+        if self._purpose == "confirm":
+            return self._options.transport or self._adapter.real_transport
+        is_search = self._purpose == "search"
+        return self._options.transport or self._adapter.default_transport(self.version, is_search)
+
+    @cached_property
+    def profile(self) -> EngineProfile:
+        return self._adapter.profile(self.version, self.transport)
+
+    @property
+    def trial(self) -> Scenario:
+        scenario = scenario_from_dict(dict(self._adapter.trial))
+        assert isinstance(scenario, Scenario)
+        return scenario
+
+    def vet(self) -> list[str]:
+        """An installed release that pdsim does not know must first pass a run without faults."""
+        if self.version in self._adapter.releases or self._tree:
+            return []
+        try:
+            finding = self.execute(self.trial).run.result.finding
+            failure = finding and f"{finding.verdict}: {finding.summary}"
+        except InputError as error:
+            failure = str(error)
+        if failure:
+            known = ", ".join(self._adapter.releases)
+            raise InputError(
+                f"{self.title} {self.version} is not a release that pdsim knows ({known}), "
+                f"and it failed a run without faults: {failure}"
+            )
+        return ["pdsim does not know this release, but it passed a run without faults"]
+
+    def execute(
+        self, scenario: Scenario, is_fresh: bool = False, logs: str | None = None
+    ) -> EngineRun:
+        """`is_fresh`: in a process in which the engine has never run."""
+        life_cycle = self.profile.life_cycle(scenario)
+        deployment = replace(resolve(scenario), life_cycle=life_cycle)
+        if found := self.profile.obstacles(deployment):
+            raise InputError(
+                f"{self.title} cannot run this scenario on a CPU:\n  " + "\n  ".join(found)
+            )
+        if logs:
+            logs = str(Path(logs).absolute())
+            Path(logs).mkdir(parents=True, exist_ok=True)
+        if self._adapter.runs_in_worker(self.version, self.transport):
+            outcome = self._in_worker(deployment, is_fresh or self.transport != MEMORY, logs)
+        else:
+            outcome = self._outside_worker(deployment, logs)
+        outcome.run.result.transport = self.transport
+        return outcome
+
+    def close(self) -> None:
+        if not self._is_shared:
+            self._worker.close()
+
+    def _in_worker(self, deployment: Deployment, is_fresh: bool, logs: str | None) -> EngineRun:
+        timeout_s = self._options.timeout_s
+        if timeout_s is None:
+            timeout_s = _SEARCH_TIMEOUT_S if self._purpose == "search" else _RUN_TIMEOUT_S
+        if is_fresh:
+            self._worker.refresh()
+        order = wire.Execute(deployment.scenario, self.transport, logs)
+        try:
+            done = self._worker.execute(order, timeout_s)
+        except TimeoutError:
+            why = f"the run took more than its {timeout_s:g} s of wall time"
+            return self._cut_short(deployment, "inconclusive", why, "a budget ran out")
+        except WorkerDiedError as died:
+            why = f"the process that ran {self.title} died: {died}"
+            return self._cut_short(deployment, "inconclusive", why, "the process died")
+        run = Run(done.result, done.requests, deployment.life_cycle)
+        if self.transport != MEMORY and not self._worker.loaded.is_isolated:
+            run.result.notes.append("no network namespace could be made for the transport")
+        return EngineRun(deployment, run, done.events, done.lines, done.cpu_seconds)
+
+    def _outside_worker(self, deployment: Deployment, logs: str | None) -> EngineRun:
+        events, started_s = list[Stamped](), time.process_time()
+        options = RunOptions(
+            transport=self.transport,
+            timeout_s=self._options.timeout_s,
+            observers=(lambda at_ns, node, event: events.append((at_ns, node, event)),),
+            engine_python=self.python,
+            engine_path=self._tree,
+            engine_logs=logs,
+        )
+        workload = open_workload(deployment.scenario)
+        run = self._adapter.run_outside_worker(deployment, workload, options)
+        return EngineRun(deployment, run, events, {}, time.process_time() - started_s)
+
+    def _cut_short(
+        self, deployment: Deployment, verdict: Verdict, summary: str, mechanism: str
+    ) -> EngineRun:
+        judge = Judge(deployment, WorldView(self.name))
+        judge.report(Finding(verdict=verdict, summary=summary, mechanism=mechanism))
+        return EngineRun(deployment, judge.conclude(), [], {}, 0)
+
+
+def source_tree(name: str, given: str) -> Path:
+    """The folder that holds the engine's package. SGLang's checkouts keep it under python/."""
+    for folder in (Path(given), Path(given) / "python"):
+        if (folder / name / "__init__.py").is_file():
+            return folder.absolute()
+    raise InputError(f"{given} has no {name}/__init__.py; name the folder that holds {name}/")
+
+
+def set_up(name: str, release: str | None, on_step: OnStep) -> dict[str, str]:
+    adapter = find_adapter(name)
+    environment = Environment(adapter, _known_release(adapter, release))
+
+    def check(python: str) -> None:
+        worker = Worker(adapter, python, None, {})
+        try:
+            assert worker.loaded
+        finally:
+            worker.close()
+
+    if not environment.is_ready:
+        environment.build(on_step, check)
+    return {
+        "engine": name,
+        "version": environment.release,
+        "python": str(environment.python),
+        "package_dir": str(environment.package_dir),
+    }
+
+
+def _known_release(adapter: Adapter, wanted: str | None) -> str:
+    for release in adapter.releases:
+        if wanted in (None, release) or release.startswith(f"{wanted}."):
+            return release
+    raise InputError(
+        f"pdsim cannot set up {adapter.title} {wanted}; use one of {', '.join(adapter.releases)}, "
+        "or install it yourself and name its Python with --engine-python"
+    )

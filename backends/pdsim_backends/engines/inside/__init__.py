@@ -1,0 +1,1 @@
+"""Runs in an engine's own environment, whichever engine that is."""

@@ -1,0 +1,1 @@
+"""Runs a scenario on vLLM's own engine core and NIXL connector."""
