@@ -75,6 +75,8 @@ def replay_command(
         ("--transport", options.transport),
         ("--timeout", options.timeout_s),
         ("--sglang-python", options.sglang_python),
+        ("--engine-python", options.engine_python),
+        ("--engine-path", options.engine_path),
     ]
     words = [word for flag, value in flags if value is not None for word in (flag, str(value))]
     literal = ["--literal"] if options.literal else []

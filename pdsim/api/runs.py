@@ -13,7 +13,8 @@ from pdsim.api.common import (
     replay_command,
     with_seed,
 )
-from pdsim.backends import find_backend, find_protocol_backend, refuse_stray_python
+from pdsim.backends import find_backend, find_protocol_backend
+from pdsim.backends.engines import refuse_stray_options, unused_keys
 from pdsim.core.errors import InputError
 from pdsim.core.events import Observer
 from pdsim.core.result import Run, RunOptions
@@ -48,6 +49,8 @@ def run(
     literal: bool = False,
     timeout_s: float | None = None,
     sglang_python: str | None = None,
+    engine_python: str | None = None,
+    engine_path: FilePath | None = None,
     observers: Iterable[Observer] = (),
     on_progress: OnProgress | None = None,
     on_done: Callable[[Run], None] | None = None,
@@ -56,7 +59,6 @@ def run(
 
     `on_done` is given the run even if `out` then turns out to be full.
     """
-    refuse_stray_python(backend, sglang_python)
     overrides = with_seed(overrides, seed)
     options = RunOptions(
         transport=transport,
@@ -65,7 +67,11 @@ def run(
         sglang_python=sglang_python,
         observers=tuple(observers),
         on_progress=on_progress,
+        engine_python=engine_python,
+        engine_path=None if engine_path is None else os.fspath(engine_path),
+        engine_logs=None if out is None else str(Path(out) / "engine"),
     )
+    refuse_stray_options(backend, options)
     recorder = None
     with open_scenario(scenario, overrides, trace=trace) as loaded:
         if isinstance(loaded, Scenario):
@@ -86,6 +92,7 @@ def run(
                 with tracing(Path(perfetto), deployment, options, backend == "sim") as traced:
                     outcome = execute(deployment, workload, traced)
             outcome.result.notes = workload_notes(workload) + outcome.result.notes
+            outcome.result.notes += unused_keys(backend, loaded)
         elif perfetto is not None:
             raise InputError("--perfetto is for serving scenarios; --out draws a protocol's steps")
         else:

@@ -24,6 +24,7 @@ COMMANDS = {
     "serve": "pdsim.cli.serve:serve",
     "init": "pdsim.cli.init:init",
     "list": "pdsim.cli.list:list_scenarios",
+    "setup": "pdsim.cli.setup:setup",
     "doctor": "pdsim.cli.doctor:doctor",
     "schema": "pdsim.cli.schema:schema",
 }

@@ -18,10 +18,10 @@ Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")
 Trace = Annotated[
     str | None, Option("--trace", metavar="FILE", help="Replay a trace in place of the workload.")
 ]
-Backend = Annotated[str, Option("--backend", metavar="NAME", help="sim, cpu, gpu or sglang.")]
+Backend = Annotated[str, Option("--backend", metavar="NAME", help="sim, cpu, gpu, sglang or vllm.")]
 Transport = Annotated[
     str | None,
-    Option("--transport", metavar="NAME", help="What moves KV: mooncake, nccl, symm-mem or gloo."),
+    Option("--transport", metavar="NAME", help="What moves KV; `pdsim doctor` lists them."),
 ]
 Timeout = Annotated[
     float | None,
@@ -36,5 +36,13 @@ Cluster = Annotated[
 ]
 SglangPython = Annotated[
     str | None,
-    Option("--sglang-python", metavar="PATH", help="The Python that has SGLang installed."),
+    Option("--sglang-python", metavar="PATH", help="The same as --engine-python, for SGLang."),
+]
+EnginePython = Annotated[
+    str | None,
+    Option("--engine-python", metavar="PATH", help="The Python that has the engine installed."),
+]
+EnginePath = Annotated[
+    str | None,
+    Option("--engine-path", metavar="DIR", help="Import the engine from this source tree."),
 ]

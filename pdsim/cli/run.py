@@ -31,6 +31,8 @@ def run(
         bool, Option("--literal", help="Simulate every poll and decode step. Much slower.")
     ] = False,
     timeout: options.Timeout = None,
+    engine_python: options.EnginePython = None,
+    engine_path: options.EnginePath = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
     """Run a scenario once, and judge it."""
@@ -57,6 +59,8 @@ def run(
             literal=literal,
             timeout_s=timeout,
             sglang_python=sglang_python,
+            engine_python=engine_python,
+            engine_path=engine_path,
             on_progress=bar.callback,
             on_done=report,
         )

@@ -117,3 +117,7 @@ class RunOptions:
     on_forward: ForwardObserver | None = None  # only the simulator calls it
     # Called now and then with the requests resolved so far, and the total if it is known.
     on_progress: Callable[[int, int | None], None] | None = None
+    # For an outside engine: its interpreter, a source tree of it, and a folder for its logs.
+    engine_python: str | None = None
+    engine_path: str | None = None
+    engine_logs: str | None = None

@@ -26,6 +26,7 @@ class Side(Keys):
     mem_fraction_static: Annotated[float, Meta(gt=0, le=1)] = 0.88
     disable_overlap_schedule: bool = False
     all_reduce: AllReduceChoice = "auto"
+    engine_args: dict[str, Any] | None = None  # passed to a real engine as they are
 
 
 class Prefill(Side):
@@ -103,6 +104,7 @@ class Scenario(Keys):
     workload: WorkloadKeys = WorkloadKeys()
     faults: tuple[Fault, ...] = ()
     fuzz: FuzzKeys = FuzzKeys()
+    stand_ins: dict[str, Any] | None = None  # how the router and others around a real engine behave
 
     def side(self, role: Role) -> Prefill | Decode:
         return self.prefill if role == "prefill" else self.decode

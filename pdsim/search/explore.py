@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pdsim.core.errors import InputError
 from pdsim.core.findings import Finding
 from pdsim.core.problems import BadKey
+from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
@@ -73,9 +74,11 @@ class Explorer:
         budget: Budget,
         executor: Executor = execute,
         on_progress: Callable[[int, int | None], None] | None = None,
+        profile: EngineProfile | None = None,
     ) -> None:
-        if base.fuzz.profile:
-            base, executor = profiles.narrowed(base), profiles.screened(executor)
+        self._profile = profile = profile or profiles.named_by(base)
+        if profile:
+            base, executor = profiles.narrowed(base, profile), profiles.screened(executor, profile)
         self.found = Exploration()
         self._base = base
         self._budget = budget
@@ -106,12 +109,10 @@ class Explorer:
         if 0 < len(base.workload.script or ()) <= _MOST_OWN_REQUESTS and self._can_run(base):
             yield self._run(replace(base, fuzz=FuzzKeys()))
         for plan in draw_plans(base, self._kinds, base.seed):
-            if base.fuzz.profile:
-                plan = profiles.with_margins(plan, base)
             try:
+                if self._profile:
+                    plan = profiles.fitted(plan, base, self._profile)
                 resolve(plan.scenario)
-                if base.fuzz.profile:
-                    profiles.screen(plan.scenario)
             except InputError as error:
                 # Ranges may combine into a layout that cannot be.
                 invalid += 1
@@ -131,7 +132,7 @@ class Explorer:
         moves = _MOVES_PER_UNUSUAL_PLAN if is_unusual else _MOVES_PER_PLAN
         if parents:
             corpus.add(first)
-            if keys.profile and "abort" in self._kinds and keys.max_faults:
+            if self._profile and "abort" in self._kinds and keys.max_faults:
                 yield from map(self._run, abort_sweep(first, random))
             if is_unusual and "delay_write" in self._kinds and keys.max_faults:
                 for late in map(self._run, filter(self._can_run, stragglers(first))):
@@ -165,7 +166,7 @@ class Explorer:
                 return moved
 
     def _can_run(self, scenario: Scenario) -> bool:
-        return not self._base.fuzz.profile or profiles.can_run(scenario)
+        return not self._profile or profiles.can_run(scenario, self._profile)
 
     def _run(self, scenario: Scenario) -> Execution:
         found = self.found
@@ -209,7 +210,8 @@ class Explorer:
         while left and not _is_small(case.scenario):
             # A search stays near what it has found, so each try has a seed of its own.
             afresh = {"seed": self._base.seed + left, "workload.script": ()}
-            search = Explorer(with_keys(self._base, afresh), Budget(), self._execute)
+            base = with_keys(self._base, afresh)
+            search = Explorer(base, Budget(), self._execute, profile=self._profile)
             for execution in islice(search.executions(), left):
                 left, self.found.shrink_executions = left - 1, self.found.shrink_executions + 1
                 if execution.finding and is_same_bug(case.finding, execution.finding):

@@ -14,7 +14,7 @@ from pdsim.scenario.schema import Scenario
 def get_key(scenario: Scenario, key: str) -> Any:
     value: Any = scenario
     for name in key.split("."):
-        value = getattr(value, name, None)
+        value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
     return value
 
 
@@ -23,8 +23,19 @@ def with_keys(scenario: Scenario, values: dict[str, Any]) -> Scenario:
     for key, value in values.items():
         name, _, inner = key.partition(".")
         block = changes.get(name, getattr(scenario, name))
-        changes[name] = replace(block, **{inner: value}) if inner else value
+        changes[name] = _with_key(block, inner, value) if inner else value
     return replace(scenario, **changes)
+
+
+def _with_key(block: Any, key: str, value: Any) -> Any:
+    """In a free mapping, such as `engine_args`, None takes the key out."""
+    name, _, inner = key.partition(".")
+    if isinstance(block, msgspec.Struct):
+        value = _with_key(getattr(block, name), inner, value) if inner else value
+        return replace(block, **{name: value})
+    entries = dict(block or {})
+    entries[name] = _with_key(entries.get(name), inner, value) if inner else value
+    return {name: each for name, each in entries.items() if each is not None} or None
 
 
 def checked_ranges(scenario: Scenario) -> dict[str, list[Any]]:
@@ -32,7 +43,8 @@ def checked_ranges(scenario: Scenario) -> dict[str, list[Any]]:
     ranges: dict[str, list[Any]] = {}
     for key, values in (scenario.fuzz.ranges or {}).items():
         where = ("fuzz", "ranges", key)
-        if key.count(".") > 1 or key.startswith(("workload", "faults", "fuzz", "model.")):
+        is_deep = key.count(".") > 1 and ".engine_args." not in key
+        if is_deep or key.startswith(("workload", "faults", "fuzz", "model.")):
             raise BadKey(where, "cannot be given a range; name a key such as decode.tp_size")
         for value in values:
             override = f"{key}={msgspec.json.encode(value).decode()}"
