@@ -16,9 +16,9 @@ from pdsim.faults.injector import check_names
 from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim_backends import wire
+from pdsim_backends.launch.controller import RunController
 from pdsim_backends.launch.fleet import Allocation, Fleet
 from pdsim_backends.launch.process import all_of
-from pdsim_backends.launch.stage import Stage
 from pdsim_backends.launch.supervisor import Supervisor
 from pdsim_backends.launch.torchrun import Torchrun
 from pdsim_backends.node.host import new_loop
@@ -142,18 +142,18 @@ class WarmRanks:
     async def _call(
         self, allocation: Allocation, program: str, argument: Any, timeout_s: float
     ) -> dict[str, Any]:
-        stage = Stage(self._fleet, allocation, lambda crash: None)
+        controller = RunController(self._fleet, allocation, lambda crash: None)
         try:
-            await stage.prepare(timeout_s, program, argument)
-            for replica in allocation.crews:
-                stage.start(replica, lambda rank, news: None)
-            returning = all_of(rank.expect(wire.Returned) for rank in stage.ranks)
+            await controller.prepare(timeout_s, program, argument)
+            for replica in allocation.incarnations:
+                controller.start(replica, lambda rank, notification: None)
+            returning = all_of(rank.expect(wire.Returned) for rank in controller.ranks)
             returned = await asyncio.wait_for(returning, timeout_s)
-            names = [allocation.deployment.name(rank.node) for rank in stage.ranks]
-            await stage.stop()
+            names = [allocation.deployment.name(rank.node) for rank in controller.ranks]
+            await controller.stop()
             return {name: each.value for name, each in zip(names, returned, strict=True)}
         finally:
-            await stage.close()
+            await controller.close()
 
     def _wait(
         self,
@@ -167,7 +167,7 @@ class WarmRanks:
             try:
                 return await work
             except BaseException:
-                self._fleet.dismiss_all()
+                self._fleet.terminate_all()
                 raise
             finally:
                 over.set()

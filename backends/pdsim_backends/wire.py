@@ -8,12 +8,10 @@ import msgspec
 from pdsim.core.events import Event
 from pdsim.core.messages import Address
 from pdsim.scenario.deployment import Deployment
-from pdsim_backends.node.records import Mismatch, Snapshot
+from pdsim_backends.node.records import HostPort, Mismatch, Snapshot
 from pdsim_backends.transports.sizes import Space
 
 LENGTH = struct.Struct("<I")
-
-HostPort = tuple[str, int]
 
 
 class Frame(msgspec.Struct, tag=True):
@@ -39,14 +37,14 @@ class RankAssignment(msgspec.Struct, frozen=True, kw_only=True):
     transport: str
     sizes_bytes: dict[Space, int]
     store: str | HostPort  # a file, or torchrun's store
-    turns: str | None  # the file that ranks on a shared card queue in
+    turns: str | None  # the file that ranks on a shared GPU queue in
     # Its default process group: the replica, or for symmetric memory every rank.
     world: str
     world_size: int
     world_rank: int
 
 
-class Card(msgspec.Struct, frozen=True):
+class PeerInfo(msgspec.Struct, frozen=True):
     """How to reach one rank during one run."""
 
     process: int
@@ -67,7 +65,7 @@ class Prepare(Frame):
 
 
 class Connect(Frame):
-    cards: list[Card]
+    peer_infos: list[PeerInfo]
     router: Address
     route_servers: list[HostPort]
     alive: set[int]  # processes, spares that sit this run out among them
@@ -106,7 +104,7 @@ class Hello(Frame):
 
 
 class Prepared(Frame):
-    card: Card
+    peer_info: PeerInfo
 
 
 class Ready(Frame):
@@ -116,7 +114,7 @@ class Ready(Frame):
 class Events(Frame):
     until_ns: int  # no later batch holds an earlier event
     events: list[msgspec.Raw]  # for `decode_event`
-    working_ns: int | None  # as `Work.look` gives it
+    working_ns: int | None  # as `BusyTracker.look` gives it
 
 
 class Diverged(Frame):

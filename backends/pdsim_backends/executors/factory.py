@@ -11,7 +11,7 @@ from pdsim.scenario.topology import Place
 from pdsim_backends.executors.llama.config import LlamaConfig
 from pdsim_backends.executors.llama.forward import LlamaForward
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.stream import AllReduce, Card, Forward, Gate, StreamExecutor
+from pdsim_backends.executors.stream import AllReduce, Forward, Gate, GpuLock, StreamExecutor
 from pdsim_backends.executors.toy import ToyForward
 
 
@@ -43,7 +43,7 @@ def open_executor(
     all_reduce: AllReduce,
     *,
     capturable: bool = False,
-    turns: Card | None = None,
+    turns: GpuLock | None = None,
     gate: Gate | None = None,
 ) -> StreamExecutor:
     """Collective over the TP group: it loads weights, and warms up on the pool's device.

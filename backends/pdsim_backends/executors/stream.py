@@ -35,7 +35,7 @@ class Forward(Protocol):
         """Collective over the TP group. It may write to any page."""
 
 
-class Card(Protocol):
+class GpuLock(Protocol):
     """Held from just before work is enqueued until the device has finished it."""
 
     def acquire(self) -> None: ...
@@ -57,7 +57,7 @@ class StreamExecutor:
     """
 
     def __init__(
-        self, forward: Forward, pool: KVPool, turns: Card | None = None, gate: Gate | None = None
+        self, forward: Forward, pool: KVPool, turns: GpuLock | None = None, gate: Gate | None = None
     ) -> None:
         self._forward = forward
         self._gate = gate

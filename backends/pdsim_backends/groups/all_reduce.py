@@ -22,7 +22,7 @@ from pdsim.protocols.choice import (
     choose_all_reduce,
 )
 from pdsim.scenario.schema import AllReduceChoice
-from pdsim_backends.groups.channel import Channel
+from pdsim_backends.ipc.channel import Channel
 from pdsim_backends.requirements import is_installed
 
 SumInPlace = Callable[[torch.Tensor], object]

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from pdsim.scenario.schema import AllReduceChoice
 from pdsim_backends.groups.all_reduce import DeviceAllReduce
-from pdsim_backends.groups.channel import NO_TIMEOUT, Channel
+from pdsim_backends.ipc.channel import NO_TIMEOUT, Channel
 
 
 class _Entry(msgspec.Struct, array_like=True):

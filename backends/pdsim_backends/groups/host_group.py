@@ -10,8 +10,8 @@ import msgspec
 
 from pdsim.core.batch import Turn
 from pdsim.core.messages import Message
-from pdsim_backends.groups.channel import Channel
-from pdsim_backends.groups.order import Order
+from pdsim_backends.groups.order import CollectiveOrder
+from pdsim_backends.ipc.channel import Channel
 from pdsim_backends.node.host import Abandoned, LoopHost, Pending
 from pdsim_backends.node.records import Blocked, Call, Mismatch
 from pdsim_backends.node.serial_thread import SerialThread
@@ -61,7 +61,7 @@ class GlooGroup:
     ) -> None:
         self.size = channel.size
         self.rank = channel.rank
-        self.order = Order(name, channel, nodes, on_mismatch)
+        self.order = CollectiveOrder(name, channel, nodes, on_mismatch)
         self._host = host
         self._channel = channel
         self._nodes = nodes

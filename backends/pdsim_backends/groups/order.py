@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from pdsim_backends.groups.channel import Channel
+from pdsim_backends.ipc.channel import Channel
 from pdsim_backends.node.host import Abandoned
 from pdsim_backends.node.records import Blocked, Call, Mismatch
 
@@ -20,7 +20,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[Call, bytes]).decode
 
 
-class Order:
+class CollectiveOrder:
     """`enter` is for the host's thread; `exchange` and `close` for one other, in the same order."""
 
     def __init__(

@@ -19,7 +19,7 @@ from pdsim_backends.transports.catalog import TransportKind
 from pdsim_backends.transports.sizes import Space, sizes_bytes
 
 Replica = tuple[Role, int]
-Crew = list[RankProcess]  # one life of a replica
+Incarnation = list[RankProcess]  # a replica's processes, from one start to its death
 
 MOST_LOCAL_RANKS = 64
 LOOPBACK = "127.0.0.1"
@@ -31,10 +31,10 @@ _JOIN_POLL_S = 0.01
 
 @dataclass(frozen=True)
 class Allocation:
-    """Processes for one run. Each restart that it may need has a spare crew, already warm."""
+    """Processes for one run. Each restart that it may need has spare ones, already warm."""
 
     deployment: Deployment  # with pools that fit
-    crews: dict[Replica, list[Crew]]
+    incarnations: dict[Replica, list[Incarnation]]
     notes: list[str]
 
 
@@ -46,68 +46,82 @@ class Fleet:
         self._torchrun = torchrun
         self._rendezvous = Rendezvous()
         self._numbers = itertools.count()
-        self._crews: dict[Replica, list[Crew]] = {}
+        self._incarnations: dict[Replica, list[Incarnation]] = {}
         self._started: set[int] = set()
-        self._purpose: object = None
+        self._fixed_settings: object = None
 
     async def allocation(self, deployment: Deployment, kind: TransportKind) -> Allocation:
         lives = _lives(deployment)
         self._check(deployment, kind, lives)
-        if (purpose := _purpose(deployment, kind)) != self._purpose:
-            self.dismiss_all()
-            self._purpose = purpose
-        for crews in list(self._crews.values()):
-            for crew in [crew for crew in crews if any(rank.gone.is_set() for rank in crew)]:
-                self.dismiss(crew)
+        if (settings := _fixed_settings(deployment, kind)) != self._fixed_settings:
+            self.terminate_all()
+            self._fixed_settings = settings
+        for incarnations in list(self._incarnations.values()):
+            for incarnation in [
+                incarnation
+                for incarnation in incarnations
+                if any(rank.gone.is_set() for rank in incarnation)
+            ]:
+                self.terminate(incarnation)
                 if kind.crash_refusal:
-                    self.dismiss_all()
-        await self._recruit(deployment, lives)
-        crews_of = {replica: self._crews[replica][:count] for replica, count in lives.items()}
-        ranks = [rank for crews in crews_of.values() for crew in crews for rank in crew]
+                    self.terminate_all()
+        await self._start_missing(deployment, lives)
+        needed = {replica: self._incarnations[replica][:count] for replica, count in lives.items()}
+        ranks = [
+            rank
+            for incarnations in needed.values()
+            for incarnation in incarnations
+            for rank in incarnation
+        ]
         placement = Placement.of(deployment, {r.node: r.machine for r in ranks}, self._use_gpu)
         if kind.maps_peers and not placement.is_one_host:
             raise InputError(f"{kind.name} works within one host; use `--transport mooncake`")
         fitted, notes = placement.fit_pools(deployment, Counter(rank.node for rank in ranks))
         if not all(_has_room(rank, fitted) for rank in ranks):
-            self.dismiss_all()
+            self.terminate_all()
             return await self.allocation(deployment, kind)
-        for crews in crews_of.values():
-            for crew in crews:
-                for rank in crew:
+        for incarnations in needed.values():
+            for incarnation in incarnations:
+                for rank in incarnation:
                     rank.assignment = rank.assignment or self._assignment(
-                        rank, crew, fitted, kind, placement
+                        rank, incarnation, fitted, kind, placement
                     )
-        return Allocation(fitted, crews_of, placement.notes() + notes)
+        return Allocation(fitted, needed, placement.notes() + notes)
 
     def alive(self) -> set[int]:
         return {rank.number for rank in self._ranks()}
 
-    def dismiss(self, crew: Crew) -> None:
+    def terminate(self, incarnation: Incarnation) -> None:
         """Returns once its processes are gone."""
-        for crews in self._crews.values():
-            if crew in crews:
-                crews.remove(crew)
-        for rank in crew:
+        for incarnations in self._incarnations.values():
+            if incarnation in incarnations:
+                incarnations.remove(incarnation)
+        for rank in incarnation:
             rank.hang_up()
-        self.forkserver.kill([rank.number for rank in crew])
-        self._started -= {rank.number for rank in crew}
+        self.forkserver.kill([rank.number for rank in incarnation])
+        self._started -= {rank.number for rank in incarnation}
 
-    def dismiss_all(self) -> None:
+    def terminate_all(self) -> None:
         for rank in self._ranks():
             rank.hang_up()
-        self._crews.clear()
+        self._incarnations.clear()
         if self._started:
             self.forkserver.kill(list(self._started))
             self._started.clear()
 
     def close(self) -> None:
         try:
-            self.dismiss_all()
+            self.terminate_all()
         finally:
             self._rendezvous.close()
 
     def _ranks(self) -> list[RankProcess]:
-        return [rank for crews in self._crews.values() for crew in crews for rank in crew]
+        return [
+            rank
+            for incarnations in self._incarnations.values()
+            for incarnation in incarnations
+            for rank in incarnation
+        ]
 
     def _check(self, deployment: Deployment, kind: TransportKind, lives: Counter[Replica]) -> None:
         refusal = "torchrun owns the processes" if self._torchrun else kind.crash_refusal
@@ -126,7 +140,7 @@ class Fleet:
                 f"{MOST_LOCAL_RANKS}; use fewer ranks, torchrun, or `--backend sim`"
             )
 
-    async def _recruit(self, deployment: Deployment, lives: Counter[Replica]) -> None:
+    async def _start_missing(self, deployment: Deployment, lives: Counter[Replica]) -> None:
         await self.forkserver.started()
         if not self._rendezvous.address[1]:
             await self._rendezvous.open(self.host)
@@ -135,11 +149,11 @@ class Fleet:
         joining = [
             (replica, {self._start(): place for place in deployment.replica(*replica)})
             for replica, count in lives.items()
-            for _ in range(count - len(self._crews.setdefault(replica, [])))
+            for _ in range(count - len(self._incarnations.setdefault(replica, [])))
         ]
         for replica, places in joining:
-            crew = [await self._joined(number, place) for number, place in places.items()]
-            self._crews[replica].append(crew)
+            incarnation = [await self._joined(number, place) for number, place in places.items()]
+            self._incarnations[replica].append(incarnation)
 
     def _start(self) -> int:
         """Under torchrun, a process's number is its RANK, and only the first is ours to start."""
@@ -170,7 +184,7 @@ class Fleet:
     def _assignment(
         self,
         rank: RankProcess,
-        crew: Crew,
+        incarnation: Incarnation,
         deployment: Deployment,
         kind: TransportKind,
         placement: Placement,
@@ -179,7 +193,7 @@ class Fleet:
         world = (
             deployment.places if kind.symmetric else deployment.replica(place.role, place.replica)
         )
-        founder = self._crews["prefill", 0][0][0] if kind.symmetric else crew[0]
+        first = self._incarnations["prefill", 0][0][0] if kind.symmetric else incarnation[0]
         needs = [sizes_bytes(deployment, other) for other in world] + [_LEAST_BYTES]
         folder = self.forkserver.folder
         # A turn cannot span a collective with a rank that is waiting for the same card.
@@ -196,7 +210,7 @@ class Fleet:
             sizes_bytes={space: max(need[space] for need in needs) for space in _LEAST_BYTES},
             store=self._torchrun.store_address if self._torchrun else str(folder / "store"),
             turns=str(folder / "card") if takes_turns and placement.is_one_host else None,
-            world=f"world/{founder.number}",
+            world=f"world/{first.number}",
             world_size=len(world),
             world_rank=world.index(place),
         )
@@ -212,7 +226,7 @@ def _lives(deployment: Deployment) -> Counter[Replica]:
     return lives
 
 
-def _purpose(deployment: Deployment, kind: TransportKind) -> object:
+def _fixed_settings(deployment: Deployment, kind: TransportKind) -> object:
     """All that a process cannot change once it has started."""
     return kind, deployment.model, deployment.layouts, deployment.scenario.shared_card
 

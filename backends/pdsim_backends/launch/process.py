@@ -11,13 +11,14 @@ import msgspec
 
 from pdsim.core.errors import InputError
 from pdsim_backends import wire
+from pdsim_backends.node.records import HostPort
 from pdsim_backends.requirements import no_port
 
 T = TypeVar("T")
 R = TypeVar("R", bound=wire.Frame)
 
 # What a rank says unasked; None when it has gone.
-News = wire.Events | wire.Trigger | wire.Diverged | wire.Failed | None
+Notification = wire.Events | wire.Trigger | wire.Diverged | wire.Failed | None
 
 _LARGEST_HELLO_BYTES = 65536
 
@@ -40,7 +41,9 @@ class RankProcess:
         self.node = 0
         self.assignment: wire.RankAssignment | None = None
         self.gone = asyncio.Event()
-        self.on_news: Callable[[RankProcess, News], None] = lambda rank, news: None
+        self.on_notification: Callable[[RankProcess, Notification], None] = (
+            lambda rank, notification: None
+        )
         self._writer = writer
         self._answers: asyncio.Queue[wire.Report | None] = asyncio.Queue()
         self._reading = asyncio.create_task(self._read(reader))
@@ -68,21 +71,21 @@ class RankProcess:
         return answer
 
     def hang_up(self) -> None:
-        self.on_news = lambda rank, news: None
+        self.on_notification = lambda rank, notification: None
         self._writer.close()
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
         try:
             while report := await _read_report(reader):
                 if isinstance(report, wire.Events | wire.Trigger | wire.Diverged | wire.Failed):
-                    self.on_news(self, report)
+                    self.on_notification(self, report)
                 if not isinstance(report, wire.Events | wire.Trigger | wire.Diverged):
                     self._answers.put_nowait(report)
         finally:
             self._writer.close()
             self._answers.put_nowait(None)
             self.gone.set()
-            self.on_news(self, None)
+            self.on_notification(self, None)
 
 
 class Rendezvous:
@@ -90,7 +93,7 @@ class Rendezvous:
 
     def __init__(self) -> None:
         self.token = secrets.token_hex(16)
-        self.address: wire.HostPort = ("", 0)
+        self.address: HostPort = ("", 0)
         self.arrived: dict[int, RankProcess] = {}
         self._server: asyncio.Server | None = None
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import msgspec
 
 from pdsim.core.errors import InputError
-from pdsim_backends.wire import HostPort
+from pdsim_backends.node.records import HostPort
 
 
 class Torchrun:

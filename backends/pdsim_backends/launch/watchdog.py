@@ -18,7 +18,7 @@ _MAIN_TASKS = ("scheduler", "router")
 Cycle = set[tuple[int, Blocked, int]]
 
 
-class Picture:
+class ClusterSnapshot:
     """Every node's snapshot, read together. A rank that gave no answer has None."""
 
     def __init__(self, deployment: Deployment, snapshots: dict[int, Snapshot | None]) -> None:
@@ -127,26 +127,26 @@ class Watchdog:
         self._cycle: Cycle = set()
         self._runaway_since_cpu_ns: dict[int, int] = {}
 
-    def look(self, picture: Picture, now_ns: int, is_overdue: bool) -> None:
+    def look(self, cluster: ClusterSnapshot, now_ns: int, is_overdue: bool) -> None:
         judge = self._judge
         # Snapshots are not taken at one instant, so a ring must be seen twice.
-        last_cycle, self._cycle = self._cycle, picture.cycle()
+        last_cycle, self._cycle = self._cycle, cluster.cycle()
         since = self._runaway_since_cpu_ns = {
             node: self._runaway_since_cpu_ns.get(node, snapshot.cpu_ns)
-            for node, snapshot in picture.snapshots.items()
+            for node, snapshot in cluster.snapshots.items()
             if snapshot.runaway
         }
         for node, cpu_ns in since.items():
-            if picture.snapshots[node].cpu_ns - cpu_ns >= _RUNAWAY_CPU_NS:
+            if cluster.snapshots[node].cpu_ns - cpu_ns >= _RUNAWAY_CPU_NS:
                 error = f"Stopped: a task ran for {_RUNAWAY_CPU_NS / 1e9:g} s without yielding"
-                judge.observe(now_ns, node, Crashed(error, picture.snapshots[node].runaway))
+                judge.observe(now_ns, node, Crashed(error, cluster.snapshots[node].runaway))
         if self._cycle and self._cycle == last_cycle:
-            judge.hang(now_ns, picture.waits(LOOK_INTERVAL_NS // 2), picture.stuck())
+            judge.hang(now_ns, cluster.waits(LOOK_INTERVAL_NS // 2), cluster.stuck())
         elif is_overdue:
-            is_busy = any(each.busy_iterations > _BUSY for each in picture.snapshots.values())
-            judge.hang(now_ns, picture.waits(judge.patience_ns // 2), picture.stuck(), is_busy)
+            is_busy = any(each.busy_iterations > _BUSY for each in cluster.snapshots.values())
+            judge.hang(now_ns, cluster.waits(judge.patience_ns // 2), cluster.stuck(), is_busy)
 
-    def diverged(self, picture: Picture, mismatch: Mismatch) -> None:
+    def diverged(self, cluster: ClusterSnapshot, mismatch: Mismatch) -> None:
         judge, calls = self._judge, mismatch.calls.values()
         if judge.finding:
             return
@@ -156,7 +156,7 @@ class Watchdog:
         described = {node: describe(call) for node, call in mismatch.calls.items()}
         judge.mismatch(mechanism, described, [rid for call in calls for rid in call.rids])
         assert judge.finding
-        judge.finding.details += picture.calls_before(mismatch)
+        judge.finding.details += cluster.calls_before(mismatch)
 
 
 def describe(call: Call) -> str:

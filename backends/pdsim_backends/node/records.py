@@ -1,8 +1,10 @@
-"""What a node can say of itself when the watchdog asks."""
+"""What a node can say of itself: where it listens, and what the watchdog asks."""
 
 from msgspec import Struct
 
 from pdsim.core.findings import Stuck
+
+HostPort = tuple[str, int]
 
 
 class Blocked(Struct, frozen=True, array_like=True):

@@ -14,10 +14,9 @@ import msgspec
 from pdsim.core.messages import Address
 from pdsim.core.ports import REFUSED, SILENT
 from pdsim_backends.node.host import LoopHost, Pending
-from pdsim_backends.node.records import Blocked
+from pdsim_backends.node.records import Blocked, HostPort
 from pdsim_backends.node.serial_thread import in_thread
 from pdsim_backends.requirements import no_port
-from pdsim_backends.wire import HostPort
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import threading
 import time
 
 
-class Work:
+class BusyTracker:
     """A timeout behind slow work is no stall, so the judge has to know. Any thread may call."""
 
     def __init__(self) -> None:

@@ -12,11 +12,11 @@ from dataclasses import replace
 import msgspec
 import torch
 
-from pdsim_backends.transports.mover import Mover, Site
+from pdsim_backends.transports.mover import Mover, MoverConfig
 from pdsim_backends.transports.region import Region, copy
 
 
-class _Card(msgspec.Struct, array_like=True):
+class _PeerInfo(msgspec.Struct, array_like=True):
     slots_path: str
     inner: bytes
 
@@ -24,17 +24,17 @@ class _Card(msgspec.Struct, array_like=True):
 class HostSlotsMover:
     """The memory has no name in any file system, so it goes when the last process does."""
 
-    def __init__(self, site: Site, open_inner: Callable[[Site], Mover]) -> None:
-        self._inner = open_inner(replace(site, sizes_bytes={"kv": site.sizes_bytes["kv"]}))
+    def __init__(self, config: MoverConfig, open_inner: Callable[[MoverConfig], Mover]) -> None:
+        self._inner = open_inner(replace(config, sizes_bytes={"kv": config.sizes_bytes["kv"]}))
         descriptor = os.memfd_create("pdsim-slots")
-        os.ftruncate(descriptor, site.sizes_bytes["slots"])
+        os.ftruncate(descriptor, config.sizes_bytes["slots"])
         path = f"/proc/{os.getpid()}/fd/{descriptor}"
         self.memory = {**self._inner.memory, "slots": _map(path)}
-        self.card = msgspec.msgpack.encode(_Card(path, self._inner.card))
+        self.peer_info = msgspec.msgpack.encode(_PeerInfo(path, self._inner.peer_info))
         self._peers: dict[int, torch.Tensor] = {}
 
-    def link(self, process: int, card: bytes) -> None:
-        peer = msgspec.msgpack.decode(card, type=_Card)
+    def link(self, process: int, peer_info: bytes) -> None:
+        peer = msgspec.msgpack.decode(peer_info, type=_PeerInfo)
         self._peers[process] = _map(peer.slots_path)
         self._inner.link(process, peer.inner)
 

@@ -13,8 +13,8 @@ from pdsim_backends.transports.sizes import Space
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a mover stands, and how much it must hold."""
+class MoverConfig:
+    """Which rank a mover serves, and how much it must hold."""
 
     process: int  # unique among all that one launcher ever starts
     writes: bool  # prefill writes, and decode is written to
@@ -32,10 +32,10 @@ class Mover(Protocol):
         """Flat bytes."""
 
     @property
-    def card(self) -> bytes:
+    def peer_info(self) -> bytes:
         """What a peer needs in order to reach it."""
 
-    def link(self, process: int, card: bytes) -> None:
+    def link(self, process: int, peer_info: bytes) -> None:
         """Called once for each rank of the other side. Both ends call it, in the same order."""
 
     def unlink(self, process: int) -> None:
@@ -45,11 +45,11 @@ class Mover(Protocol):
         """Blocks until the bytes have landed, or cannot. One thread at a time for each peer."""
 
 
-def allocate(site: Site) -> dict[Space, torch.Tensor]:
-    devices = {"kv": site.device, "slots": torch.device("cpu")}
+def allocate(config: MoverConfig) -> dict[Space, torch.Tensor]:
+    devices = {"kv": config.device, "slots": torch.device("cpu")}
     return {
         space: torch.empty(size_bytes, dtype=torch.uint8, device=devices[space])
-        for space, size_bytes in site.sizes_bytes.items()
+        for space, size_bytes in config.sizes_bytes.items()
     }
 
 

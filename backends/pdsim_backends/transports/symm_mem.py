@@ -5,7 +5,7 @@ from importlib import import_module
 import torch
 import torch.distributed as dist
 
-from pdsim_backends.transports.mover import SideStream, Site
+from pdsim_backends.transports.mover import MoverConfig, SideStream
 from pdsim_backends.transports.region import Region, copy
 from pdsim_backends.transports.sizes import Space
 
@@ -13,23 +13,23 @@ from pdsim_backends.transports.sizes import Space
 class SymmetricMover:
     """Collective over the default process group, which holds every rank of both sides."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, config: MoverConfig) -> None:
         symm_mem = import_module("torch.distributed._symmetric_memory")
-        self._device = site.device
+        self._device = config.device
         self.memory: dict[Space, torch.Tensor] = {
-            space: symm_mem.empty(size_bytes, dtype=torch.uint8, device=site.device)
-            for space, size_bytes in site.sizes_bytes.items()
+            space: symm_mem.empty(size_bytes, dtype=torch.uint8, device=config.device)
+            for space, size_bytes in config.sizes_bytes.items()
         }
         self._handles = {
             space: symm_mem.rendezvous(memory, dist.group.WORLD)
             for space, memory in self.memory.items()
         }
-        self.card = str(dist.get_rank()).encode()
+        self.peer_info = str(dist.get_rank()).encode()
         self._peers: dict[int, tuple[dict[Space, torch.Tensor], SideStream]] = {}
 
-    def link(self, process: int, card: bytes) -> None:
+    def link(self, process: int, peer_info: bytes) -> None:
         mapped = {
-            space: handle.get_buffer(int(card), self.memory[space].shape, torch.uint8)
+            space: handle.get_buffer(int(peer_info), self.memory[space].shape, torch.uint8)
             for space, handle in self._handles.items()
         }
         self._peers[process] = mapped, SideStream(self._device)

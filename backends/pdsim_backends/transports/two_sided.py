@@ -15,8 +15,8 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from pdsim_backends.groups.channel import NO_TIMEOUT, Channel
-from pdsim_backends.transports.mover import SideStream, Site, allocate
+from pdsim_backends.ipc.channel import NO_TIMEOUT, Channel
+from pdsim_backends.transports.mover import MoverConfig, SideStream, allocate
 from pdsim_backends.transports.region import Region, copy
 from pdsim_backends.transports.sizes import Space
 
@@ -31,20 +31,20 @@ class _Header(msgspec.Struct, array_like=True):
 
 
 class TwoSidedMover:
-    card = b""
+    peer_info = b""
 
-    def __init__(self, site: Site, use_nccl: bool) -> None:
-        self.memory = allocate(site)
-        self._site = site
+    def __init__(self, config: MoverConfig, use_nccl: bool) -> None:
+        self.memory = allocate(config)
+        self._config = config
         self._use_nccl = use_nccl
         self._pairs: dict[int, _Pair] = {}
 
-    def link(self, process: int, card: bytes) -> None:
-        name = "kv/{}/{}".format(*sorted((process, self._site.process)))
-        pair = _Pair(self._site, PrefixStore(name, self._site.store), self.memory)
+    def link(self, process: int, peer_info: bytes) -> None:
+        name = "kv/{}/{}".format(*sorted((process, self._config.process)))
+        pair = _Pair(self._config, PrefixStore(name, self._config.store), self.memory)
         if self._use_nccl:
             pair.connect_nccl()
-        if self._site.writes:
+        if self._config.writes:
             self._pairs[process] = pair
         else:
             threading.Thread(target=pair.receive_all, name="kv-receiver", daemon=True).start()
@@ -73,19 +73,21 @@ def _on_the_wire() -> Iterator[None]:
 
 
 class _Pair:
-    def __init__(self, site: Site, store: Store, memory: dict[Space, torch.Tensor]) -> None:
-        self._rank = _WRITER if site.writes else _RECEIVER
+    def __init__(
+        self, config: MoverConfig, store: Store, memory: dict[Space, torch.Tensor]
+    ) -> None:
+        self._rank = _WRITER if config.writes else _RECEIVER
         self._store = store
-        self._device = site.device
+        self._device = config.device
         self._memory = memory
         self._gloo: Any = dist.ProcessGroupGloo(
             PrefixStore("gloo", store), self._rank, 2, NO_TIMEOUT
         )
         self._nccl: Any = None
         self._channel = Channel(self._gloo)
-        self._stream = SideStream(site.device)
-        staging_bytes = _STAGING_BYTES[site.device.type]
-        self._staging = torch.empty(staging_bytes, dtype=torch.uint8, device=site.device)
+        self._stream = SideStream(config.device)
+        staging_bytes = _STAGING_BYTES[config.device.type]
+        self._staging = torch.empty(staging_bytes, dtype=torch.uint8, device=config.device)
 
     def connect_nccl(self) -> None:
         """NCCL connects at the first send, which is too slow to leave for a run."""

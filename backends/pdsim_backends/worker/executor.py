@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from pdsim.core.batch import Batch, Output
 from pdsim.core.pages import Pages
 from pdsim_backends.executors.stream import Gate, StreamExecutor
-from pdsim_backends.groups.order import Order
+from pdsim_backends.groups.order import CollectiveOrder
 from pdsim_backends.node.host import LoopHost, Pending
 from pdsim_backends.node.records import Blocked, Call
-from pdsim_backends.node.work import Work
+from pdsim_backends.node.work import BusyTracker
 
 
 class GatedExecutor:
@@ -22,8 +22,8 @@ class GatedExecutor:
     def __init__(
         self,
         host: LoopHost,
-        work: Work,
-        order: Order | None,
+        work: BusyTracker,
+        order: CollectiveOrder | None,
         attn_tp_size: int,
         open_executor: Callable[[Gate], StreamExecutor],
     ) -> None:

@@ -13,7 +13,7 @@ from pdsim.core.errors import InputError
 from pdsim_backends import wire
 from pdsim_backends.executors.factory import check_runnable
 from pdsim_backends.node.host import new_loop
-from pdsim_backends.node.records import Snapshot
+from pdsim_backends.node.records import HostPort, Snapshot
 from pdsim_backends.node.stacks import thread_stack
 from pdsim_backends.worker.rank_run import RankRun
 from pdsim_backends.worker.resources import RankResources
@@ -25,7 +25,7 @@ _SWITCH_INTERVAL_S = 2e-4  # the scheduler must not keep the thread that launche
 _ANSWER_S = 1
 
 
-def serve(launcher: wire.HostPort, token: str, process: int, use_gpu: bool) -> NoReturn:
+def serve(launcher: HostPort, token: str, process: int, use_gpu: bool) -> NoReturn:
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     uplink = Uplink(launcher, token, process, use_gpu)
     try:
@@ -58,7 +58,7 @@ class _Worker:
                 )
                 resources = RankResources(prepare.assignment, prepare.deployment, self._uplink.host)
             self._run = run = RankRun(self._loop, self._uplink, resources, prepare)
-            self._uplink.send(wire.Prepared(run.card))
+            self._uplink.send(wire.Prepared(run.peer_info))
             run.connect(self._expect(wire.Connect))
             self._uplink.send(wire.Ready())
             stopped = self._loop.run_until_complete(run.until_stopped())

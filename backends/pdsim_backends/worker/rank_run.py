@@ -17,18 +17,18 @@ from pdsim.patches.load import load_parts
 from pdsim_backends import wire
 from pdsim_backends.executors.factory import open_executor
 from pdsim_backends.executors.pool import KVPool, PoolShape
-from pdsim_backends.groups.channel import Channel
 from pdsim_backends.groups.coordinator import GroupCoordinator
 from pdsim_backends.groups.host_group import Alone, GlooGroup
-from pdsim_backends.groups.order import Order
+from pdsim_backends.groups.order import CollectiveOrder
+from pdsim_backends.ipc.channel import Channel
 from pdsim_backends.node.host import LoopHost
 from pdsim_backends.node.mailbox import ZmqMailbox
 from pdsim_backends.node.records import Mismatch, Snapshot
 from pdsim_backends.node.routes import HttpRoutes
 from pdsim_backends.node.serial_thread import in_thread
-from pdsim_backends.transports.port import MoverTransport
 from pdsim_backends.worker.executor import GatedExecutor
 from pdsim_backends.worker.resources import RankResources
+from pdsim_backends.worker.transport import MoverTransport
 from pdsim_backends.worker.uplink import Uplink
 
 
@@ -52,21 +52,30 @@ class RankRun:
         buffer_messages = deployment.scenario.link.socket_buffer_messages
         self._mailbox = ZmqMailbox(self._host, uplink.host, place.node, job.epoch, buffer_messages)
         self._groups: list[GlooGroup] = []
-        self._orders: list[Order] = []
+        self._orders: list[CollectiveOrder] = []
         self._scheduler: Scheduler[Any] | None = None
         self._stop = asyncio.Event()
         self._executor = self._open_executor()
-        self.card = wire.Card(
-            resources.assignment.process, self._mailbox.address, resources.mover.card
+        self.peer_info = wire.PeerInfo(
+            resources.assignment.process, self._mailbox.address, resources.mover.peer_info
         )
 
     def connect(self, directory: wire.Connect) -> None:
         deployment, place, groups = self._deployment, self._place, self._resources.groups
-        peers = [c for c in directory.cards if deployment.place(c.address.node).role != place.role]
+        peers = [
+            c for c in directory.peer_infos if deployment.place(c.address.node).role != place.role
+        ]
         self._resources.link(peers, directory.alive)
-        self._addresses = {card.address.node: card.address for card in directory.cards}
-        self._mailbox.connect([directory.router, *(card.address for card in directory.cards)])
-        processes = {(card.address.node, card.address.epoch): card.process for card in peers}
+        self._addresses = {
+            peer_info.address.node: peer_info.address for peer_info in directory.peer_infos
+        }
+        self._mailbox.connect(
+            [directory.router, *(peer_info.address for peer_info in directory.peer_infos)]
+        )
+        processes = {
+            (peer_info.address.node, peer_info.address.epoch): peer_info.process
+            for peer_info in peers
+        }
         self._transport = MoverTransport(
             self._host, self._uplink.work, self._resources.mover, deployment, place, processes
         )
@@ -134,7 +143,9 @@ class RankRun:
         resources, order = self._resources, None
         if resources.forward_channel:
             name = f"{self._group_name('tp')} stream"
-            order = Order(name, resources.forward_channel, self._nodes("tp"), self._diverged)
+            order = CollectiveOrder(
+                name, resources.forward_channel, self._nodes("tp"), self._diverged
+            )
             self._orders.append(order)
         resources.groups.tp.prefer(self._deployment.scenario.side(self._place.role).all_reduce)
         pool = KVPool(PoolShape.of(self._deployment, self._place), resources.mover.memory["kv"])

@@ -2,6 +2,7 @@
 
 import os
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,13 +12,17 @@ from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
 from pdsim.core.errors import InputError
 from pdsim.scenario.deployment import Deployment
 from pdsim_backends.executors.turns import Turns
-from pdsim_backends.groups.channel import NO_TIMEOUT, Channel
 from pdsim_backends.groups.layout import group_layout
 from pdsim_backends.groups.parallel import ParallelGroups
-from pdsim_backends.transports.catalog import find_transport
-from pdsim_backends.transports.mover import Site
-from pdsim_backends.transports.port import open_mover
-from pdsim_backends.wire import Card, RankAssignment
+from pdsim_backends.ipc.channel import NO_TIMEOUT, Channel
+from pdsim_backends.requirements import import_mooncake
+from pdsim_backends.transports.catalog import TransportKind, find_transport
+from pdsim_backends.transports.host_slots import HostSlotsMover
+from pdsim_backends.transports.mooncake import MooncakeMover
+from pdsim_backends.transports.mover import Mover, MoverConfig
+from pdsim_backends.transports.symm_mem import SymmetricMover
+from pdsim_backends.transports.two_sided import TwoSidedMover
+from pdsim_backends.wire import PeerInfo, RankAssignment
 
 _STORE_TIMEOUT = timedelta(minutes=30)  # a peer may be loading weights
 
@@ -54,9 +59,11 @@ class RankResources:
         self.forward_channel = Channel(tp.new_group("gloo")) if tp.size > 1 else None
         self.turns = Turns(Path(assignment.turns)) if assignment.turns else None
         writes = place.role == "prefill"
-        site = Site(assignment.process, writes, host, self.device, store, assignment.sizes_bytes)
+        config = MoverConfig(
+            assignment.process, writes, host, self.device, store, assignment.sizes_bytes
+        )
         try:
-            self.mover = open_mover(find_transport(assignment.transport), site)
+            self.mover = open_mover(find_transport(assignment.transport), config)
         except torch.OutOfMemoryError as error:
             pool_gb = assignment.sizes_bytes["kv"] / 1e9
             raise InputError(
@@ -65,14 +72,29 @@ class RankResources:
             ) from error
         self._linked: set[int] = set()
 
-    def link(self, peers: list[Card], alive: set[int]) -> None:
+    def link(self, peers: list[PeerInfo], alive: set[int]) -> None:
         """Everyone goes in the order of process numbers, so no ring of ranks waits on itself."""
-        cards = {card.process: card.transport for card in peers}
+        peer_infos = {peer_info.process: peer_info.transport for peer_info in peers}
         for process in self._linked - alive:
             self.mover.unlink(process)
-        for process in sorted(cards.keys() - self._linked):
-            self.mover.link(process, cards[process])
-        self._linked = (self._linked & alive) | cards.keys()
+        for process in sorted(peer_infos.keys() - self._linked):
+            self.mover.link(process, peer_infos[process])
+        self._linked = (self._linked & alive) | peer_infos.keys()
+
+
+def open_mover(kind: TransportKind, config: MoverConfig) -> Mover:
+    if kind.maps_peers:
+        return HostSlotsMover(config, partial(_open_own_mover, kind))
+    return _open_own_mover(kind, config)
+
+
+def _open_own_mover(kind: TransportKind, config: MoverConfig) -> Mover:
+    if kind.mooncake_protocol:
+        import_mooncake("gpu" if config.device.type == "cuda" else "cpu")  # or say how to mend it
+        return MooncakeMover(config, kind.mooncake_protocol)
+    if kind.symmetric:
+        return SymmetricMover(config)
+    return TwoSidedMover(config, use_nccl=kind.name == "nccl")
 
 
 def _open_store(assignment: RankAssignment) -> Store:

@@ -13,20 +13,21 @@ import torch
 
 from pdsim.core.events import Event
 from pdsim_backends import wire
-from pdsim_backends.node.work import Work
+from pdsim_backends.node.records import HostPort
+from pdsim_backends.node.work import BusyTracker
 
 _FLUSH_INTERVAL_S = 0.01
 
 
 class Uplink:
-    def __init__(self, launcher: wire.HostPort, token: str, process: int, use_gpu: bool) -> None:
+    def __init__(self, launcher: HostPort, token: str, process: int, use_gpu: bool) -> None:
         self._socket = socket.create_connection(launcher)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._reader = self._socket.makefile("rb")
         self._lock = threading.RLock()
         self._events: list[msgspec.Raw] = []
         self._origin_ns: int | None = None
-        self.work = Work()
+        self.work = BusyTracker()
         self.host: str = self._socket.getsockname()[0]
         hello = wire.Hello(token, process, _survey(self.host, use_gpu))
         before_ns = time.monotonic_ns()

@@ -16,29 +16,10 @@ from pdsim_backends.executors.pool import PoolShape
 from pdsim_backends.node.host import LoopHost, Pending
 from pdsim_backends.node.records import Blocked
 from pdsim_backends.node.serial_thread import SerialThread
-from pdsim_backends.node.work import Work
-from pdsim_backends.transports.catalog import TransportKind
-from pdsim_backends.transports.host_slots import HostSlotsMover
-from pdsim_backends.transports.mooncake import MooncakeMover
-from pdsim_backends.transports.mover import Mover, Site
+from pdsim_backends.node.work import BusyTracker
+from pdsim_backends.transports.mover import Mover
 from pdsim_backends.transports.region import Region
 from pdsim_backends.transports.sizes import sizes_bytes, slot_layout
-from pdsim_backends.transports.symm_mem import SymmetricMover
-from pdsim_backends.transports.two_sided import TwoSidedMover
-
-
-def open_mover(kind: TransportKind, site: Site) -> Mover:
-    if kind.maps_peers:
-        return HostSlotsMover(site, partial(_open_own_mover, kind))
-    return _open_own_mover(kind, site)
-
-
-def _open_own_mover(kind: TransportKind, site: Site) -> Mover:
-    if kind.mooncake_protocol:
-        return MooncakeMover(site, kind.mooncake_protocol)
-    if kind.symmetric:
-        return SymmetricMover(site)
-    return TwoSidedMover(site, use_nccl=kind.name == "nccl")
 
 
 class MoverTransport:
@@ -47,7 +28,7 @@ class MoverTransport:
     def __init__(
         self,
         host: LoopHost,
-        work: Work,
+        work: BusyTracker,
         mover: Mover,
         deployment: Deployment,
         place: Place,
