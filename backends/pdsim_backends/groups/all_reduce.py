@@ -102,6 +102,7 @@ class DeviceAllReduce:
             compute_capability=min(member.compute_capability for member in members),
             multicast=own_cards and all(member.multicast for member in members),
             peer_access=all(self._gather(peer_access)),
+            custom_kernels=False,
             nccl_version=min(member.nccl_version for member in members),
         )
 
