@@ -9,7 +9,20 @@ from pdsim.scenario.faults import Fault
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.workload_schema import WorkloadKeys
 
-AllReduceChoice = Literal["auto", "nccl", "nccl-window", "multimem", "two-shot", "lamport"]
+AllReduceChoice = Literal[
+    "auto",
+    "nccl",
+    "nccl-window",
+    "multimem",
+    "two-shot",
+    "lamport",
+    "torch-symm-mem",
+    "custom",
+    "deterministic",
+    "quick",
+    "shm",
+    "mooncake",
+]
 RouterPolicy = Literal["round_robin", "random", "power_of_two", "cache_aware"]
 
 
