@@ -1,7 +1,7 @@
 """Every name that a release offered and that has changed since, so that old code still runs."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -18,10 +18,14 @@ _QUEUES = (
 # A package's modules follow it.
 MODULES = {
     **{f"pdsim.{old}": f"pdsim.core.{old.rpartition('.')[2]}" for old in _TO_CORE.split()},
+    "pdsim.engine.memory": "pdsim.engine.decode_memory",
+    "pdsim.engine.receiver": "pdsim.engine.transfer.push_receiver",
+    "pdsim.engine.sender": "pdsim.engine.transfer.push_sender",
     "pdsim.faults.director": "pdsim.faults.timed",
     "pdsim.scenario.starter": "pdsim.importers.launch",
     "pdsim.scenario.traces": "pdsim.importers.traces",
     "pdsim.scenario.workloads": "pdsim.workloads",
+    "pdsim.sim.symmetry": "pdsim.shortcuts.slices",
     "pdsim.toy": "pdsim.scenario.toy",
     "pdsim_backends.groups.channel": "pdsim_backends.ipc.channel",
     "pdsim_backends.launch.stage": "pdsim_backends.launch.controller",
@@ -45,16 +49,38 @@ NAMES = {
     "pdsim_backends.transports.mover": {"Site": "MoverConfig"},
     "pdsim_backends.wire": {"Card": "PeerInfo"},
     "pdsim_backends.worker.transport": {"open_mover": "pdsim_backends.worker.resources:open_mover"},
+    "pdsim.engine.transfer.push_sender": {"LANES": "TRANSFER_QUEUES"},
+    "pdsim.patches.patch": {"combine": "pdsim.patches.combine:combine"},
     "pdsim_backends.run": {"open_pool": "open_ranks"},
     "pdsim_backends.warm_ranks": {"RankPool": "WarmRanks"},
 }
 # By today's class, as `module:name`: each old attribute, and the dotted path to what it was.
 ATTRIBUTES = {
-    "pdsim.engine.sender:KVSender": {"lanes": "transfer_queues", "stirred": "needs_poll"},
-    "pdsim.engine.sender:Room": {"lane": "transfer_queue"},
+    "pdsim.engine.batcher:PrefillBatcher": {
+        "cache": "kv.cache",
+        "pool": "kv.pages",
+        "release": "kv.release_pages",
+        "rows_in_use": "kv.rows_in_use",
+    },
+    "pdsim.engine.decode:DecodeScheduler": {"drop_host_copy": "kv.drop_host_copy"},
+    "pdsim.engine.decode_memory:DecodeMemory": {
+        "pool": "kv.pages",
+        "release": "kv.release_pages",
+        "rows_in_use": "kv.rows_in_use",
+    },
+    "pdsim.engine.scheduler:Scheduler": {
+        "holds": "kv.holds",
+        "pages": "kv.pages",
+        "slots": "kv.slots",
+    },
+    "pdsim.engine.transfer.push_sender:KVSender": {
+        "lanes": "transfer_queues",
+        "stirred": "needs_poll",
+    },
+    "pdsim.engine.transfer.push_sender:Room": {"lane": "transfer_queue"},
 }
 # Pieces that a patch may still call, and replace, under the old name.
-PIECES = {"pdsim.engine.sender:KVSender": {"stir": "mark_for_poll"}}
+PIECES = {"pdsim.engine.transfer.push_sender:KVSender": {"stir": "mark_for_poll"}}
 
 _AMENDED = {*NAMES, *(key.partition(":")[0] for key in (*ATTRIBUTES, *PIECES))}
 
@@ -95,10 +121,19 @@ class _Amended(SourceFileLoader):
             return getattr(import_module(home or self.name), new)
 
         vars(module).setdefault("__getattr__", old_name)
-        for key, attributes in (*ATTRIBUTES.items(), *PIECES.items()):
-            home, _, owner = key.partition(":")
-            for old, new in attributes.items() if home == self.name else ():
-                setattr(getattr(module, owner), old, _forwarded(new))
+        for owner, old, path in _entries(ATTRIBUTES, module):
+            setattr(owner, old, _forwarded(path))
+        for owner, old, new in _entries(PIECES, module):
+            setattr(owner, old, getattr(owner, new))
+
+
+def _entries(
+    table: dict[str, dict[str, str]], module: ModuleType
+) -> Iterator[tuple[type, str, str]]:
+    for key, names in table.items():
+        home, _, owner = key.partition(":")
+        if home == module.__name__:
+            yield from ((getattr(module, owner), old, new) for old, new in names.items())
 
 
 def _forwarded(path: str) -> property:

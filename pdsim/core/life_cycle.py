@@ -1,7 +1,7 @@
 """What an engine declares of the life of a request. All else reads it, and names no queue."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
@@ -98,3 +98,26 @@ class LifeCycle:
     def points(self) -> frozenset[str]:
         """All that a fault can anchor on."""
         return frozenset((*self.by_name, *STEPS, *self.rare_states))
+
+
+@dataclass(frozen=True)
+class LifeCycleChanges:
+    """What patches add to the life cycle of the engine that they change."""
+
+    queues: tuple[Queue, ...] = ()
+    moves: tuple[tuple[str, str], ...] = ()
+    rare_points: tuple[str, ...] = ()
+    lists_every_move: bool = False
+
+    def applied_to(self, base: LifeCycle) -> LifeCycle:
+        queues = base.by_name | {queue.name: queue for queue in self.queues}
+        for origin, to in self.moves:
+            if origin not in queues:
+                raise ValueError(f"the life cycle names {origin!r} but lacks it")
+            queues[origin] = replace(queues[origin], leads_to=(*queues[origin].leads_to, to))
+        return replace(
+            base,
+            queues=tuple(queues.values()),
+            rare_points=base.rare_points + self.rare_points,
+            lists_every_move=base.lists_every_move and self.lists_every_move,
+        )

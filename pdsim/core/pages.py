@@ -13,6 +13,10 @@ def pages_for(tokens: int, page_size: int) -> int:
     return -(-tokens // page_size)
 
 
+def round_up(tokens: int, page_size: int) -> int:
+    return -(-tokens // page_size) * page_size
+
+
 def cut(pages: Pages, start: int, end: int) -> Pages:
     """What `pages[start:end]` would be on the flat list."""
     if start >= end:

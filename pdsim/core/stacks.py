@@ -7,7 +7,9 @@ from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
 # Frames of the world say nothing about the scheduler's bug.
-_PLUMBING = (str(_PACKAGE / "sim"), str(_PACKAGE / "faults"), str(_PACKAGE / "engine" / "nodes"))
+_PLUMBING = tuple(
+    str(_PACKAGE / path) for path in ("sim", "faults", "shortcuts", "engine/nodes", "patches/watch")
+)
 
 
 def coroutine_stack(coroutine: Any) -> tuple[str, ...]:

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from pdsim.core.batch import Row
-from pdsim.core.pages import cut, join, page_count, pages_for
+from pdsim.core.pages import pages_for, round_up
 from pdsim.core.queues import PREFILL_FORWARD, PREFILL_WAITING
 from pdsim.engine.parts import Part
-from pdsim.engine.radix import RadixCache
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Scheduler
 
@@ -17,10 +16,8 @@ class PrefillBatcher(Part):
         self.scheduler = scheduler
         self.keys = scheduler.deployment.scenario.prefill
         self.page_size = scheduler.page_size
-        self.pool = scheduler.pages
-        self.cache = RadixCache(self.pool, self.page_size, scheduler.emit)
+        self.kv = scheduler.kv
         self.chunked: PrefillReq | None = None
-        self.rows_in_use = 0
         chunk = self.keys.chunked_prefill_size
         # As in SGLang, the attention groups share the chunk, since their experts see it all.
         chunk_pages = max(1, chunk // scheduler.place.layout.dp_size // self.page_size)
@@ -52,21 +49,19 @@ class PrefillBatcher(Part):
 
     def has_row(self, batch_size: int) -> bool:
         capacity = self.scheduler.capacity
-        return self.rows_in_use < capacity.rows and batch_size < capacity.max_running
+        return self.kv.rows_in_use < capacity.rows and batch_size < capacity.max_running
 
     def admit(self, req: PrefillReq, spent_tokens: int) -> bool:
         """Lock its cached prefix if the rest fits. The last token is always computed."""
-        node, pages = self.cache.lock_prefix(req.rid, req.request.spans, req.input_tokens - 1)
-        cached_tokens = node.end * self.page_size
+        cached_tokens = self.kv.lock_prefix(req, req.input_tokens - 1)
         uncached = req.input_tokens - cached_tokens
         if not self.fits(req, uncached) or (
             spent_tokens and spent_tokens + self.round_up(uncached) >= self.keys.max_prefill_tokens
         ):
-            self.cache.unlock(req.rid, node)
+            self.kv.unlock_prefix(req)
             return False
-        req.node, req.pages = node, pages
         req.kv_tokens = req.cached_tokens = cached_tokens
-        self.rows_in_use += 1
+        self.kv.take_row(req)
         return True
 
     def fits(self, req: PrefillReq, uncached_tokens: int) -> bool:
@@ -81,31 +76,19 @@ class PrefillBatcher(Part):
         return max(self.round_up(uncached_tokens), uncached_tokens + 2)
 
     def available_tokens(self) -> int:
-        return (self.pool.free + self.cache.evictable_pages) * self.page_size
+        return self.kv.available_pages() * self.page_size
 
     def extend(self, req: PrefillReq, budget_tokens: int) -> Row:
         start = req.kv_tokens
         count = min(req.input_tokens - start, budget_tokens)
-        wanted = pages_for(count, self.page_size)
-        if wanted > self.pool.free:
-            self.scheduler.reach("cache_evicted")
-            self.cache.evict(wanted - self.pool.free)
-        req.pages = join(req.pages, self.pool.take(req.rid, wanted))
+        self.kv.take_pages(req, pages_for(count, self.page_size))
         req.kv_tokens += count
         self.chunked = req if req.kv_tokens < req.input_tokens else None
         return Row(req.rid, req.request, req.pages, start, count)
 
     def cache_computed(self, req: PrefillReq, tokens: int) -> None:
-        if req.node and not self.keys.disable_radix_cache:
-            spans = req.request.spans
-            req.node, req.pages = self.cache.insert(req.rid, spans, tokens, req.node, req.pages)
-
-    def release(self, req: PrefillReq) -> None:
-        if req.node:
-            self.pool.give(req.rid, cut(req.pages, req.node.end, page_count(req.pages)))
-            self.cache.unlock(req.rid, req.node)
-            self.rows_in_use -= 1
-            req.node, req.pages = None, ()
+        if not self.keys.disable_radix_cache:
+            self.kv.cache_prefix(req, tokens)
 
     def round_up(self, tokens: int) -> int:
-        return -(-tokens // self.page_size) * self.page_size
+        return round_up(tokens, self.page_size)

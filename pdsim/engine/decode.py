@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from typing import cast
 
-from pdsim.core.batch import LAST_SAMPLED, Batch, Horizon, MultiStepOutput, Output, Row
-from pdsim.core.events import Acquired, FirstToken, Released, Streamed
-from pdsim.core.messages import Generate, KVPoll, Message, Status
+from pdsim.core.batch import LAST_SAMPLED, Batch, Output, Row
+from pdsim.core.events import FirstToken, Streamed
+from pdsim.core.messages import Generate, KVPoll, Message
 from pdsim.core.metadata import Metadata
 from pdsim.core.ports import RankPorts
 from pdsim.core.queues import (
@@ -16,15 +17,14 @@ from pdsim.core.queues import (
     DECODE_TRANSFER,
     DECODE_WAITING,
 )
-from pdsim.engine.memory import DecodeMemory
+from pdsim.engine.decode_memory import DecodeMemory
 from pdsim.engine.parts import Parts
-from pdsim.engine.receiver import KVReceiver
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Flight, Scheduler
+from pdsim.engine.transfer.ends import DecodeEnd
+from pdsim.engine.transfer.pairs import pair_of
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
-
-_ENDLESS = 1 << 40
 
 
 class DecodeScheduler(Scheduler[DecodeReq]):
@@ -32,16 +32,14 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
     ) -> None:
         super().__init__(deployment, place, ports, parts)
-        self.prealloc = self.add_queue(DECODE_PREALLOC, is_long=True)
-        self.transfer = self.add_queue(DECODE_TRANSFER)
-        self.waiting = self.add_queue(DECODE_WAITING)
-        self.running = self.add_queue(DECODE_RUNNING)
-        self.finishing = self.add_queue(DECODE_FINISHING)
-        self.retracted = self.add_queue(DECODE_RETRACTED)
+        queues = self.queues
+        self.prealloc, self.transfer = queues[DECODE_PREALLOC], queues[DECODE_TRANSFER]
+        self.waiting, self.running = queues[DECODE_WAITING], queues[DECODE_RUNNING]
+        self.finishing, self.retracted = queues[DECODE_FINISHING], queues[DECODE_RETRACTED]
         self.handshaking: dict[int, DecodeReq] = {}  # those in prealloc without agreed routes
         self.first_tokens: dict[int, Metadata] = {}  # of those that have yet to run
         self.last_batch_size = 0
-        self.receiver = parts.make(KVReceiver, self)
+        self.receiver = cast(DecodeEnd, parts.make(pair_of(parts).decode_end, self))
         self.memory = parts.make(DecodeMemory, self)
 
     async def poll_queues(self) -> None:
@@ -77,8 +75,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self.receiver.open(req)
 
     def on_peer_message(self, message: Message) -> None:
-        if isinstance(message, Status):
-            self.receiver.on_status(message)
+        self.receiver.on_message(message)
 
     def abort(self, req: DecodeReq) -> None:
         if req.queue != DECODE_FINISHING:
@@ -101,7 +98,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         retractable = memory.retractable_tokens()
         budget = memory.admission_budget(retractable)
         while req := self.next_to_admit():
-            if not memory.has_row() or not self.slots.free:
+            if not memory.has_row() or not self.kv.slots.free:
                 self.reach("decode_rows_full", req.rid)
                 return
             if memory.admission_need(req, retractable) > budget:
@@ -122,13 +119,12 @@ class DecodeScheduler(Scheduler[DecodeReq]):
     async def admit(self, req: DecodeReq) -> None:
         self.memory.allocate(req, req.input_tokens)
         req.kv_tokens = req.input_tokens
-        req.slot = self.slots.take(req.rid)
+        self.kv.take_slot(req)
         self.move(req, DECODE_TRANSFER)
         await self.send_destinations(req)
 
     async def send_destinations(self, req: DecodeReq) -> None:
-        for to, destinations in self.receiver.destinations_for(req):
-            self.courier.post(to, destinations)
+        self.receiver.start_transfer(req)
 
     # Transfer
 
@@ -157,8 +153,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         req.final_kv_tokens = req.input_tokens + req.max_new_tokens - 1
 
     def fail_transfer(self, req: DecodeReq) -> None:
-        failure = self.receiver.transfers[req.room].failure
-        self.fail(req, "failed", failure or "failed on another rank")
+        self.fail(req, "failed", self.receiver.failure_of(req) or "failed on another rank")
 
     # Running
 
@@ -232,30 +227,6 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self.answer(req, "completed")
         self.retire(req)
 
-    def is_caught_up(self) -> bool:
-        if self.prealloc or self.waiting or self.retracted or self.quarantine or self.finishing:
-            return False
-        return len(self.running) == self.last_batch_size
-
-    def horizon(self) -> Horizon | None:
-        steps, short = _ENDLESS, 1 - self.overlap
-        for req in self.running.values():
-            # Up to its last page, and short of the result that ends it.
-            end = req.final_kv_tokens - short
-            left = (end if end < req.capacity_tokens else req.capacity_tokens) - req.kv_tokens
-            if left < steps:
-                steps = left
-        return Horizon(steps, self.overlap) if steps > 0 else None
-
-    def catch_up(self, stepped: MultiStepOutput) -> None:
-        reqs, steps = self.running.values(), stepped.steps
-        for req in reqs:
-            req.kv_tokens += steps
-        if stepped.tokens:
-            self.note_tokens(reqs, stepped.tokens[-len(reqs) :])
-        if self.is_leader and reqs:
-            self.emit(Streamed(list(self.running), stepped.tokens, steps, stepped.cadence))
-
     # Retraction
 
     async def make_room(self) -> None:
@@ -271,9 +242,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
 
     async def retract(self, req: DecodeReq) -> None:
         self.move(req, DECODE_RETRACTED)
-        req.host_copy = await self.ports.executor.offload(req.pages, req.kv_tokens)
-        self.emit(Acquired("host_copies", req.rid))
-        self.memory.release(req)
+        await self.kv.offload(req)
 
     async def resume(self) -> None:
         memory = self.memory
@@ -285,14 +254,8 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             budget -= need
             self.reach("resumed", req.rid)
             memory.allocate(req, req.kv_tokens)
-            await self.ports.executor.restore(req.host_copy, req.pages)
-            self.drop_host_copy(req)
+            await self.kv.restore(req)
             self.move(req, DECODE_WAITING)
-
-    def drop_host_copy(self, req: DecodeReq) -> None:
-        if req.host_copy is not None:
-            req.host_copy = None
-            self.emit(Released("host_copies", req.rid))
 
     # The end
 
@@ -313,15 +276,12 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         return self.receiver.is_settled(req)
 
     def release_pages(self, req: DecodeReq) -> None:
-        self.memory.release(req)
-        self.drop_host_copy(req)
+        super().release_pages(req)
+        self.kv.drop_host_copy(req)
         self.first_tokens.pop(req.rid, None)
 
     def close_transfer(self, req: DecodeReq) -> None:
         self.receiver.close(req)
-
-    def holds(self, req: DecodeReq) -> str:
-        return super().holds(req) if req.host_copy is None else "a host copy of its KV"
 
     def needs(self, req: DecodeReq) -> str:
         memory = self.memory
@@ -334,8 +294,6 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             return f"{need} tokens{behind}; the budget is {memory.admission_budget(retractable)}"
         if req.queue == DECODE_RETRACTED:
             return f"{memory.resume_need(req)} tokens; the budget is {memory.resume_budget()}"
-        if transfer := self.receiver.transfers.get(req.room):
-            if transfer.unanswered:
-                return f"a status from {', '.join(map(self.deployment.name, transfer.unanswered))}"
-            return "to be polled: it has every status" if self.is_settled(req) else "its metadata"
+        if need_of_transfer := self.receiver.needs(req):
+            return need_of_transfer
         return "a place in the running batch" if req.queue == DECODE_WAITING else "a decode step"

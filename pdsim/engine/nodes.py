@@ -25,11 +25,12 @@ def start_rank(
         kind = PipelineScheduler if place.layout.pp_size > 1 else PrefillScheduler
     elif deployment.scenario.colocated:
         kind = ColocatedScheduler
-    scheduler = parts.make(kind, deployment, place, ports, parts)
+    parts = parts.for_node()
+    scheduler = parts.make(kind, parts.declared_in(deployment), place, ports, parts)
 
     async def run() -> None:
         if parts.mixins:
-            _set_up(scheduler, *vars(scheduler).values())
+            _set_up(scheduler, scheduler.kv, *vars(scheduler).values())
         await scheduler.run()
 
     ports.host.spawn("scheduler", run())
@@ -41,6 +42,7 @@ def start_router(
 ) -> Router:
     """Without a workload, the caller submits requests itself."""
     kind = ColocatedRouter if deployment.scenario.colocated else Router
+    parts = parts.for_node()
     router = parts.make(kind, deployment, ports, parts)
 
     async def run() -> None:

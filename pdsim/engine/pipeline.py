@@ -11,29 +11,45 @@ from msgspec.structs import replace
 
 from pdsim.core.batch import Output, Turn
 from pdsim.core.messages import Ballot
+from pdsim.core.ports import RankPorts
 from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_INFLIGHT, PREFILL_QUARANTINE
+from pdsim.engine.parts import Parts
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.req import PrefillReq
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
 
 
 class PipelineScheduler(PrefillScheduler):
-    _quiet_turns = 0
+    """It takes the same steps as the other loops, so that a patch of one applies here too."""
+
+    def __init__(
+        self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
+    ) -> None:
+        super().__init__(deployment, place, ports, parts)
+        self.__incoming = self.__outgoing = Turn()
+        self.__output: Output | None = None
+        self.__uncast: dict[str, Ballot] = {}  # by queue
+        self.__cast: list[Ballot] = []
 
     async def run(self) -> None:
         await self.ports.routes.register()
-        outgoing = Turn()
         while True:
-            turn = await self.exchange(outgoing)
-            turn = await self.take_in(turn)
-            for message in turn.messages:
-                await self.handle(message)
-            for verdict in turn.verdicts:
-                self.apply_verdict(verdict)
-            if turn.sampled:
-                self.finish(self.in_flight.popleft(), turn.sampled)
-            output = await self.run_stage(turn.hidden)
-            outgoing = self.pass_on(turn, await self.cast_ballots(turn.ballots), output)
-            await self.rest_in_ring()
+            await self.intake()
+            self.__output = None
+            launched = await self.schedule()
+            ballots = await self.cast_ballots(self.__incoming.ballots)
+            self.__outgoing = self.pass_on(self.__incoming, ballots, self.__output)
+            await self.rest(launched)
+
+    async def intake(self) -> None:
+        turn = self.__incoming = await self.take_in(await self.exchange(self.__outgoing))
+        for message in turn.messages:
+            await self.handle(message)
+        for verdict in turn.verdicts:
+            self.apply_verdict(verdict)
+        if turn.sampled:
+            await self.finish_oldest()
 
     async def exchange(self, outgoing: Turn) -> Turn:
         """A send may block until it is received, so not every stage may send first."""
@@ -70,22 +86,41 @@ class PipelineScheduler(PrefillScheduler):
         else:
             self.apply_quarantine(reqs, polls)
 
-    async def run_stage(self, hidden: bytes) -> Output | None:
+    async def schedule(self) -> bool:
         batch, reqs = await self.next_batch()
         if batch is None:
-            return None
-        self.launch(replace(batch, hidden=hidden), reqs)
-        return await self.in_flight[-1].forward
+            return False
+        self.launch(replace(batch, hidden=self.__incoming.hidden), reqs)
+        self.__output = await self.in_flight[-1].forward
+        return True
+
+    async def finish_oldest(self) -> None:
+        """Only when its tokens have come round from the last stage."""
+        if sampled := self.__incoming.sampled:
+            self.finish(self.in_flight.popleft(), sampled)
 
     async def cast_ballots(self, incoming: list[Ballot]) -> list[Ballot]:
-        ballots = []
-        for ballot in incoming if self.place.pp_rank else await self.open_ballots():
-            reqs = [self.queues[ballot.queue][rid] for rid in ballot.rids]
-            polls = await self.vote(ballot.queue, reqs, self.poll_for(ballot.queue))
+        """A ballot that this stage does not poll for goes no further."""
+        ballots = incoming if self.place.pp_rank else await self.open_ballots()
+        self.__uncast, self.__cast = {ballot.queue: ballot for ballot in ballots}, []
+        await self.poll_queues()
+        return self.__cast  # the list itself, since a patch may poll as late as `rest`
+
+    async def poll_bootstrap(self) -> None:
+        await self.__cast_ballot(PREFILL_BOOTSTRAP, self.sender.poll)
+
+    async def poll_inflight(self) -> None:
+        await self.__cast_ballot(PREFILL_INFLIGHT, self.sender.poll)
+
+    async def poll_quarantine(self) -> None:
+        await self.__cast_ballot(PREFILL_QUARANTINE, self.poll_settled)
+
+    async def __cast_ballot(self, queue: str, poll: Callable[[PrefillReq], int]) -> None:
+        if ballot := self.__uncast.pop(queue, None):
+            polls = await self.vote(queue, [self.queues[queue][rid] for rid in ballot.rids], poll)
             if ballot.polls:
                 polls = list(map(min, polls, ballot.polls))
-            ballots.append(Ballot(ballot.queue, ballot.rids, tuple(polls)))
-        return ballots
+            self.__cast.append(Ballot(queue, ballot.rids, tuple(polls)))
 
     async def open_ballots(self) -> list[Ballot]:
         nominated = await self.nominate() if self.bootstrap else []
@@ -96,15 +131,7 @@ class PipelineScheduler(PrefillScheduler):
         )
         return [ballot for ballot in ballots if ballot.rids]
 
-    def poll_for(self, queue: str) -> Callable[[PrefillReq], int]:
-        return self.poll_settled if queue == PREFILL_QUARANTINE else self.sender.poll
-
     def pass_on(self, turn: Turn, ballots: list[Ballot], output: Output | None) -> Turn:
         if self.place.is_last_stage:
             return Turn(ballots=ballots, sampled=output)
         return replace(turn, ballots=ballots, hidden=output.hidden if output else b"")
-
-    async def rest_in_ring(self) -> None:
-        """News takes one lap to be voted on and another to be applied; park only after both."""
-        self._quiet_turns = 0 if self.changed or self.in_flight else self._quiet_turns + 1
-        await self.rest(launched=self._quiet_turns <= self.ports.pp.size)

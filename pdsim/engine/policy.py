@@ -21,15 +21,15 @@ class Policy(Part):
     def __init__(self, scenario: Scenario, role: Role) -> None:
         self.name = scenario.router.policy
         self.role = role
-        self._seed = f"{scenario.seed}/router/{role}"
-        self._random: Random | None = None
-        self._turn = -1
-        self._seen: OrderedDict[int, dict[int, int]] = OrderedDict()  # stream, replica: end
+        self.__seed = f"{scenario.seed}/router/{role}"
+        self.__random: Random | None = None
+        self.__turn = -1
+        self.__seen: OrderedDict[int, dict[int, int]] = OrderedDict()  # stream, replica: end
 
     @property
     def random(self) -> Random:
-        self._random = self._random or Random(self._seed)
-        return self._random
+        self.__random = self.__random or Random(self.__seed)
+        return self.__random
 
     def choose(self, request: Request, loads: dict[int, int]) -> int:
         replicas = list(loads)
@@ -44,8 +44,8 @@ class Policy(Part):
         return self.in_turn(replicas)
 
     def in_turn(self, replicas: list[int]) -> int:
-        self._turn += 1
-        return replicas[self._turn % len(replicas)]
+        self.__turn += 1
+        return replicas[self.__turn % len(replicas)]
 
     def choose_by_cache(self, request: Request, loads: dict[int, int]) -> int:
         """By what the router has sent where; it does not know what has been evicted."""
@@ -55,20 +55,20 @@ class Policy(Part):
             return choice
         matches = dict.fromkeys(loads, 0)
         for stream, end in request.spans:
-            for replica, seen_end in self._seen.get(stream, {}).items():
+            for replica, seen_end in self.__seen.get(stream, {}).items():
                 if replica in matches:
                     matches[replica] = min(end, seen_end)
         best = max(matches, key=lambda replica: (matches[replica], -loads[replica]))
         is_balanced = most - least <= _IMBALANCE_REQUESTS or most <= least * _IMBALANCE_RATIO
         if is_balanced and matches[best] > _MATCH_SHARE * request.input_tokens:
             choice = best
-        self._remember(request, choice)
+        self.__remember(request, choice)
         return choice
 
-    def _remember(self, request: Request, replica: int) -> None:
+    def __remember(self, request: Request, replica: int) -> None:
         for stream, end in request.spans:
-            ends = self._seen.setdefault(stream, {})
+            ends = self.__seen.setdefault(stream, {})
             ends[replica] = max(end, ends.get(replica, 0))
-            self._seen.move_to_end(stream)
-        while len(self._seen) > _REMEMBERED_STREAMS:
-            self._seen.popitem(last=False)
+            self.__seen.move_to_end(stream)
+        while len(self.__seen) > _REMEMBERED_STREAMS:
+            self.__seen.popitem(last=False)

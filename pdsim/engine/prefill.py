@@ -1,9 +1,10 @@
 """A prefill rank. A request goes bootstrap, waiting, forward, inflight, and is done."""
 
 from itertools import count
+from typing import cast
 
 from pdsim.core.batch import Batch, Output
-from pdsim.core.messages import Ballot, Cancel, Destinations, Generate, KVPoll, Message
+from pdsim.core.messages import Ballot, Generate, KVPoll, Message
 from pdsim.core.metadata import Metadata
 from pdsim.core.pages import pages_for
 from pdsim.core.ports import RankPorts
@@ -12,7 +13,8 @@ from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.parts import Parts
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Flight, Scheduler
-from pdsim.engine.sender import KVSender
+from pdsim.engine.transfer.ends import PrefillEnd
+from pdsim.engine.transfer.pairs import pair_of
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -22,20 +24,18 @@ class PrefillScheduler(Scheduler[PrefillReq]):
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
     ) -> None:
         super().__init__(deployment, place, ports, parts)
-        self.bootstrap = self.add_queue(PREFILL_BOOTSTRAP, is_long=True)
-        self.waiting = self.add_queue(PREFILL_WAITING, is_long=True)
-        self.inflight = self.add_queue(PREFILL_INFLIGHT)
-        self.sender = parts.make(KVSender, self)
+        self.bootstrap, self.waiting = self.queues[PREFILL_BOOTSTRAP], self.queues[PREFILL_WAITING]
+        self.inflight = self.queues[PREFILL_INFLIGHT]
+        self.sender = cast(PrefillEnd, parts.make(pair_of(parts).prefill_end, self))
         self.batcher = parts.make(PrefillBatcher, self)
-        self._arrivals = count()
+        self.__arrivals = count()
 
     async def run(self) -> None:
         await self.ports.routes.register()
         await super().run()
 
     async def poll_queues(self) -> None:
-        if self.sender.orphans:
-            self.sender.expire_orphans()
+        self.sender.expire_orphans()
         if self.bootstrap:
             await self.poll_bootstrap()
         if self.inflight:
@@ -47,7 +47,7 @@ class PrefillScheduler(Scheduler[PrefillReq]):
 
     def make_req(self, leg: Generate) -> PrefillReq:
         req = PrefillReq(leg)
-        req.order = next(self._arrivals)
+        req.order = next(self.__arrivals)
         return req
 
     def screen(self, req: PrefillReq) -> str | None:
@@ -60,10 +60,7 @@ class PrefillScheduler(Scheduler[PrefillReq]):
         self.sender.open(req)
 
     def on_peer_message(self, message: Message) -> None:
-        if isinstance(message, Destinations):
-            self.sender.on_destinations(message)
-        elif isinstance(message, Cancel):
-            self.sender.on_cancel(message)
+        self.sender.on_message(message)
 
     # Bootstrap
 
@@ -74,22 +71,13 @@ class PrefillScheduler(Scheduler[PrefillReq]):
     async def nominate(self) -> list[PrefillReq]:
         """The queue has no bound, so ranks vote only on those that the leader sees could leave."""
         group = self.ports.attn_tp
-        reqs = self.bootstrap_candidates() if group.rank == 0 else []
+        reqs = self.sender.worth_polling(self.bootstrap) if group.rank == 0 else []
         if group.size == 1:
             return reqs
         own = Ballot(PREFILL_BOOTSTRAP, tuple(req.rid for req in reqs))
         [ballot] = await group.broadcast("nominate", [own])
         assert isinstance(ballot, Ballot)
         return [self.bootstrap[rid] for rid in ballot.rids]
-
-    def bootstrap_candidates(self) -> list[PrefillReq]:
-        sender = self.sender
-        candidates = dict(sender.needs_poll)
-        for req in self.bootstrap.values():
-            if not self.is_due(sender.rooms[req.room].opened_ns + sender.bootstrap_timeout_ns):
-                break
-            candidates[req.rid] = req
-        return sorted(candidates.values(), key=lambda req: req.order)
 
     def apply_bootstrap(self, reqs: list[PrefillReq], polls: list[int]) -> None:
         for req, poll in zip(reqs, polls, strict=True):
@@ -99,11 +87,11 @@ class PrefillScheduler(Scheduler[PrefillReq]):
                 self.leave_bootstrap(req)
 
     def leave_bootstrap(self, req: PrefillReq) -> None:
-        if not self.slots.free:
+        if not self.kv.slots.free:
             self.reach("prefill_slots_full", req.rid)
             return
-        req.slot = self.slots.take(req.rid)
-        self.sender.needs_poll.pop(req.rid, None)
+        self.kv.take_slot(req)
+        self.sender.on_admitted(req)
         self.move(req, PREFILL_WAITING)
 
     # Forward
@@ -159,10 +147,10 @@ class PrefillScheduler(Scheduler[PrefillReq]):
                 self.fail_transfer(req)
 
     def fail_transfer(self, req: PrefillReq) -> None:
-        self.fail(req, "failed", self.sender.rooms[req.room].failure or "failed on another rank")
+        self.fail(req, "failed", self.sender.failure_of(req) or "failed on another rank")
 
     def cancel_transfer(self, req: PrefillReq) -> None:
-        self.sender.fail(self.sender.rooms[req.room], "prefill gave up")
+        self.sender.give_up(req)
 
     def retire(self, req: PrefillReq) -> None:
         if self.batcher.chunked is req:
@@ -173,37 +161,18 @@ class PrefillScheduler(Scheduler[PrefillReq]):
             self.release(req)
 
     def is_settled(self, req: PrefillReq) -> bool:
-        return not self.sender.rooms[req.room].chunks_out and not self.is_in_flight(req)
-
-    def release_pages(self, req: PrefillReq) -> None:
-        self.batcher.release(req)
+        return self.sender.is_settled(req) and not self.is_in_flight(req)
 
     def close_transfer(self, req: PrefillReq) -> None:
         self.sender.close(req.room)
 
-    def is_caught_up(self) -> bool:
-        if self.waiting or self.quarantine or self.in_flight or self.batcher.chunked:
-            return False
-        if self.sender.needs_poll or self.ports.pp.size > 1:
-            return False
-        return not any(self.sender.rooms[req.room].failure for req in self.inflight.values())
-
-    def flush_cache(self) -> None:
-        self.batcher.cache.reset()
-        super().flush_cache()
-
     def needs(self, req: PrefillReq) -> str:
-        room = self.sender.rooms.get(req.room)
-        if room is None:
-            return "its room, which is gone"
+        if need := self.sender.needs(req):
+            return need
         if req.queue == PREFILL_BOOTSTRAP:
-            if not room.is_ready:
-                return f"destinations from decode; {len(room.destinations)} have come"
-            return f"the other ranks' votes and a metadata slot; {self.slots.free} are free"
+            return f"the other ranks' votes and a metadata slot; {self.kv.slots.free} are free"
         if req.queue == PREFILL_WAITING:
             return f"{req.input_tokens} tokens; {self.batcher.available_tokens()} are available"
         if req.queue == PREFILL_FORWARD:
             return f"its forward pass; {req.kv_tokens} of {req.input_tokens} tokens were launched"
-        if room.chunks_out:
-            return f"{room.chunks_out} chunks to be written"
         return "to be polled, and the other ranks' votes"

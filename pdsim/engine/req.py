@@ -17,6 +17,9 @@ class Req:
         self.queue = ""
         self.slot: int | None = None
         self.pages: Pages = ()
+        self.capacity_tokens = 0  # what its pages can hold
+        self.node: Node | None = None  # its lock in the prefix cache
+        self.host_copy: object | None = None
         self.kv_tokens = 0  # positions that are cached, received or launched
         self.cached_tokens = 0
 
@@ -25,18 +28,15 @@ class PrefillReq(Req):
     def __init__(self, leg: Generate) -> None:
         super().__init__(leg)
         self.order = 0  # of arrival on this rank
-        self.node: Node | None = None  # its lock in the prefix cache
         self.sent_pages = 0
 
 
 class DecodeReq(Req):
     def __init__(self, leg: Generate) -> None:
         super().__init__(leg)
-        self.capacity_tokens = 0  # what its pages can hold
         self.final_kv_tokens = 0  # `kv_tokens` once its last allowed token has been launched
         self.next_input = LAST_SAMPLED
         self.last_token = 0
-        self.host_copy: object | None = None
 
     @property
     def output_tokens(self) -> int:

@@ -24,8 +24,9 @@ from pdsim.core.messages import (
 from pdsim.core.ports import NodePorts
 from pdsim.core.request import Request, request_of, sample_rid
 from pdsim.engine.courier import Courier
-from pdsim.engine.parts import Part, Parts
+from pdsim.engine.parts import LegOrder, Part, Parts
 from pdsim.engine.policy import Policy
+from pdsim.engine.transfer.pairs import pair_of
 from pdsim.scenario.deployment import Deployment
 
 
@@ -46,9 +47,11 @@ class Router(Part):
         self.legs: dict[int, dict[Role, Leg]] = {}  # the open legs of each unresolved sample
         self.samples: dict[int, list[int]] = {}  # the unresolved rids of each request
         self.on_request_end: Callable[[int], None] | None = None
-        self._dp_turns: dict[tuple[Role, int], int] = {}
-        self._rooms = count(1)
-        self._controls = count()
+        self.__leg_order = pair_of(parts).leg_order
+        self.__later_legs: dict[int, tuple[Generate, LegOrder]] = {}
+        self.__dp_turns: dict[tuple[Role, int], int] = {}
+        self.__rooms = count(1)
+        self.__controls = count()
 
     async def run(self) -> None:
         self.ports.host.spawn("leg watch", self.watch_legs())
@@ -57,15 +60,18 @@ class Router(Part):
             self.read_inbox()
 
     async def watch_legs(self) -> None:
-        """If one leg is lost, the other times out. If both are, only the router can notice."""
-        unheard: set[int] = set()
+        """If one leg is lost, the other times out. If all are, only the router can notice."""
+        unheard: set[tuple[int, Role]] = set()
         while True:
             await self.ports.host.sleep(ns_from_s(self.deployment.scenario.timeouts.waiting_s))
-            both_open = [rid for rid, legs in self.legs.items() if len(legs) == len(ROLES)]
-            for rid in both_open:
-                if rid in unheard:
-                    self.courier.post(self.legs[rid]["decode"].leader, Inquire(rid))
-            unheard = set(both_open)
+            together = len(self.leg_order()[0])
+            all_open = [
+                (rid, [*legs][-1]) for rid, legs in self.legs.items() if len(legs) >= together
+            ]
+            for rid, role in all_open:
+                if (rid, role) in unheard:
+                    self.courier.post(self.legs[rid][role].leader, Inquire(rid))
+            unheard = set(all_open)
 
     def read_inbox(self) -> None:
         for message in self.ports.mailbox.drain():
@@ -105,7 +111,7 @@ class Router(Part):
         self, action: Literal["flush_cache", "health_check"], role: Role, replica: int
     ) -> None:
         if ranks := self.ranks[role].get(replica):
-            control = Control(next(self._controls), action)
+            control = Control(next(self.__controls), action)
             self.ports.emit(ControlSent(control.id, action, role, replica))
             self.courier.post(ranks[0], control)
 
@@ -115,12 +121,27 @@ class Router(Part):
         return bool(self.loads["prefill"] and self.loads["decode"])
 
     def dispatch(self, rid: int, request: Request) -> None:
-        prefill, decode = self.route(request, "prefill"), self.route(request, "decode")
-        room = self.new_room(rid, prefill)
-        prefill_dp_rank = room % self.deployment.layouts["prefill"].dp_size
-        generate = Generate(rid, room, request, prefill, self.ranks["prefill"][prefill][0].epoch)
-        self.open_leg(generate, "prefill", prefill, prefill_dp_rank)
-        self.open_leg(generate, "decode", decode, self.next_dp_rank("decode", decode))
+        prefill = self.route(request, "prefill")
+        room, epoch = self.new_room(rid, prefill), self.ranks["prefill"][prefill][0].epoch
+        self.open_legs(Generate(rid, room, request, prefill, epoch), self.leg_order())
+
+    def leg_order(self) -> LegOrder:
+        """The legs of one group are opened together, once those before them have completed."""
+        return self.__leg_order
+
+    def open_legs(self, generate: Generate, order: LegOrder) -> None:
+        if len(order) > 1:
+            self.__later_legs[generate.rid] = generate, order[1:]
+        for role in order[0]:
+            if role == "prefill" and generate.prefill_replica in self.loads[role]:
+                dp_rank = generate.room % self.deployment.layouts[role].dp_size
+                self.open_leg(generate, role, generate.prefill_replica, dp_rank)
+            elif role == "decode" and self.loads[role]:
+                replica = self.route(generate.request, role)
+                self.open_leg(generate, role, replica, self.next_dp_rank(role, replica))
+            else:
+                self.resolve(generate.rid, "failed", "no replica is up")
+                return
 
     def route(self, request: Request, role: Role) -> int:
         return self.policies[role].choose(request, self.loads[role])
@@ -128,10 +149,10 @@ class Router(Part):
     def new_room(self, rid: int, prefill: int) -> int:
         """One for each sample. Its remainder tells decode which attention group has the prompt."""
         dp_size = self.deployment.layouts["prefill"].dp_size
-        return next(self._rooms) * dp_size + self.next_dp_rank("prefill", prefill)
+        return next(self.__rooms) * dp_size + self.next_dp_rank("prefill", prefill)
 
     def next_dp_rank(self, role: Role, replica: int) -> int:
-        turn = self._dp_turns[role, replica] = self._dp_turns.get((role, replica), -1) + 1
+        turn = self.__dp_turns[role, replica] = self.__dp_turns.get((role, replica), -1) + 1
         return turn % self.deployment.layouts[role].dp_size
 
     def open_leg(self, generate: Generate, role: Role, replica: int, dp_rank: int) -> None:
@@ -153,6 +174,8 @@ class Router(Part):
             self.resolve(ended.rid, ended.outcome, f"{ended.role}: {ended.reason}")
         elif ended.role == "decode":
             self.resolve(ended.rid, "completed")
+        elif ended.rid in self.__later_legs and not self.legs[ended.rid]:
+            self.open_legs(*self.__later_legs.pop(ended.rid))
 
     def resolve(self, rid: int, outcome: Outcome, reason: str = "") -> None:
         for role in ROLES:
@@ -160,6 +183,7 @@ class Router(Part):
             if leg and outcome != "completed":
                 self.abort_leg(rid, role, leg)
         del self.legs[rid]
+        self.__later_legs.pop(rid, None)
         self.ports.emit(Resolved(rid, outcome, reason))
         request_id = request_of(rid)
         self.samples[request_id].remove(rid)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pdsim.core.batch import Batch, Horizon, MultiStepOutput, Output
+from pdsim.core.batch import Batch, Output
 from pdsim.core.events import AbortSeen, Launched, Moved, Reached, TimedOut, Violated
 from pdsim.core.findings import Stuck, Verdict
 from pdsim.core.messages import (
@@ -22,12 +22,12 @@ from pdsim.core.messages import (
     Note,
     Outcome,
 )
-from pdsim.core.pages import page_count
 from pdsim.core.points import FAULT_POINT, NOTE
 from pdsim.core.ports import RankPorts
 from pdsim.engine.courier import Courier
+from pdsim.engine.kv_memory import KVMemory
 from pdsim.engine.parts import Part, Parts
-from pdsim.engine.pools import PagePool, SlotPool
+from pdsim.engine.pools import PagePool
 from pdsim.engine.req import Req
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
@@ -51,7 +51,17 @@ class Scheduler(Part, Generic[R]):
     """
 
     # CPython reads an object's attributes slowly once more than 30 of them are outside slots.
-    __slots__ = ("changed", "deadline_ns", "emit", "host", "in_flight", "now_ns", "ports", "queues")
+    __slots__ = (
+        "changed",
+        "deadline_ns",
+        "emit",
+        "host",
+        "in_flight",
+        "kv",
+        "now_ns",
+        "ports",
+        "queues",
+    )
 
     def __init__(
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
@@ -62,22 +72,23 @@ class Scheduler(Part, Generic[R]):
         self.host = ports.host
         self.emit = ports.emit
         self.is_leader = place.is_leader
-        self.is_patched = bool(parts.mixins)
         self.overlap = not deployment.scenario.side(place.role).disable_overlap_schedule
         self.page_size = deployment.scenario.page_size
         self.capacity = deployment.capacities[place.role]
         self.pool_tokens = self.capacity.pages * self.page_size
-        self.pages = self.make_page_pool()
-        self.slots = SlotPool("slots", self.capacity.slots, ports.emit)
         self.courier = parts.make(Courier, ports)
         self.requests: dict[int, R] = {}
         self.queues: dict[str, dict[int, R]] = {}
+        for queue in deployment.life_cycle.queues:
+            if queue.leads_to and (queue.role == place.role or deployment.scenario.colocated):
+                self.add_queue(queue.name, queue.is_unbounded)
+        self.kv = parts.make(KVMemory, self)
         self.in_flight: deque[Flight[R]] = deque()
-        self.quarantine = self.add_queue(f"{place.role}.quarantine")
+        self.quarantine = self.queues[f"{place.role}.quarantine"]
         self.now_ns = 0  # read before the inbox, so that no timer outruns a message
         self.changed = False  # in this iteration; until it is False the rank does not park
         self.deadline_ns: int | None = None
-        self._quarantine_name, self._done_name = f"{place.role}.quarantine", f"{place.role}.done"
+        self.__quarantine_name, self.__done_name = f"{place.role}.quarantine", f"{place.role}.done"
 
     def make_page_pool(self) -> PagePool:
         return PagePool("pages", self.capacity.pages, self.emit)
@@ -169,7 +180,7 @@ class Scheduler(Part, Generic[R]):
         return f"{total} tokens exceed the context of {context}" if total > context else None
 
     def abort(self, req: R) -> None:
-        if req.queue != self._quarantine_name:
+        if req.queue != self.__quarantine_name:
             self.fail(req, "aborted", "aborted")
 
     async def on_control(self, control: Control) -> None:
@@ -187,7 +198,7 @@ class Scheduler(Part, Generic[R]):
         return not self.requests
 
     def flush_cache(self) -> None:
-        self.pages.reset()
+        self.kv.flush()
 
     # Votes and queues
 
@@ -200,8 +211,7 @@ class Scheduler(Part, Generic[R]):
 
     def add_queue(self, name: str, is_long: bool = False) -> dict[int, R]:
         # Finding the head of a plain dict slows down with every removal.
-        self.queues[name] = OrderedDict() if is_long else {}
-        return self.queues[name]
+        return self.queues.setdefault(name, OrderedDict() if is_long else {})
 
     def move(self, req: R, queue: str) -> None:
         queues, rid = self.queues, req.rid
@@ -226,7 +236,7 @@ class Scheduler(Part, Generic[R]):
 
     def hold(self, req: R) -> None:
         """Keep its memory until nothing can touch it any more, on any rank."""
-        self.move(req, self._quarantine_name)
+        self.move(req, self.__quarantine_name)
 
     async def poll_quarantine(self) -> None:
         reqs = list(self.quarantine.values())
@@ -249,12 +259,13 @@ class Scheduler(Part, Generic[R]):
     def forget(self, req: R) -> None:
         self.close_transfer(req)
         del self.requests[req.rid]
-        self.move(req, self._done_name)
+        self.move(req, self.__done_name)
 
     def release_slot(self, req: R) -> None:
-        if req.slot is not None:
-            self.slots.give(req.rid, req.slot)
-            req.slot = None
+        self.kv.release_slot(req)
+
+    def release_pages(self, req: R) -> None:
+        self.kv.release_pages(req)
 
     # Batches
 
@@ -316,28 +327,10 @@ class Scheduler(Part, Generic[R]):
         self.host.wake()
 
     async def rest(self, launched: bool) -> None:
-        horizon = None
-        if self.is_patched:
-            self.check_invariants()
-            quiet = not self.changed and not launched
-        else:
-            quiet = not self.changed or self.is_caught_up()
-            if quiet and launched:
-                horizon = self.horizon()
-                quiet = horizon is not None
-        deadline_ns, self.deadline_ns, self.changed = self.deadline_ns, None, False
-        if stepped := await self.host.rest(quiet, deadline_ns, horizon):
-            self.catch_up(stepped)
-
-    def is_caught_up(self) -> bool:
-        """Whether this iteration's changes left the next nothing to do. It only saves time."""
-        return False
-
-    def horizon(self) -> Horizon | None:
-        return None
-
-    def catch_up(self, stepped: MultiStepOutput) -> None:
-        """Account for the steps that the world ran on its own."""
+        """End the iteration."""
+        self.check_invariants()
+        self.deadline_ns, self.changed = None, False
+        await self.host.rest(False, None, None)
 
     # For patches and findings
 
@@ -360,13 +353,9 @@ class Scheduler(Part, Generic[R]):
 
     def stuck(self) -> list[Stuck]:
         return [
-            Stuck(req.rid, self.place.name, req.queue, self.holds(req), self.needs(req))
+            Stuck(req.rid, self.place.name, req.queue, self.kv.holds(req), self.needs(req))
             for req in self.requests.values()
         ]
-
-    def holds(self, req: R) -> str:
-        held = [f"{page_count(req.pages)} pages"] if req.pages else []
-        return ", ".join(held + ["a metadata slot"] * (req.slot is not None)) or "nothing"
 
     # What each side supplies
 
@@ -388,6 +377,9 @@ class Scheduler(Part, Generic[R]):
     def finish(self, flight: Flight[R], output: Output) -> None:
         raise NotImplementedError
 
+    def fail_transfer(self, req: R) -> None:
+        raise NotImplementedError
+
     def cancel_transfer(self, req: R) -> None:
         raise NotImplementedError
 
@@ -397,9 +389,6 @@ class Scheduler(Part, Generic[R]):
 
     def is_settled(self, req: R) -> bool:
         """Whether, on this rank, nothing can read or write its memory any more."""
-        raise NotImplementedError
-
-    def release_pages(self, req: R) -> None:
         raise NotImplementedError
 
     def close_transfer(self, req: R) -> None:

@@ -1,38 +1,139 @@
-"""The patch API: `Patch`, and the parts of the engine that a patch may change."""
+"""The patch API: `Patch`, the parts of the engine that it may change, and the data they handle."""
 
-from pdsim.core.messages import KVPoll, Note
+from msgspec.structs import replace
+
+from pdsim.core.batch import Batch, Output, Row, Turn
+from pdsim.core.events import Acquired, Released
+from pdsim.core.keys import ROLES, Role, ns_from_s
+from pdsim.core.life_cycle import Queue
+from pdsim.core.messages import (
+    Abort,
+    Address,
+    Ballot,
+    Cancel,
+    Control,
+    Destinations,
+    Generate,
+    HeadSlice,
+    Inquire,
+    KVPoll,
+    LegEnded,
+    Message,
+    Note,
+    Status,
+)
+from pdsim.core.metadata import Metadata
+from pdsim.core.pages import cut, page_count, pages_for
+from pdsim.core.ports import REFUSED, SILENT, KVWrite, Lock
+from pdsim.core.queues import (
+    DECODE_DONE,
+    DECODE_FINISHING,
+    DECODE_PREALLOC,
+    DECODE_QUARANTINE,
+    DECODE_RETRACTED,
+    DECODE_RUNNING,
+    DECODE_TRANSFER,
+    DECODE_WAITING,
+    PREFILL_BOOTSTRAP,
+    PREFILL_DONE,
+    PREFILL_FORWARD,
+    PREFILL_INFLIGHT,
+    PREFILL_QUARANTINE,
+    PREFILL_WAITING,
+)
+from pdsim.core.request import sample_of
 from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.courier import Courier
 from pdsim.engine.decode import DecodeScheduler
-from pdsim.engine.memory import DecodeMemory
+from pdsim.engine.decode_memory import DecodeMemory
+from pdsim.engine.kv_memory import KVMemory
+from pdsim.engine.parts import TransferPair
 from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.policy import Policy
 from pdsim.engine.pools import PagePool, SlotPool
 from pdsim.engine.prefill import PrefillScheduler
-from pdsim.engine.receiver import KVReceiver
-from pdsim.engine.req import DecodeReq, PrefillReq
+from pdsim.engine.req import DecodeReq, PrefillReq, Req
 from pdsim.engine.router import Router
-from pdsim.engine.scheduler import Scheduler
-from pdsim.engine.sender import KVSender
+from pdsim.engine.scheduler import Flight, Scheduler
+from pdsim.engine.transfer.ends import DecodeEnd, PrefillEnd
+from pdsim.engine.transfer.push_receiver import KVReceiver, Transfer
+from pdsim.engine.transfer.push_sender import Chunk, KVSender, Room
 from pdsim.patches.patch import Patch
+from pdsim.scenario.topology import kv_heads_of
 
 __all__ = [
+    "DECODE_DONE",
+    "DECODE_FINISHING",
+    "DECODE_PREALLOC",
+    "DECODE_QUARANTINE",
+    "DECODE_RETRACTED",
+    "DECODE_RUNNING",
+    "DECODE_TRANSFER",
+    "DECODE_WAITING",
+    "PREFILL_BOOTSTRAP",
+    "PREFILL_DONE",
+    "PREFILL_FORWARD",
+    "PREFILL_INFLIGHT",
+    "PREFILL_QUARANTINE",
+    "PREFILL_WAITING",
+    "REFUSED",
+    "ROLES",
+    "SILENT",
+    "Abort",
+    "Acquired",
+    "Address",
+    "Ballot",
+    "Batch",
+    "Cancel",
+    "Chunk",
+    "Control",
     "Courier",
+    "DecodeEnd",
     "DecodeMemory",
     "DecodeReq",
     "DecodeScheduler",
+    "Destinations",
+    "Flight",
+    "Generate",
+    "HeadSlice",
+    "Inquire",
+    "KVMemory",
     "KVPoll",
     "KVReceiver",
     "KVSender",
+    "KVWrite",
+    "LegEnded",
+    "Lock",
+    "Message",
+    "Metadata",
     "Note",
+    "Output",
     "PagePool",
     "Patch",
     "PipelineScheduler",
     "Policy",
     "PrefillBatcher",
+    "PrefillEnd",
     "PrefillReq",
     "PrefillScheduler",
+    "Queue",
+    "Released",
+    "Req",
+    "Role",
+    "Room",
     "Router",
+    "Row",
     "Scheduler",
     "SlotPool",
+    "Status",
+    "Transfer",
+    "TransferPair",
+    "Turn",
+    "cut",
+    "kv_heads_of",
+    "ns_from_s",
+    "page_count",
+    "pages_for",
+    "replace",
+    "sample_of",
 ]

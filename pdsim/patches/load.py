@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from pdsim.core.errors import InputError
-from pdsim.engine.parts import Parts
-from pdsim.patches.patch import Patch, combine
+from pdsim.patches.combine import PatchedParts, combine
+from pdsim.patches.patch import Patch
 from pdsim.scenario.schema import Scenario
 
 # Each module here is one patch, named as the module with dashes, in its attribute PATCH.
@@ -25,21 +25,12 @@ _RELEASES = {
 }
 
 
-def load_parts(scenario: Scenario) -> Parts:
-    patches: tuple[Any, ...] = load_patches(scenario)
-    return _combined(patches)
-
-
-def load_patches(scenario: Scenario) -> tuple[type[Patch], ...]:
-    """The scheduler's own patch first, if it has one."""
-    patches = tuple(load_patch(name) for name in scenario.patches)
-    if scenario.scheduler == "reference":
-        return patches
-    if scenario.scheduler not in _RELEASES:
-        known = ", ".join(["reference", *_RELEASES])
-        raise InputError(f"scheduler: there is no {scenario.scheduler!r}; use one of {known}")
-    release: type[Patch] = import_module(f"pdsim.patches.{_RELEASES[scenario.scheduler]}").PATCH
-    return (release, *patches)
+def load_parts(scenario: Scenario, literal: bool = False) -> PatchedParts:
+    """`literal` leaves the shortcuts out."""
+    patches: tuple[Any, ...] = tuple(load_patch(name) for name in scenario.patches)
+    # Where each piece of a write costs time, it matters which pages a request gets.
+    looks_ahead = not literal or bool(scenario.link.piece_us)
+    return _combined(patches, scenario.scheduler, not literal, looks_ahead)
 
 
 def load_patch(name: str) -> type[Patch]:
@@ -98,5 +89,17 @@ def run_source(path: str, source: bytes) -> ModuleType:
 
 
 @lru_cache(maxsize=256)
-def _combined(patches: tuple[Any, ...]) -> Parts:
-    return combine(patches)
+def _combined(
+    patches: tuple[Any, ...], scheduler: str, skips_iterations: bool, looks_ahead: bool
+) -> PatchedParts:
+    return combine(patches, _scheduler(scheduler), skips_iterations, looks_ahead)
+
+
+def _scheduler(name: str) -> type[Patch] | None:
+    if name == "reference":
+        return None
+    if name not in _RELEASES:
+        known = ", ".join(["reference", *_RELEASES])
+        raise InputError(f"scheduler: there is no {name!r}; use one of {known}")
+    release: type[Patch] = import_module(f"pdsim.patches.{_RELEASES[name]}").PATCH
+    return release

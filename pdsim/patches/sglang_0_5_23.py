@@ -7,12 +7,13 @@ from pdsim.core.queues import (
     DECODE_PREALLOC,
     DECODE_TRANSFER,
     PREFILL_BOOTSTRAP,
+    PREFILL_DONE,
     PREFILL_FORWARD,
     PREFILL_INFLIGHT,
 )
-from pdsim.engine.receiver import Transfer
 from pdsim.engine.scheduler import Flight
-from pdsim.engine.sender import Chunk, Room
+from pdsim.engine.transfer.push_receiver import Transfer
+from pdsim.engine.transfer.push_sender import Chunk, Room
 from pdsim.patches import (
     DecodeMemory,
     DecodeReq,
@@ -31,6 +32,9 @@ _ACK = "status"  # to a fault, an acknowledgement is a status too
 
 
 class SGLang0523(SGLangRelease):
+    # It frees pages without a quarantine.
+    moves = ((PREFILL_FORWARD, PREFILL_DONE),)
+
     class Prefill0523(PrefillScheduler):
         sender: "SGLang0523.Sender0523"
 
@@ -101,7 +105,7 @@ class SGLang0523(SGLangRelease):
             return spent_tokens < self.keys.max_prefill_tokens and super().admit(req, 0)
 
         def pages_to_evict(self, wanted: int) -> int:
-            return wanted - self.pool.free
+            return wanted - self.kv.pages.free
 
     class Sender0523(SGLangRelease.DenyList):
         def setup(self) -> None:
@@ -243,15 +247,19 @@ class SGLang0523(SGLangRelease):
                     continue
                 if count and not self.scheduler.is_due(last_ns + retry_ns):
                     continue
-                self.tries[replica] = count + 1, self.scheduler.now_ns
-                self.scheduler.changed = True
-                if await self.fetch_layout(replica, _LOOKUP_TIMEOUT_NS):
-                    del self.tries[replica]
-                elif count + 1 == _LOOKUP_TRIES:
-                    del self.tries[replica]
-                    for transfer in self.unrouted.pop(replica).values():
-                        self.fail(transfer, "could not reach prefill's bootstrap server")
+                await self.look_up(replica)
             await self.route_known()
+
+        async def look_up(self, replica: int) -> None:
+            count = self.tries.get(replica, (0, 0))[0] + 1
+            self.tries[replica] = count, self.scheduler.now_ns
+            self.scheduler.changed = True
+            if await self.fetch_layout(replica, _LOOKUP_TIMEOUT_NS):
+                del self.tries[replica]
+            elif count == _LOOKUP_TRIES:
+                del self.tries[replica]
+                for transfer in self.unrouted.pop(replica).values():
+                    self.fail(transfer, "could not reach prefill's bootstrap server")
 
         async def route_known(self) -> None:
             for replica in [each for each in self.unrouted if each in self.known]:

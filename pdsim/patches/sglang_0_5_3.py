@@ -5,11 +5,14 @@ from msgspec.structs import replace
 from pdsim.core.events import Acquired
 from pdsim.core.messages import Destinations, Generate, Message
 from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT
-from pdsim.engine.sender import Chunk, Room
+from pdsim.engine.transfer.push_sender import Chunk, Room
 from pdsim.patches import (
+    DECODE_DONE,
+    DECODE_TRANSFER,
     DecodeMemory,
     DecodeReq,
     KVPoll,
+    KVSender,
     PrefillReq,
     PrefillScheduler,
 )
@@ -43,7 +46,12 @@ class SGLang053(  # type: ignore[misc]
     FlushIgnoresTransfers,  # H10
     AbortMissesRetractedQueue,
 ):
+    # It frees pages without a quarantine.
+    moves = ((DECODE_TRANSFER, DECODE_DONE),)
+
     class Prefill053(PrefillScheduler):
+        sender: KVSender
+
         def setup(self) -> None:
             super().setup()
             self.aborted_inflight: set[int] = set()
@@ -117,7 +125,7 @@ class SGLang053(  # type: ignore[misc]
 
         async def handle(self, message: Message) -> None:
             if isinstance(message, Generate):
-                await self.receiver.connect(message.prefill_replica)
+                await self.receiver.look_up(message.prefill_replica)
             await super().handle(message)
 
         def on_overlong_prompt(self, leg: Generate) -> None:
@@ -153,15 +161,13 @@ class SGLang053(  # type: ignore[misc]
             return max(tokens + self.reserved_tokens, self.round_up(tokens))
 
     class Lookup053(SGLangRelease.Heartbeat, FailedLookupLiftedToReady.Handshake):
-        async def connect(self, replica: int) -> None:
-            """Before the request is in any queue."""
-            if not (await self.fetch_layout(replica, None) and await self.fetch_routes(replica)):
-                self.scheduler.reach("lookup_failed")
-
         async def look_up(self, replica: int) -> None:
-            """`connect` has had the one try, and it failed."""
-            for transfer in self.unrouted.pop(replica).values():
-                self.on_looked_up(transfer)
+            """It has one try, before the request is in any queue."""
+            if replica in self.unrouted:  # so that try has failed
+                for transfer in self.unrouted.pop(replica).values():
+                    self.on_looked_up(transfer)
+            elif not (await self.fetch_layout(replica, None) and await self.fetch_routes(replica)):
+                self.scheduler.reach("lookup_failed")
 
 
 PATCH = SGLang053

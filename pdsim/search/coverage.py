@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from inspect import unwrap
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -18,7 +19,9 @@ class PatchLines:
         for mixin in mixins:
             for member in vars(mixin).values():
                 function = getattr(member, "__func__", getattr(member, "fget", member))
-                if code := getattr(function, "__code__", None):
+                if code := getattr(
+                    unwrap(function) if callable(function) else None, "__code__", None
+                ):
                     self._add(code)
 
     @classmethod

@@ -69,7 +69,9 @@ Executor = Callable[[Scenario, bool], Execution]
 def execute(scenario: Scenario, with_tokens: bool = False) -> Execution:
     deployment = resolve(scenario)
     workload = open_workload(scenario)
-    judge = simulate(deployment, workload, RunOptions(), with_tokens, _STEPS_WITHOUT_PROGRESS)
+    judge = simulate(
+        deployment, workload, RunOptions(), with_tokens, _STEPS_WITHOUT_PROGRESS, may_slice=False
+    )
     return Execution(judge.deployment, judge.finding, judge.history.recent)
 
 

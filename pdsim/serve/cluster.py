@@ -54,7 +54,7 @@ class Cluster:
         self.judge = Judge(judged, simulated(deployment.model.is_toy), watching)
         self.world = World(deployment, self.judge, multi_steps=False)
         self.pacer = Pacer(self.world.kernel, self.broken.set_result)
-        self._router = self.world.start(OutsideParts(parts.mixins) if as_workers else parts, None)
+        self._router = self.world.start(OutsideParts(parts) if as_workers else parts, None)
         self.rooms: Rooms | None = None
         if isinstance(self._router, OutsideRouter):
             self.rooms = Rooms(self._router, self.judge, self._requests, self._streams)

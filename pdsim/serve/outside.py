@@ -92,6 +92,9 @@ class OutsideRouter(Router):
 class OutsideParts(Parts):
     """The scenario's parts, but for its router: a patch cannot change somebody else's."""
 
+    def __init__(self, parts: Parts) -> None:
+        vars(self).update(vars(parts))
+
     def make(self, part: type[P], *args: Any) -> P:
         return cast(P, OutsideRouter(*args)) if part is Router else super().make(part, *args)
 

@@ -10,10 +10,10 @@ from pdsim.core.result import Run, RunOptions
 from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
+from pdsim.shortcuts.slices import in_whole, slice_of
 from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways
-from pdsim.sim.symmetry import in_whole, slice_of
 from pdsim.sim.world import World, simulated
 
 _STEPS_BETWEEN_LOOKS = 20_000
@@ -34,13 +34,16 @@ def simulate(
     options: RunOptions,
     computes_tokens: bool = True,
     steps_without_progress: int = _STEPS_WITHOUT_PROGRESS,
+    may_slice: bool = True,
 ) -> Judge:
     computes_tokens = computes_tokens and deployment.model.is_toy
-    parts = load_parts(deployment.scenario)
+    parts = load_parts(deployment.scenario, options.literal)
     parks = not options.literal
     skips = parks and not options.on_forward  # a trace shows every step of every rank
     deployment = parts.declared_in(deployment)
-    part = slice_of(deployment) if skips else deployment
+    # A script may be a counterexample to the very promise that the patches make.
+    is_trusted = parts.treats_ranks_alike and not (parts.mixins and deployment.scenario.workload.script)
+    part = slice_of(deployment) if skips and may_slice and is_trusted else deployment
     observers = in_whole(options.observers, part, deployment)
     judge = Judge(part, simulated(computes_tokens), observers)
     world = World(part, judge, parks, skips, computes_tokens, costs_of=deployment)
@@ -50,6 +53,7 @@ def simulate(
             world.start(parts, workload)
             Driver(world, workload, options, steps_without_progress).run()
         judge.close()
+        judge.notes += parts.notes
         judge.notes += dict.fromkeys(note for cost in world.costs.values() for note in cost.notes())
     finally:
         world.close()

@@ -3,7 +3,7 @@ import pytest
 import pdsim
 from pdsim import InputError
 from pdsim.patches import DecodeScheduler, Patch, PrefillScheduler, Scheduler
-from pdsim.patches.patch import combine
+from pdsim.patches.combine import combine
 from tests.support import simulate, with_patch
 
 

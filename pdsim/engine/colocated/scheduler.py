@@ -6,13 +6,12 @@ Prefill comes first: while a prompt can be admitted or has chunks left, running 
 from collections.abc import Sequence
 from typing import cast
 
-from pdsim.core.batch import Batch, MultiStepOutput, Output
+from pdsim.core.batch import Batch, Output
 from pdsim.core.messages import Generate
 from pdsim.core.metadata import Metadata
-from pdsim.core.pages import page_count
 from pdsim.core.ports import RankPorts
 from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
-from pdsim.engine.colocated.memory import ColocatedMemory, ColocatedReq
+from pdsim.engine.colocated.memory import ColocatedBatcher, ColocatedMemory, ColocatedReq
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.parts import Parts
 from pdsim.engine.req import DecodeReq
@@ -30,10 +29,9 @@ class ColocatedScheduler(DecodeScheduler):
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
     ) -> None:
         super().__init__(deployment, place, ports, parts)
-        self.prompts = self.add_queue(PREFILL_WAITING, is_long=True)
-        self.forward = self.add_queue(PREFILL_FORWARD)
+        self.prompts, self.forward = self.queues[PREFILL_WAITING], self.queues[PREFILL_FORWARD]
         self.memory = parts.make(ColocatedMemory, self)
-        self.batcher = self.memory.batcher
+        self.batcher = parts.make(ColocatedBatcher, self, self.memory)
         self.is_decoding = False  # whether the last batch that it launched was a decode step
 
     # Intake
@@ -95,7 +93,6 @@ class ColocatedScheduler(DecodeScheduler):
 
     def finish_prompt(self, req: DecodeReq, first: Metadata) -> None:
         self.move(req, PREFILL_INFLIGHT)  # likewise: there is nothing to send
-        req.capacity_tokens = page_count(req.pages) * self.page_size
         self.take_first_token(req, first)
         if req.request.reject_first_token:
             self.fail(req, "failed", "the grammar rejected the first token")
@@ -105,18 +102,16 @@ class ColocatedScheduler(DecodeScheduler):
     def steps_in_flight(self) -> int:
         return sum([flight.batch.kind == "decode" for flight in self.in_flight])
 
-    def is_caught_up(self) -> bool:
-        return False
-
-    def catch_up(self, stepped: MultiStepOutput) -> None:
-        self.memory.count_steps(stepped.steps if self.running else 0)
-        super().catch_up(stepped)
-
     async def retract(self, req: DecodeReq) -> None:
         await super().retract(req)
+        self.batcher.is_full = False
         self.memory.expect_as_of(self.running.values())
 
     # The end
+
+    def release_pages(self, req: DecodeReq) -> None:
+        self.batcher.is_full = False
+        super().release_pages(req)
 
     def cancel_transfer(self, req: DecodeReq) -> None:
         pass

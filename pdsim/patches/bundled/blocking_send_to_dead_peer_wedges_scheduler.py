@@ -6,8 +6,7 @@ the other DP ranks wait for the scheduler in their next collective.
 
 from functools import cached_property
 
-from pdsim.core.ports import REFUSED, Lock
-from pdsim.patches import DecodeReq, DecodeScheduler, KVReceiver, Patch
+from pdsim.patches import REFUSED, DecodeReq, DecodeScheduler, KVReceiver, Lock, Patch
 
 
 class BlockingSendToDeadPeerWedgesScheduler(Patch):

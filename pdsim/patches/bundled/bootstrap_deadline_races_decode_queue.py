@@ -4,8 +4,7 @@ Prefill's handshake timer runs while decode is still queueing the request. Decod
 that prefill gave up, so in its turn it allocates for a dead room and waits out its own timer.
 """
 
-from pdsim.core.messages import LegEnded
-from pdsim.patches import Patch, Router
+from pdsim.patches import LegEnded, Patch, Router
 
 
 class BootstrapDeadlineRacesDecodeQueue(Patch):

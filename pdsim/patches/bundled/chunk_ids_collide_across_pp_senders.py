@@ -5,9 +5,16 @@ Every pipeline stage numbers its chunks from zero, so one stage's are enough to 
 
 from collections import Counter, defaultdict
 
-from pdsim.engine.receiver import Transfer
-from pdsim.engine.sender import Chunk
-from pdsim.patches import DecodeReq, DecodeScheduler, KVReceiver, KVSender, Note, Patch
+from pdsim.patches import (
+    Chunk,
+    DecodeReq,
+    DecodeScheduler,
+    KVReceiver,
+    KVSender,
+    Note,
+    Patch,
+    Transfer,
+)
 
 
 class ChunkIdsCollideAcrossPpSenders(Patch):

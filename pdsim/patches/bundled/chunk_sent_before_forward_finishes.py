@@ -3,8 +3,7 @@
 Under overlap the previous chunk has only been launched, and the transfer does not wait for it.
 """
 
-from pdsim.core.batch import Batch
-from pdsim.patches import Patch, PrefillReq, PrefillScheduler
+from pdsim.patches import Batch, Patch, PrefillReq, PrefillScheduler
 
 
 class ChunkSentBeforeForwardFinishes(Patch):

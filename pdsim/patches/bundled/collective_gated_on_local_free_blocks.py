@@ -4,9 +4,7 @@ A rank frees a request's pages as soon as its own send is done. For a moment one
 runs a forward pass, while another has none and waits in the check.
 """
 
-from pdsim.core.batch import Batch
-from pdsim.core.queues import PREFILL_INFLIGHT
-from pdsim.patches import KVPoll, Patch, PrefillReq, PrefillScheduler
+from pdsim.patches import PREFILL_INFLIGHT, Batch, KVPoll, Patch, PrefillReq, PrefillScheduler
 
 
 class CollectiveGatedOnLocalFreeBlocks(Patch):

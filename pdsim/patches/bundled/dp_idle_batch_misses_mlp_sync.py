@@ -7,8 +7,7 @@ before the all-gather, and nothing tells the others.
 
 from contextlib import suppress
 
-from pdsim.core.batch import Batch
-from pdsim.patches import DecodeScheduler, Patch
+from pdsim.patches import Batch, DecodeScheduler, Patch
 
 
 class DpIdleBatchMissesMlpSync(Patch):

@@ -3,9 +3,7 @@
 With no last word to wait for, decode cannot hold its pages back, so this includes H1.
 """
 
-from pdsim.core.messages import Destinations, Status
-from pdsim.engine.sender import Room
-from pdsim.patches import DecodeReq, KVReceiver, KVSender
+from pdsim.patches import DecodeReq, Destinations, KVReceiver, KVSender, Room, Status
 from pdsim.patches.bundled.decode_frees_pages_under_inflight_write import (
     DecodeFreesPagesUnderInflightWrite,
 )

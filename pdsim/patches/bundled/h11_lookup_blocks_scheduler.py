@@ -6,13 +6,13 @@ exception in a transfer worker ends that worker alone, and its queue goes on fil
 
 from contextlib import suppress
 
-from pdsim.core.messages import Message
-from pdsim.engine.receiver import Transfer
-from pdsim.patches import DecodeScheduler, KVReceiver, KVSender, Patch
+from pdsim.patches import DecodeScheduler, KVReceiver, KVSender, Message, Patch, Transfer
 
 
 class LookupBlocksScheduler(Patch):
     class Decode(DecodeScheduler):
+        receiver: KVReceiver
+
         async def handle(self, message: Message) -> None:
             await super().handle(message)
             for replica in list(self.receiver.unrouted):

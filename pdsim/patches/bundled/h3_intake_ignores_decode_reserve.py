@@ -3,8 +3,7 @@
 A prompt that fits the pool only without its reserve stays at the head of the queue for good.
 """
 
-from pdsim.core.messages import Generate
-from pdsim.patches import DecodeReq, DecodeScheduler, Patch
+from pdsim.patches import DecodeReq, DecodeScheduler, Generate, Patch
 
 _SPARE_TOKENS = 5
 

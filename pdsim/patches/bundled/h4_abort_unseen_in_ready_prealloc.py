@@ -3,12 +3,13 @@
 The request keeps its place, and in its turn is given memory and sent to prefill.
 """
 
-from pdsim.core.queues import DECODE_PREALLOC
-from pdsim.patches import DecodeReq, DecodeScheduler, KVPoll, Patch
+from pdsim.patches import DECODE_PREALLOC, DecodeReq, DecodeScheduler, KVPoll, KVReceiver, Patch
 
 
 class AbortUnseenInReadyPrealloc(Patch):
     class Decode(DecodeScheduler):
+        receiver: KVReceiver
+
         def abort(self, req: DecodeReq) -> None:
             if req.queue == DECODE_PREALLOC:
                 self.receiver.fail(self.receiver.transfers[req.room], "aborted")

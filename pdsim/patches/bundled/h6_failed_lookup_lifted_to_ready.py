@@ -4,8 +4,7 @@ A failed route lookup marks the room Failed. The receiver's last step then marks
 wins, so decode admits a request that it has nowhere to send.
 """
 
-from pdsim.engine.receiver import Transfer
-from pdsim.patches import DecodeReq, KVPoll, KVReceiver
+from pdsim.patches import DecodeReq, KVPoll, KVReceiver, Transfer
 from pdsim.patches.bundled.h11_lookup_blocks_scheduler import LookupBlocksScheduler
 
 

@@ -4,8 +4,7 @@ The transfer workers are not told. They send whatever the pages and the slot hol
 report success.
 """
 
-from pdsim.core.queues import PREFILL_INFLIGHT
-from pdsim.patches import Patch, PrefillReq, PrefillScheduler
+from pdsim.patches import PREFILL_INFLIGHT, Patch, PrefillReq, PrefillScheduler
 
 
 class PrefillFreesPagesUnderQueuedChunks(Patch):

@@ -3,9 +3,7 @@
 Destinations or a failure that come after their request has gone leave an entry for good.
 """
 
-from pdsim.core.events import Acquired
-from pdsim.core.messages import Status
-from pdsim.patches import KVReceiver, KVSender
+from pdsim.patches import Acquired, KVReceiver, KVSender, Status
 from pdsim.patches.bundled.failures_stay_local import FailuresStayLocal
 
 

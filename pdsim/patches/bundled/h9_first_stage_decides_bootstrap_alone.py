@@ -3,12 +3,7 @@
 A stage that is behind fails an assertion. One that has timed out drops what the others run.
 """
 
-from msgspec.structs import replace
-
-from pdsim.core.batch import Turn
-from pdsim.core.messages import Ballot
-from pdsim.core.queues import PREFILL_BOOTSTRAP
-from pdsim.patches import KVPoll, Patch, PipelineScheduler
+from pdsim.patches import PREFILL_BOOTSTRAP, Ballot, KVPoll, Patch, PipelineScheduler, Turn, replace
 
 _LEAVING = (KVPoll.WAITING_FOR_INPUT, KVPoll.FAILED)
 

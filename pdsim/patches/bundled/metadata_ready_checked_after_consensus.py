@@ -3,8 +3,7 @@
 The metadata is a write of its own. A rank that has it moves on while another keeps the request.
 """
 
-from pdsim.engine.receiver import Transfer
-from pdsim.patches import DecodeReq, DecodeScheduler, KVReceiver, Patch
+from pdsim.patches import DecodeReq, DecodeScheduler, KVReceiver, Patch, Transfer
 
 
 class MetadataReadyCheckedAfterConsensus(Patch):

@@ -3,8 +3,7 @@
 A request has had a metadata slot ever since it left bootstrap.
 """
 
-from pdsim.core.queues import PREFILL_WAITING
-from pdsim.patches import Patch, PrefillReq, PrefillScheduler
+from pdsim.patches import PREFILL_WAITING, Patch, PrefillReq, PrefillScheduler
 
 
 class MetadataSlotLeakOnWaitingQueueAbort(Patch):

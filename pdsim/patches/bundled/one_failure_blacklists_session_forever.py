@@ -3,9 +3,7 @@
 Only a restart, which gives the rank a new address, gets it off the list.
 """
 
-from pdsim.core.messages import Address, Destinations
-from pdsim.engine.sender import Chunk, Room
-from pdsim.patches import KVSender, Patch
+from pdsim.patches import Address, Chunk, Destinations, KVSender, Patch, Room
 
 
 class OneFailureBlacklistsSessionForever(Patch):

@@ -4,8 +4,7 @@ The stream would order that step before any later one, but not before a write fr
 The step then overwrites KV that the pages' next owner has just received.
 """
 
-from pdsim.core.queues import DECODE_TRANSFER
-from pdsim.patches import DecodeReq, DecodeScheduler, Patch
+from pdsim.patches import DECODE_TRANSFER, DecodeReq, DecodeScheduler, Patch
 
 
 class OverlappedStepWritesIntoReassignedBlock(Patch):

@@ -6,9 +6,6 @@ the other sample waits for a transfer of its own that nobody will make.
 
 from typing import Any
 
-from pdsim.core.request import sample_of
-from pdsim.engine.req import Req
-from pdsim.engine.sender import Room
 from pdsim.patches import (
     DecodeReq,
     KVReceiver,
@@ -16,8 +13,11 @@ from pdsim.patches import (
     Patch,
     PrefillReq,
     PrefillScheduler,
+    Req,
+    Room,
     Router,
     Scheduler,
+    sample_of,
 )
 
 
@@ -47,6 +47,8 @@ class ParallelSamplesShareOneRoom(Patch):
                     self.needs_poll[req.rid] = req
 
     class Prefill(PrefillScheduler):
+        sender: KVSender
+
         def forget(self, req: PrefillReq) -> None:
             self.sender.needs_poll.pop(req.rid, None)
             super().forget(req)

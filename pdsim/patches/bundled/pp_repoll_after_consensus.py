@@ -4,11 +4,7 @@ Stages apply it a turn apart. If decode gives up in between, one runs the reques
 drops it.
 """
 
-from msgspec.structs import replace
-
-from pdsim.core.messages import Ballot
-from pdsim.core.queues import PREFILL_BOOTSTRAP
-from pdsim.patches import Patch, PipelineScheduler
+from pdsim.patches import PREFILL_BOOTSTRAP, Ballot, Patch, PipelineScheduler, replace
 
 
 class PpRepollAfterConsensus(Patch):

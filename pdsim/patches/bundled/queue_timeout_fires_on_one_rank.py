@@ -5,9 +5,7 @@ A request near its deadline leaves one rank's queue and stays in another's.
 
 from typing import Any
 
-from pdsim.core.keys import ns_from_s
-from pdsim.engine.req import Req
-from pdsim.patches import Patch, Scheduler
+from pdsim.patches import Patch, Req, Scheduler, ns_from_s
 
 
 class QueueTimeoutFiresOnOneRank(Patch):

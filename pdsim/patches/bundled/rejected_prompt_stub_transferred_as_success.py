@@ -3,10 +3,7 @@
 That token's KV is sent and reported as a success. Decode allocated for the whole prompt.
 """
 
-from msgspec.structs import replace
-
-from pdsim.core.messages import Generate
-from pdsim.patches import Patch, PrefillScheduler
+from pdsim.patches import Generate, Patch, PrefillScheduler, replace
 
 
 class RejectedPromptStubTransferredAsSuccess(Patch):

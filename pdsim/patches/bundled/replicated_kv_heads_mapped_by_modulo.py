@@ -3,11 +3,7 @@
 The model shards by quotient: four ranks hold heads 0, 0, 1, 1, and are sent 0, 1, 0, 1.
 """
 
-from msgspec.structs import replace
-
-from pdsim.core.messages import HeadSlice
-from pdsim.patches import KVReceiver, Patch
-from pdsim.scenario.topology import kv_heads_of
+from pdsim.patches import HeadSlice, KVReceiver, Patch, kv_heads_of, replace
 
 
 class ReplicatedKvHeadsMappedByModulo(Patch):

@@ -3,9 +3,7 @@
 A client that gives up still aborts both.
 """
 
-from pdsim.core.keys import ROLES
-from pdsim.core.messages import LegEnded
-from pdsim.patches import Patch, Router
+from pdsim.patches import ROLES, LegEnded, Patch, Router
 
 
 class RouterLeavesOtherLeg(Patch):

@@ -4,9 +4,7 @@ Only a failed heartbeat evicts them. After a quick restart the server answers as
 happened, and every request is sent to the old ports.
 """
 
-from pdsim.core.ports import REFUSED
-from pdsim.engine.receiver import Transfer
-from pdsim.patches import KVReceiver, Patch
+from pdsim.patches import REFUSED, KVReceiver, Patch, Transfer
 
 
 class StaleRankPortsAfterPrefillRestart(Patch):

@@ -11,7 +11,7 @@ from pdsim.patches.sglang.transfer import SerialTransfers
 
 
 class SGLangBase(Intake, PrefillLoop, DecodeLoop, SerialTransfers):
-    pass
+    moves = ()
 
 
 PATCH = SGLangBase

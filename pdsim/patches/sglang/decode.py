@@ -1,8 +1,7 @@
 """SGLang's decode batch. It grows page by page, and a request leaves it one iteration late."""
 
 from pdsim.core.batch import Batch, Output
-from pdsim.core.events import Acquired
-from pdsim.core.pages import cut, join, pages_for
+from pdsim.core.pages import cut, pages_for
 from pdsim.core.queues import DECODE_FINISHING, DECODE_RETRACTED, DECODE_RUNNING
 from pdsim.engine.scheduler import Flight
 from pdsim.patches import DecodeMemory, DecodeReq, DecodeScheduler, Patch
@@ -43,10 +42,9 @@ class DecodeLoop(Patch):
 
         def grow(self) -> None:
             full = self.full_requests()
-            prepare(self.pool, len(full))
+            prepare(self.kv.pages, len(full))
             for req in full:
-                req.pages = join(req.pages, self.pool.take(req.rid, 1))
-                req.capacity_tokens += self.page_size
+                self.kv.take_pages(req, 1)
 
         def seniority(self, req: DecodeReq) -> tuple[int, int]:
             return self.known_tokens(req) - req.input_tokens, -req.input_tokens
@@ -86,14 +84,14 @@ class DecodeLoop(Patch):
             super().retire(req)
             if req.queue == DECODE_FINISHING:
                 last = pages_for(req.kv_tokens, self.page_size) - 1
-                self.pages.give(req.rid, cut(req.pages, 0, last))
+                self.kv.pages.give(req.rid, cut(req.pages, 0, last))
                 req.pages = cut(req.pages, last, last + 1)
-                self.memory.rows_in_use -= 1
+                self.kv.rows_in_use -= 1
 
         def discard_ended(
             self, reqs: list[DecodeReq], tokens: list[int]
         ) -> tuple[list[DecodeReq], list[int]]:
-            self.memory.rows_in_use += sum(req.queue == DECODE_FINISHING for req in reqs)
+            self.kv.rows_in_use += sum(req.queue == DECODE_FINISHING for req in reqs)
             for req in reqs:  # a token that is thrown away does not count as retractable
                 req.kv_tokens -= req in self.memory.lingering
             return super().discard_ended(reqs, tokens)
@@ -106,7 +104,7 @@ class DecodeLoop(Patch):
                     self.running[req.rid] = self.running.pop(req.rid)
             while not self.memory.step_fits():
                 if len(self.running) > 1:
-                    await self._retract_at_once(self.memory.pick_victim())
+                    await self.retract(self.memory.pick_victim())
                 else:
                     await self.starve(self.memory.pick_victim())
             if self.running:
@@ -121,10 +119,10 @@ class DecodeLoop(Patch):
             else:
                 await self.retract(last)
 
-        async def _retract_at_once(self, req: DecodeReq) -> None:
+        async def retract(self, req: DecodeReq) -> None:
+            if len(self.running) == 1:  # which SGLang never does, so it is the reference's way
+                await super().retract(req)
+                return
             req.kv_tokens -= self.is_in_flight(req)
-            kept = cut(req.pages, 0, pages_for(req.kv_tokens, self.page_size))
-            req.host_copy = await self.ports.executor.offload(kept, req.kv_tokens)
-            self.emit(Acquired("host_copies", req.rid))
-            self.memory.release(req)
+            await self.kv.offload(req)
             self.move(req, DECODE_RETRACTED)

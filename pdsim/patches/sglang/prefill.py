@@ -1,7 +1,7 @@
 """SGLang's prefill loop, and how it forms a batch."""
 
 from pdsim.core.batch import Row
-from pdsim.core.pages import join, pages_for
+from pdsim.core.pages import pages_for
 from pdsim.core.queues import PREFILL_FORWARD
 from pdsim.patches import Patch, PrefillBatcher, PrefillReq, PrefillScheduler
 from pdsim.patches.sglang.pool import prepare
@@ -10,8 +10,10 @@ from pdsim.patches.sglang.pool import prepare
 class PrefillLoop(Patch):
     class Prefill(PrefillScheduler):
         async def poll_queues(self) -> None:
-            if self.sender.orphans:
-                self.sender.expire_orphans()
+            if self.ports.pp.size > 1:
+                await super().poll_queues()
+                return
+            self.sender.expire_orphans()
             if self.bootstrap:
                 await self.poll_bootstrap()
             if self.quarantine:
@@ -42,10 +44,10 @@ class PrefillLoop(Patch):
                     break
                 spent += self._promise(req, self.chunk_tokens - spent, counts)
             wanted, self._promised_tokens = spent // self.page_size, 0
-            if wanted > self.pool.free:
+            if wanted > self.kv.pages.free:
                 self.scheduler.reach("cache_evicted")
-                self.cache.evict(self.pages_to_evict(wanted))
-            prepare(self.pool, wanted)
+                self.kv.cache.evict(self.pages_to_evict(wanted))
+            prepare(self.kv.pages, wanted)
             rows = [self._allocate(req, count) for req, count in counts.items()]
             for req in list(counts)[resumed:]:
                 self.scheduler.move(req, PREFILL_FORWARD)
@@ -73,6 +75,6 @@ class PrefillLoop(Patch):
             return self.round_up(count)
 
         def _allocate(self, req: PrefillReq, count: int) -> Row:
-            req.pages = join(req.pages, self.pool.take(req.rid, pages_for(count, self.page_size)))
+            self.kv.take_pages(req, pages_for(count, self.page_size))
             req.kv_tokens += count
             return Row(req.rid, req.request, req.pages, req.kv_tokens - count, count)

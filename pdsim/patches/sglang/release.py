@@ -5,8 +5,8 @@ from pdsim.core.keys import ns_from_s
 from pdsim.core.messages import Destinations
 from pdsim.core.queues import DECODE_PREALLOC, DECODE_RUNNING, DECODE_TRANSFER
 from pdsim.engine.scheduler import Flight
-from pdsim.engine.sender import Chunk, Room
-from pdsim.patches import DecodeReq, KVReceiver, Note, PrefillScheduler
+from pdsim.engine.transfer.push_sender import Chunk, Room
+from pdsim.patches import DecodeReq, KVReceiver, Note, PrefillScheduler, Transfer
 from pdsim.patches.bundled.h2_transfers_unpolled_while_retracted import (
     TransfersUnpolledWhileRetracted,
 )
@@ -33,6 +33,8 @@ class SGLangRelease(  # type: ignore[misc]
     SGLangBase,
 ):
     class LateAborts(DecodeLoop.Decode):
+        receiver: KVReceiver
+
         def setup(self) -> None:
             super().setup()
             self.doomed: set[int] = set()
@@ -71,10 +73,14 @@ class SGLangRelease(  # type: ignore[misc]
             while True:
                 await self.ports.host.sleep(ns_from_s(self.timeouts.heartbeat_interval_s))
                 for replica in list(self.known):
-                    is_up = await self.probe(replica) >= 0  # whichever life of it answers
-                    self.misses[replica] = 0 if is_up else self.misses[replica] + 1
-                    if self.misses[replica] >= self.timeouts.heartbeat_max_failures:
-                        self.lose(replica)
+                    watched = [each for each in self.transfers.values() if each.replica == replica]
+                    self.on_probe(replica, await self.probe(replica), watched)
+
+        def on_probe(self, replica: int, answer: int, watched: list[Transfer]) -> None:
+            is_up = answer >= 0  # whichever life of it answers
+            self.misses[replica] = 0 if is_up else self.misses[replica] + 1
+            if self.misses[replica] >= self.timeouts.heartbeat_max_failures:
+                self.lose(replica)
 
         def lose(self, replica: int) -> None:
             self.known.pop(replica)

@@ -1,4 +1,4 @@
-"""Prefill's half of a transfer: the room table, and the workers that write KV.
+"""Prefill's end of a push transfer: the room table, and the workers that write KV.
 
 Every `Destinations` gets a last word. `Status(ok=True)` says that the KV has landed; the metadata
 may still be on its way. `Status(ok=False)` says that no write is outstanding and none will start.
@@ -11,12 +11,13 @@ from typing import Any
 
 from pdsim.core.events import Acquired, Released, WriteEnded, WriteStarted
 from pdsim.core.keys import ns_from_s
-from pdsim.core.messages import Cancel, Destinations, KVPoll, Status
+from pdsim.core.messages import Cancel, Destinations, KVPoll, Message, Status
 from pdsim.core.pages import Pages, cut
 from pdsim.core.ports import KVWrite
-from pdsim.engine.parts import Part
+from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Scheduler
+from pdsim.engine.transfer.ends import PrefillEnd
 
 TRANSFER_QUEUES = 4
 
@@ -46,10 +47,9 @@ class Chunk:
     slot: int | None  # set on the last chunk
 
 
-class KVSender(Part):
+class KVSender(PrefillEnd):
     def __init__(self, scheduler: Scheduler[Any]) -> None:
-        self.scheduler = scheduler
-        self.ports = scheduler.ports
+        super().__init__(scheduler)
         timeouts = scheduler.deployment.scenario.timeouts
         self.bootstrap_timeout_ns = ns_from_s(timeouts.bootstrap_s)
         self.orphan_timeout_ns = ns_from_s(timeouts.waiting_s)
@@ -57,15 +57,17 @@ class KVSender(Part):
         self.orphans: OrderedDict[int, Room] = OrderedDict()  # rooms without a request
         self.needs_poll: dict[int, PrefillReq] = {}  # bootstrapping requests whose room has news
         self.transfer_queues: dict[int, deque[Chunk]] = {}  # those with a worker
-        self._rooms_opened = 0
+        self.__rooms_opened = 0
 
     # The room table
 
     def room_for(self, number: int, rid: int) -> Room:
         room = self.rooms.get(number)
         if room is None:
-            self._rooms_opened += 1
-            room = Room(number, rid, self._rooms_opened % TRANSFER_QUEUES, self.ports.host.now_ns())
+            self.__rooms_opened += 1
+            room = Room(
+                number, rid, self.__rooms_opened % TRANSFER_QUEUES, self.ports.host.now_ns()
+            )
             self.rooms[number] = self.orphans[number] = room
             self.ports.emit(Acquired("rooms", rid))
         return room
@@ -83,6 +85,12 @@ class KVSender(Part):
         self.orphans.pop(number, None)
         self.needs_poll.pop(room.rid, None)
         self.ports.emit(Released("rooms", room.rid))
+
+    def on_message(self, message: Message) -> None:
+        if isinstance(message, Destinations):
+            self.on_destinations(message)
+        elif isinstance(message, Cancel):
+            self.on_cancel(message)
 
     def on_destinations(self, destinations: Destinations) -> None:
         room = self.room_for(destinations.room, destinations.rid)
@@ -110,6 +118,22 @@ class KVSender(Part):
     def mark_for_poll(self, room: Room) -> None:
         if room.req and room.req.slot is None:
             self.needs_poll[room.req.rid] = room.req
+
+    def worth_polling(self, bootstrap: dict[int, PrefillReq]) -> list[PrefillReq]:
+        reqs = dict(self.needs_poll)
+        for req in bootstrap.values():
+            if not self.scheduler.is_due(
+                self.rooms[req.room].opened_ns + self.bootstrap_timeout_ns
+            ):
+                break
+            reqs[req.rid] = req
+        return sorted(reqs.values(), key=lambda req: req.order)
+
+    def on_admitted(self, req: PrefillReq) -> None:
+        self.needs_poll.pop(req.rid, None)
+
+    def give_up(self, req: PrefillReq) -> None:
+        self.fail(self.rooms[req.room], "prefill gave up")
 
     def fail(self, room: Room, reason: str) -> None:
         if room.failure is None:
@@ -146,6 +170,22 @@ class KVSender(Part):
             self.fail(room, "timed out waiting for decode to allocate")
             return KVPoll.FAILED
         return KVPoll.BOOTSTRAPPING
+
+    def failure_of(self, req: PrefillReq) -> str | None:
+        return self.rooms[req.room].failure
+
+    def is_settled(self, req: PrefillReq) -> bool:
+        return not self.rooms[req.room].chunks_out
+
+    def needs(self, req: PrefillReq) -> str | None:
+        room = self.rooms.get(req.room)
+        if room is None:
+            return "its room, which is gone"
+        if req.queue == PREFILL_BOOTSTRAP and not room.is_ready:
+            return f"destinations from decode; {len(room.destinations)} have come"
+        if req.queue != PREFILL_FORWARD and room.chunks_out:
+            return f"{room.chunks_out} chunks to be written"
+        return None
 
     # Writing
 

@@ -1,4 +1,4 @@
-"""Without faults or patches, the ranks of a TP group do the same things at the same times.
+"""Without faults, the ranks of a TP group do the same things at the same times.
 
 So it is enough to simulate a slice of each: a narrower model on fewer ranks, at the full
 deployment's costs. A property test holds the result equal to simulating every rank.
@@ -16,11 +16,10 @@ from pdsim.scenario.topology import ROUTER, Layout, place_ranks
 
 
 def slice_of(deployment: Deployment) -> Deployment:
-    """The deployment itself, where its ranks may differ."""
+    """The deployment itself, where its ranks may differ. The caller answers for any patch."""
     scenario, model = deployment.scenario, deployment.model
     copies = gcd(*(layout.attn_tp_size for layout in deployment.layouts.values()))
-    is_plain = scenario.scheduler == "reference" and not scenario.patches and not scenario.faults
-    if copies == 1 or not is_plain or model.is_toy or scenario.shared_card:
+    if copies == 1 or scenario.faults or model.is_toy or scenario.shared_card:
         return deployment
     scenario = replace(
         scenario,

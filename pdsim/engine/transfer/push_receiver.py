@@ -1,16 +1,15 @@
-"""Decode's half of a transfer: routes, the rank mapping, last words and the heartbeat."""
+"""Decode's end of a push transfer: routes, the rank mapping, statuses and the heartbeat."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from pdsim.core.events import Acquired, Released
 from pdsim.core.keys import ns_from_s
-from pdsim.core.messages import Address, Cancel, Destinations, HeadSlice, KVPoll, Status
-from pdsim.core.metadata import Metadata
+from pdsim.core.messages import Address, Cancel, Destinations, HeadSlice, KVPoll, Message, Status
 from pdsim.core.ports import REFUSED, SILENT
-from pdsim.engine.parts import Part
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Scheduler
+from pdsim.engine.transfer.ends import DecodeEnd
 from pdsim.scenario.topology import kv_heads_of
 
 _FIRST_BACKOFF_NS = 1_000_000
@@ -40,10 +39,9 @@ class Transfer:
         self.failure: str | None = None
 
 
-class KVReceiver(Part):
+class KVReceiver(DecodeEnd):
     def __init__(self, scheduler: Scheduler[Any]) -> None:
-        self.scheduler = scheduler
-        self.ports = scheduler.ports
+        super().__init__(scheduler)
         self.timeouts = scheduler.deployment.scenario.timeouts
         self.waiting_timeout_ns = ns_from_s(self.timeouts.waiting_s)
         self.http_timeout_ns = ns_from_s(self.timeouts.http_s)
@@ -52,7 +50,7 @@ class KVReceiver(Part):
         self.routes: dict[int, tuple[Address, ...]] = {}  # by replica
         self.unrouted: dict[int, dict[int, Transfer]] = {}  # by replica being looked up, and room
         self.misses: dict[int, int] = {}  # by replica with a heartbeat
-        self._sources: dict[int, list[Source]] = {}
+        self.__sources: dict[int, list[Source]] = {}
 
     # Routes
 
@@ -127,17 +125,21 @@ class KVReceiver(Part):
 
     # The transfer
 
+    def start_transfer(self, req: DecodeReq) -> None:
+        for to, destinations in self.destinations_for(req):
+            self.scheduler.courier.post(to, destinations)
+
     def destinations_for(self, req: DecodeReq) -> list[tuple[Address, Destinations]]:
         """Start the transfer. The caller posts the messages."""
         transfer, dp_rank = self.transfers[req.room], req.room % self.prefill.dp_size
         assert transfer.routes is not None and req.slot is not None
-        if dp_rank not in self._sources:
-            self._sources[dp_rank] = self.map_ranks(dp_rank)
+        if dp_rank not in self.__sources:
+            self.__sources[dp_rank] = self.map_ranks(dp_rank)
         transfer.is_sent, transfer.timer_started_ns = True, self.ports.host.now_ns()
         self.ports.transport.store_metadata(req.slot, None)
         expected = max(1, self.scheduler.place.layout.attn_tp_size // self.prefill.attn_tp_size)
         me, messages = self.ports.mailbox.address, []
-        for source in self._sources[dp_rank]:
+        for source in self.__sources[dp_rank]:
             to = transfer.routes[source.rank]
             transfer.unanswered[to.node] = to
             if source.writes_metadata:
@@ -146,6 +148,10 @@ class KVReceiver(Part):
             message = Destinations(req.rid, req.room, me, expected, req.pages, source.heads, slot)
             messages.append((to, message))
         return messages
+
+    def on_message(self, message: Message) -> None:
+        if isinstance(message, Status):
+            self.on_status(message)
 
     def on_status(self, status: Status) -> None:
         transfer = self.transfers.get(status.room)
@@ -181,9 +187,8 @@ class KVReceiver(Part):
             return False
         return True
 
-    def metadata(self, req: DecodeReq) -> Metadata | None:
-        metadata = None if req.slot is None else self.ports.transport.load_metadata(req.slot)
-        return metadata if metadata and metadata.room == req.room else None
+    def failure_of(self, req: DecodeReq) -> str | None:
+        return self.transfers[req.room].failure
 
     def fail(self, transfer: Transfer, reason: str) -> None:
         transfer.failure = transfer.failure or reason
@@ -203,6 +208,15 @@ class KVReceiver(Part):
         if transfer.unanswered:
             return False
         return transfer.metadata_writer is None or self.metadata(req) is not None
+
+    def needs(self, req: DecodeReq) -> str | None:
+        transfer = self.transfers.get(req.room)
+        if transfer is None:
+            return None
+        if transfer.unanswered:
+            names = map(self.scheduler.deployment.name, transfer.unanswered)
+            return f"a status from {', '.join(names)}"
+        return "to be polled: it has every status" if self.is_settled(req) else "its metadata"
 
     # The heartbeat
 

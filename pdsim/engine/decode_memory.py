@@ -1,15 +1,8 @@
-"""Decode's memory: the admission budget, growth, and the choice of victims.
+"""Decode's decisions about memory: the admission budget, growth, and the choice of victims."""
 
-A running request takes pages ahead of need, so that its KV stays in a few runs and a step rarely
-allocates. Those spare pages count as free and are taken back on demand, so every decision is the
-one that allocating page by page would give.
-"""
-
-from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
-from pdsim.core.pages import cut, join, pages_for
+from pdsim.core.pages import pages_for, round_up
 from pdsim.core.queues import (
     DECODE_FINISHING,
     DECODE_RETRACTED,
@@ -21,13 +14,11 @@ from pdsim.engine.parts import Part
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Scheduler
 
-_LOOKAHEAD_TOKENS = 1024
-
 
 class DecodeMemory(Part):
     def __init__(self, scheduler: Scheduler[Any]) -> None:
         self.scheduler = scheduler
-        self.pool = scheduler.pages
+        self.kv = scheduler.kv
         self.page_size = scheduler.page_size
         keys = scheduler.deployment.scenario.decode
         self.reserved_tokens = keys.num_reserved_decode_tokens
@@ -36,14 +27,11 @@ class DecodeMemory(Part):
         self.transfer, self.waiting = queues[DECODE_TRANSFER], queues[DECODE_WAITING]
         self.running, self.finishing = queues[DECODE_RUNNING], queues[DECODE_FINISHING]
         self.retracted = queues[DECODE_RETRACTED]
-        self.rows_in_use = 0
 
     # The budget
 
     def free_tokens(self) -> int:
-        size = self.page_size
-        spare = sum([(req.capacity_tokens - req.kv_tokens) // size for req in self.growing()])
-        return (self.pool.free + spare) * size
+        return self.kv.available_pages() * self.page_size
 
     def reservation_tokens(self) -> int:
         return self.reserved_tokens * (len(self.running) + len(self.transfer) + len(self.waiting))
@@ -76,59 +64,30 @@ class DecodeMemory(Part):
         return min(wanted, self.scheduler.pool_tokens)
 
     def has_row(self) -> bool:
-        return self.rows_in_use < self.scheduler.capacity.rows
+        return self.kv.rows_in_use < self.scheduler.capacity.rows
 
     # Pages
 
     def allocate(self, req: DecodeReq, tokens: int) -> None:
-        count = pages_for(tokens, self.page_size)
-        if count > self.pool.free:
-            self.take_back_spare()
-        req.pages = self.pool.take(req.rid, count)
-        req.capacity_tokens = count * self.page_size
-        self.rows_in_use += 1
-
-    def release(self, req: DecodeReq) -> None:
-        if req.pages:
-            self.pool.give(req.rid, req.pages)
-            req.pages, req.capacity_tokens = (), 0
-            self.rows_in_use -= 1
+        self.kv.take_row(req)
+        self.kv.take_pages(req, pages_for(tokens, self.page_size))
 
     def full_requests(self) -> list[DecodeReq]:
         return [req for req in self.running.values() if req.kv_tokens >= req.capacity_tokens]
 
     def step_fits(self) -> bool:
         """Whether each request that crosses a page boundary can have a page."""
-        if len(self.full_requests()) <= self.pool.free:
-            return True
-        self.take_back_spare()
-        return len(self.full_requests()) <= self.pool.free
+        return len(self.full_requests()) <= self.kv.available_pages()
 
     def grow(self) -> None:
-        share = max(1, self.pool.free // len(self.running))
-        for req in self.full_requests():
-            count = min(self.lookahead_pages(req), share)
-            req.pages = join(req.pages, self.pool.take(req.rid, count))
-            req.capacity_tokens += count * self.page_size
-
-    def lookahead_pages(self, req: DecodeReq) -> int:
-        # One more than the last step needs, for the step that overlap runs past the end.
-        tokens = min(req.final_kv_tokens + 1 - req.kv_tokens, _LOOKAHEAD_TOKENS)
-        return pages_for(tokens, self.page_size)
-
-    def take_back_spare(self) -> None:
-        for req in self.growing():
-            used, held = pages_for(req.kv_tokens, self.page_size), req.capacity_tokens
-            if held > used * self.page_size:
-                self.pool.give(req.rid, cut(req.pages, used, held // self.page_size))
-                req.pages, req.capacity_tokens = cut(req.pages, 0, used), used * self.page_size
+        full = self.full_requests()
+        self.kv.make_free(len(full))
+        for req in full:
+            self.kv.take_pages(req, 1)
 
     def pick_victim(self) -> DecodeReq:
         """The least work lost, and the most memory gained."""
         return min(self.running.values(), key=lambda req: (req.output_tokens, -req.input_tokens))
 
-    def growing(self) -> Iterable[DecodeReq]:
-        return chain(self.running.values(), self.finishing.values())
-
     def round_up(self, tokens: int) -> int:
-        return pages_for(tokens, self.page_size) * self.page_size
+        return round_up(tokens, self.page_size)
