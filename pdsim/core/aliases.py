@@ -38,7 +38,6 @@ NAMES = {
     "pdsim.core.batch": {"Coast": "MultiStepOutput"},
     "pdsim.core.events": {name: f"pdsim.core.queues:{name}" for name in _QUEUES.split()},
     "pdsim.core.result": {"STAGES": "pdsim.core.queues:STAGES"},
-    "pdsim.engine.sender": {"LANES": "TRANSFER_QUEUES"},
     "pdsim_backends.executors.stream": {"Card": "GpuLock"},
     "pdsim_backends.groups.order": {"Order": "CollectiveOrder"},
     "pdsim_backends.launch.controller": {"Stage": "RunController"},
@@ -59,17 +58,13 @@ ATTRIBUTES = {
     "pdsim.engine.batcher:PrefillBatcher": {
         "cache": "kv.cache",
         "pool": "kv.pages",
-        "release": "kv.release_pages",
         "rows_in_use": "kv.rows_in_use",
     },
-    "pdsim.engine.decode:DecodeScheduler": {"drop_host_copy": "kv.drop_host_copy"},
     "pdsim.engine.decode_memory:DecodeMemory": {
         "pool": "kv.pages",
-        "release": "kv.release_pages",
         "rows_in_use": "kv.rows_in_use",
     },
     "pdsim.engine.scheduler:Scheduler": {
-        "holds": "kv.holds",
         "pages": "kv.pages",
         "slots": "kv.slots",
     },

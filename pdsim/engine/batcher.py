@@ -90,5 +90,8 @@ class PrefillBatcher(Part):
         if not self.keys.disable_radix_cache:
             self.kv.cache_prefix(req, tokens)
 
+    def release(self, req: PrefillReq) -> None:
+        self.kv.release_pages(req)
+
     def round_up(self, tokens: int) -> int:
         return round_up(tokens, self.page_size)

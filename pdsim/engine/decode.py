@@ -243,6 +243,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
     async def retract(self, req: DecodeReq) -> None:
         self.move(req, DECODE_RETRACTED)
         await self.kv.offload(req)
+        self.memory.release(req)
 
     async def resume(self) -> None:
         memory = self.memory
@@ -255,7 +256,11 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             self.reach("resumed", req.rid)
             memory.allocate(req, req.kv_tokens)
             await self.kv.restore(req)
+            self.drop_host_copy(req)
             self.move(req, DECODE_WAITING)
+
+    def drop_host_copy(self, req: DecodeReq) -> None:
+        self.kv.drop_host_copy(req)
 
     # The end
 
@@ -276,8 +281,8 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         return self.receiver.is_settled(req)
 
     def release_pages(self, req: DecodeReq) -> None:
-        super().release_pages(req)
-        self.kv.drop_host_copy(req)
+        self.memory.release(req)
+        self.drop_host_copy(req)
         self.first_tokens.pop(req.rid, None)
 
     def close_transfer(self, req: DecodeReq) -> None:

@@ -72,6 +72,9 @@ class DecodeMemory(Part):
         self.kv.take_row(req)
         self.kv.take_pages(req, pages_for(tokens, self.page_size))
 
+    def release(self, req: DecodeReq) -> None:
+        self.kv.release_pages(req)
+
     def full_requests(self) -> list[DecodeReq]:
         return [req for req in self.running.values() if req.kv_tokens >= req.capacity_tokens]
 

@@ -104,15 +104,12 @@ class KVMemory(Part):
     # Host copies
 
     async def offload(self, req: Req) -> None:
-        """Copy its KV to host memory, and free its pages."""
         req.host_copy = await self.ports.executor.offload(req.pages, req.kv_tokens)
         self.ports.emit(Acquired("host_copies", req.rid))
-        self.release_pages(req)
 
     async def restore(self, req: Req) -> None:
         """Into the pages that it has been given since."""
         await self.ports.executor.restore(req.host_copy, req.pages)
-        self.drop_host_copy(req)
 
     def drop_host_copy(self, req: Req) -> None:
         if req.host_copy is not None:

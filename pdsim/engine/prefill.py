@@ -163,6 +163,9 @@ class PrefillScheduler(Scheduler[PrefillReq]):
     def is_settled(self, req: PrefillReq) -> bool:
         return self.sender.is_settled(req) and not self.is_in_flight(req)
 
+    def release_pages(self, req: PrefillReq) -> None:
+        self.batcher.release(req)
+
     def close_transfer(self, req: PrefillReq) -> None:
         self.sender.close(req.room)
 

@@ -264,9 +264,6 @@ class Scheduler(Part, Generic[R]):
     def release_slot(self, req: R) -> None:
         self.kv.release_slot(req)
 
-    def release_pages(self, req: R) -> None:
-        self.kv.release_pages(req)
-
     # Batches
 
     async def schedule(self) -> bool:
@@ -353,9 +350,12 @@ class Scheduler(Part, Generic[R]):
 
     def stuck(self) -> list[Stuck]:
         return [
-            Stuck(req.rid, self.place.name, req.queue, self.kv.holds(req), self.needs(req))
+            Stuck(req.rid, self.place.name, req.queue, self.holds(req), self.needs(req))
             for req in self.requests.values()
         ]
+
+    def holds(self, req: R) -> str:
+        return self.kv.holds(req)
 
     # What each side supplies
 
@@ -389,6 +389,9 @@ class Scheduler(Part, Generic[R]):
 
     def is_settled(self, req: R) -> bool:
         """Whether, on this rank, nothing can read or write its memory any more."""
+        raise NotImplementedError
+
+    def release_pages(self, req: R) -> None:
         raise NotImplementedError
 
     def close_transfer(self, req: R) -> None:

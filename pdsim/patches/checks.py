@@ -86,8 +86,6 @@ def _check_piece(mixin: Mixin, name: str, used: set[str]) -> None:
         return
     where = f"{mixin.patch.__name__}.{mixin.part.__name__}.{name}"
     theirs = next(filter(None, (getattr(owner, name, None) for owner in _family(part))), None)
-    if isinstance(theirs, property):
-        raise InputError(f"{where} is no piece of {part.__name__}; see KVMemory, or rename it")
     if theirs and iscoroutinefunction(ours) != iscoroutinefunction(theirs):
         form = "async def" if iscoroutinefunction(theirs) else "def"
         raise InputError(f"{where} must be `{form}`, as it is in {part.__name__}")

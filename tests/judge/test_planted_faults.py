@@ -245,7 +245,7 @@ def test_a_timeout_behind_work_that_progresses_is_no_finding():
 
 
 def test_a_budget_that_runs_out_is_no_pass(monkeypatch):
-    monkeypatch.setattr("pdsim.sim.run.simulate.__defaults__", (True, 1000))
+    monkeypatch.setattr("pdsim.sim.run.simulate.__defaults__", (True, 1000, True))
     result = simulate([(0, 8, 4), (9, 8, 4)], literal=True).result
     assert result.verdict == "inconclusive"
 

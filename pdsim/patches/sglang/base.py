@@ -4,6 +4,7 @@ A hazard's patch on top of it gives counterexamples that carry over to SGLang it
 depend on which pages are reused and on the order of writes.
 """
 
+from typing import ClassVar
 from pdsim.patches.sglang.decode import DecodeLoop
 from pdsim.patches.sglang.intake import Intake
 from pdsim.patches.sglang.prefill import PrefillLoop
@@ -11,7 +12,7 @@ from pdsim.patches.sglang.transfer import SerialTransfers
 
 
 class SGLangBase(Intake, PrefillLoop, DecodeLoop, SerialTransfers):
-    moves = ()
+    moves: ClassVar[tuple[tuple[str, str], ...]] = ()
 
 
 PATCH = SGLangBase

@@ -125,4 +125,5 @@ class DecodeLoop(Patch):
                 return
             req.kv_tokens -= self.is_in_flight(req)
             await self.kv.offload(req)
+            self.memory.release(req)
             self.move(req, DECODE_RETRACTED)
