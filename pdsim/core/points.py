@@ -9,7 +9,14 @@ from pdsim.core.events import Event
 Point = tuple[str, list[int]]
 
 # Those of every engine. A life cycle adds its queues, timers and rare states.
-STEPS = ("router.submitted", "prefill.chunk", "prefill.write", "prefill.written", "decode.token", "socket_full")
+STEPS = (
+    "router.submitted",
+    "prefill.chunk",
+    "prefill.write",
+    "prefill.written",
+    "decode.token",
+    "socket_full",
+)
 TIMEOUT = "timeout."  # begins the point at which a timer runs out
 NOTE = "note."  # begins the point at which a patch's own message is taken in
 FAULT_POINT = "fault_point."  # begins the name of a patch's own fault point

@@ -42,7 +42,9 @@ def simulate(
     skips = parks and not options.on_forward  # a trace shows every step of every rank
     deployment = parts.declared_in(deployment)
     # A script may be a counterexample to the very promise that the patches make.
-    is_trusted = parts.treats_ranks_alike and not (parts.mixins and deployment.scenario.workload.script)
+    is_trusted = parts.treats_ranks_alike and not (
+        parts.mixins and deployment.scenario.workload.script
+    )
     part = slice_of(deployment) if skips and may_slice and is_trusted else deployment
     observers = in_whole(options.observers, part, deployment)
     judge = Judge(part, simulated(computes_tokens), observers)

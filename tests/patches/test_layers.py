@@ -120,8 +120,12 @@ def test_a_patch_loses_only_the_shortcuts_that_rest_on_its_pieces(
 @pytest.mark.parametrize(("declares", "ranks"), [(True, 2), (False, 8)])
 def test_a_slice_stands_for_a_group_only_by_declaration(tmp_path, declares, ranks):
     log, sides = Log(), {role: {"tp_size": 4} for role in ("prefill", "decode")}
-    patch = with_patch(tmp_path, f"treats_ranks_alike = {declares}\n{passing_on('DecodeScheduler', 'join')}")
-    simulate(None, "workload.requests=1", model="llama-3.1-8b", patches=patch, observers=[log], **sides)
+    patch = with_patch(
+        tmp_path, f"treats_ranks_alike = {declares}\n{passing_on('DecodeScheduler', 'join')}"
+    )
+    simulate(
+        None, "workload.requests=1", model="llama-3.1-8b", patches=patch, observers=[log], **sides
+    )
     assert len({node for _, node, _ in log.of(events.Moved)}) == ranks
 
 

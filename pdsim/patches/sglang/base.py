@@ -5,6 +5,7 @@ depend on which pages are reused and on the order of writes.
 """
 
 from typing import ClassVar
+
 from pdsim.patches.sglang.decode import DecodeLoop
 from pdsim.patches.sglang.intake import Intake
 from pdsim.patches.sglang.prefill import PrefillLoop
