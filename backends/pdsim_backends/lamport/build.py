@@ -1,5 +1,6 @@
 """Compiles lamport.cu for a scenario's keys. This needs NVRTC, but no GPU."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -21,9 +22,14 @@ def compile_kernels(keys: AllReduceScenario, capability: int, *, forced: bool = 
         raise InputError(
             f"the Lamport kernels need compute capability 8.0; this card has {capability / 10}"
         )
+    source = (files("pdsim_backends.lamport") / "lamport.cu").read_bytes()
+    return compile_cuda(source, "lamport.cu", capability, options(keys, forced=forced))
+
+
+def compile_cuda(source: bytes, name: str, capability: int, flags: Sequence[str]) -> bytes:
+    """A cubin. The source may include ptx.cuh and packets.cuh."""
     # With NVRTC 13.0's disk cache, a build with --ftz behaved like an earlier one without.
-    flags = (f"--gpu-architecture=sm_{capability}", "--no-cache", *options(keys, forced=forced))
-    return _compile(flags)
+    return _compile(source, name, (f"--gpu-architecture=sm_{capability}", "--no-cache", *flags))
 
 
 def options(keys: AllReduceScenario, *, forced: bool) -> list[str]:
@@ -46,22 +52,22 @@ def options(keys: AllReduceScenario, *, forced: bool) -> list[str]:
 
 
 @cache
-def _compile(flags: tuple[str, ...]) -> bytes:
+def _compile(source: bytes, name: str, flags: tuple[str, ...]) -> bytes:
     nvrtc = bindings("nvrtc")
     try:
         nvrtc.nvrtcVersion()
     except (RuntimeError, OSError) as error:
         raise InputError(f"NVRTC is missing; run {INSTALL_GPU}") from error
     folder = files("pdsim_backends.lamport")
-    source, *headers = ((folder / name).read_bytes() for name in ("lamport.cu", *_HEADERS))
-    names = [name.encode() for name in _HEADERS]
-    program = checked(nvrtc.nvrtcCreateProgram(source, b"lamport.cu", len(names), headers, names))
+    headers = [(folder / header).read_bytes() for header in _HEADERS]
+    names = [header.encode() for header in _HEADERS]
+    program = checked(nvrtc.nvrtcCreateProgram(source, name.encode(), len(names), headers, names))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         if int(status):
             log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise RuntimeError(f"lamport.cu did not compile:\n{log.decode()}")
+            raise RuntimeError(f"{name} did not compile:\n{log.decode()}")
         cubin = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
         checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return bytes(cubin)

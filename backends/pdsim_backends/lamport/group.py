@@ -12,7 +12,7 @@ from pdsim.protocols.ops import PACKET_BYTES, WORD_BYTES, number
 from pdsim.protocols.sentinel import Sentinel
 from pdsim.scenario.allreduce import AllReduceScenario, Dtype
 from pdsim_backends.lamport.driver import Gpu
-from pdsim_backends.lamport.launch import Endpoint, Kernels
+from pdsim_backends.lamport.launch import Endpoint, Kernels, TimedOutSpin
 
 # One-shot moves N copies of the message into every rank; past this, two hops cost less.
 ONE_SHOT_LIMIT_BYTES = 2**20
@@ -74,11 +74,14 @@ class LamportAllReduce:
         )
         return tensor
 
+    def timed_out_spin(self) -> TimedOutSpin | None:
+        """Reads host memory only, so it does not wait for the device."""
+        return next(filter(None, map(Endpoint.timed_out_spin, self._endpoints.values())), None)
+
     def raise_if_timed_out(self) -> None:
         """After a timeout, sums are not written and the workspace must be abandoned."""
-        for endpoint in self._endpoints.values():
-            if spin := endpoint.timed_out_spin():
-                raise TimeoutError(f"Lamport all-reduce: {spin}")
+        if spin := self.timed_out_spin():
+            raise TimeoutError(f"Lamport all-reduce: {spin}")
 
     def close(self) -> None:
         if not self._endpoints:
