@@ -1,188 +1,196 @@
-"""Reads a model's shape from the keys of a Hugging Face config.json."""
+"""Reads a scenario's model: from a bundled name, a checkpoint's JSON files, or keys of its own."""
 
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
-from os.path import isdir, isfile
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
-from pdsim.core.problems import BadKey, shown, suggestion
+from pdsim.core.problems import BadKey, closest, shown
 from pdsim.scenario.bundled_models import BUNDLED_MODELS, TOY_MODELS
-from pdsim.scenario.convert import convert
-from pdsim.scenario.document import read_document
-from pdsim.scenario.model import Experts, Model
+from pdsim.scenario.footprint import WHOLE, footprint_of
+from pdsim.scenario.model import Model
+from pdsim.scenario.models.attention import KVFormat
+from pdsim.scenario.models.checkpoint import Checkpoint, Files, find_files
+from pdsim.scenario.models.families import FAMILIES
+from pdsim.scenario.models.keys import KNOWN_KEYS, SPELLINGS, Config
+from pdsim.scenario.models.layers import BF16, MXFP4, Precision
+from pdsim.scenario.models.mlp import is_gated
+from pdsim.scenario.models.quantization import (
+    Stack,
+    as_asked,
+    as_published,
+    parameters_by_precision,
+    widened,
+)
+from pdsim.scenario.models.schemes import Scheme, read_scheme
+from pdsim.scenario.models.stack import stack_of
+from pdsim.scenario.models.summary import model_of
+from pdsim.scenario.models.unread import check_unread, is_harmless, named
 from pdsim.scenario.schema import Scenario
 
-Dimension = Annotated[int, Meta(ge=1, le=2**30)]
-Optional = Annotated[int, Meta(ge=0, le=2**30)] | None
+_FP32 = Precision("fp32", 32)
+_NAMES_A_FORMAT = re.compile(r"fp[48]|int[48]|awq|gptq|w[48]a", re.IGNORECASE)
+_STORED_TOLERANCE = 0.05
 
 
-class Config(Struct, kw_only=True):
-    """The keys that matter here. A config.json has many more."""
-
-    num_hidden_layers: Annotated[int, Meta(ge=1, le=4096)]
-    hidden_size: Dimension
-    num_attention_heads: Annotated[int, Meta(ge=1, le=4096)]
-    vocab_size: Dimension
-    intermediate_size: Optional = None
-    num_key_value_heads: Optional = None
-    head_dim: Optional = None
-    max_position_embeddings: Dimension = 2048
-    rope_scaling: dict[str, Any] | None = None
-    tie_word_embeddings: bool = False
-    quantization_config: dict[str, Any] | None = None
-    q_lora_rank: Optional = None
-    kv_lora_rank: Optional = None
-    qk_rope_head_dim: Optional = None
-    qk_nope_head_dim: Optional = None
-    v_head_dim: Optional = None
-    n_routed_experts: Optional = None  # DeepSeek's name
-    num_experts: Optional = None  # Qwen's
-    num_local_experts: Optional = None  # Mixtral's
-    num_experts_per_tok: Optional = None
-    moe_intermediate_size: Optional = None
-    n_shared_experts: Optional = None
-    shared_expert_intermediate_size: Optional = None
-    first_k_dense_replace: Optional = None
+class _Formats(Struct, frozen=True):
+    quantization: str
+    kv_cache_dtype: str
+    element_bytes: int
+    context_length: int | None
 
 
 def load_model(scenario: Scenario) -> Model:
-    named = scenario.model
-    if isinstance(named, str) and named in BUNDLED_MODELS:
-        model, published = _bundled(named)
-    else:
-        model, published = _custom({"base": named} if isinstance(named, str) else named)
-    element_bytes = 4 if scenario.dtype == "fp32" else 2
-    quantization = published if scenario.quantization == "auto" else scenario.quantization
-    if quantization not in ("bf16", "fp8"):
-        raise BadKey(
-            ("model",),
-            f"its weights are quantised with {shown(quantization)}, which is not modelled; "
-            "set quantization to bf16 or fp8",
-        )
-    return replace(
-        model,
-        context_length=scenario.context_length or model.context_length,
-        activation_element_bytes=element_bytes,
-        weight_element_bytes=1 if quantization == "fp8" else element_bytes,
-        kv_element_bytes={"auto": element_bytes, "bf16": 2, "fp8": 1}[scenario.kv_cache_dtype],
-    )
-
-
-@lru_cache
-def _bundled(name: str) -> tuple[Model, str]:
-    return _custom({"base": name})
-
-
-def _custom(keys: dict[str, Any]) -> tuple[Model, str]:
-    """The model, and the quantisation that it was published in."""
-    keys = dict(keys)
+    """Cheap after the first time, since a search resolves a scenario for every execution."""
+    keys = {"base": scenario.model} if isinstance(scenario.model, str) else dict(scenario.model)
     base = keys.pop("base", None)
-    for key in keys:
-        if key not in Config.__struct_fields__:
-            choices = ("base", *Config.__struct_fields__)
-            raise BadKey(("model", key), f"unknown key; {suggestion(key, choices)}")
-    name, folder, base_keys = "custom", None, {}
     if not isinstance(base, str | None):
         raise BadKey(("model", "base"), f"expected a bundled name or a path, not {shown(base)}")
-    if base in BUNDLED_MODELS:
-        name, base_keys = base, BUNDLED_MODELS[base]
-    elif base is not None:
-        file = _config_file(base)
-        name, folder, base_keys = file.parent.name, str(file.parent), _read_config(file)
-    config = convert(base_keys | keys, Config, ("model",))
-    model = _model_of(config, name, folder)
-    return replace(model, is_toy=base in TOY_MODELS), _quantization_of(config)
-
-
-def _config_file(name: str) -> Path:
-    file = Path(name, "config.json") if isdir(name) else Path(name)
-    if isfile(file):
-        return file.absolute()
-    if isdir(name):
-        raise BadKey(("model",), f"the folder {name} has no config.json")
-    raise BadKey(
-        ("model",),
-        f"{name!r} is no bundled model, config.json or model folder; "
-        + suggestion(file.name, BUNDLED_MODELS),
+    element_bytes = 4 if scenario.dtype == "fp32" else 2
+    return _load(
+        base if base is None or base in BUNDLED_MODELS else find_files(base),
+        json.dumps(keys, default=str) if keys else "{}",
+        _Formats(
+            scenario.quantization, scenario.kv_cache_dtype, element_bytes, scenario.context_length
+        ),
     )
 
 
-def _read_config(file: Path) -> dict[str, Any]:
-    document = read_document(file)
-    # A vision-language model keeps its language model one level down.
-    inner = document.data.get("text_config")
-    keys: dict[str, Any] = document.data | inner if isinstance(inner, dict) else document.data
-    with document.locating():
-        convert(keys, Config)
-    return keys
+@lru_cache(maxsize=256)
+def _load(base: Files | str | None, own_keys: str, formats: _Formats) -> Model:
+    own = json.loads(own_keys)
+    _check_spelling(own)
+    checkpoint, name, keys = None, "custom", {}
+    if isinstance(base, Files):
+        checkpoint = Checkpoint(base)
+        name, keys = base.name, checkpoint.keys
+    elif base:
+        name, keys = base, BUNDLED_MODELS[base]
+    respelt = {other for names in SPELLINGS.values() if own.keys() & names for other in names}
+    config = Config({key: value for key, value in keys.items() if key not in respelt} | own)
+    with checkpoint.locating() if checkpoint else nullcontext(), _blaming(own, checkpoint):
+        config.used |= checkpoint.outer_keys if checkpoint else set()
+        model = _read(config, name, formats)
+        check_unread(config, has_experts=model.experts is not None)
+    if checkpoint and isinstance(base, Files):
+        model = replace(model, path=str(base.config.parent))
+        _note_on_checkpoint(config, checkpoint, model, not own and formats.quantization == "auto")
+    notes = tuple(f"{name}: {note}" for note in config.notes)
+    return replace(model, is_toy=base in TOY_MODELS, notes=notes)
 
 
-def _model_of(config: Config, name: str, folder: str | None) -> Model:
-    heads, experts = config.num_attention_heads, _experts_of(config)
-    model = Model(
-        name=name,
-        path=folder,
-        layers=config.num_hidden_layers,
-        hidden_size=config.hidden_size,
-        intermediate_size=config.intermediate_size or 4 * config.hidden_size,
-        attention_heads=heads,
-        kv_heads=config.num_key_value_heads or heads,
-        head_dim=config.head_dim or max(1, config.hidden_size // heads),
-        vocab_size=config.vocab_size,
-        context_length=_context_length_of(config),
-        experts=experts,
-        tied_embeddings=config.tie_word_embeddings,
-    )
-    if config.kv_lora_rank:
-        rope_dim, plain_dim = config.qk_rope_head_dim or 0, config.qk_nope_head_dim
-        return replace(
-            model,
-            kv_heads=1,
-            head_dim=(plain_dim or model.head_dim) + rope_dim,
-            mla_latent_size=config.kv_lora_rank + rope_dim,
-            mla_query_rank=config.q_lora_rank or 0,
-            mla_rope_dim=rope_dim,
-            mla_value_dim=config.v_head_dim or model.head_dim,
-        )
-    if heads % model.kv_heads:
-        raise BadKey(
-            ("model", "num_key_value_heads"),
-            f"{model.kv_heads} KV heads do not divide {heads} attention heads",
-        )
-    return model
+def _check_spelling(own: dict[str, Any]) -> None:
+    for key in own:
+        if key not in KNOWN_KEYS and not is_harmless(key):
+            match = closest(key, ("base", *KNOWN_KEYS))
+            fix = f"did you mean {match}?" if match else "use `base`, or a key of a config.json"
+            raise BadKey(("model", key), f"unknown key; {fix}")
 
 
-def _experts_of(config: Config) -> Experts | None:
-    routed = config.n_routed_experts or config.num_experts or config.num_local_experts
-    if not routed:
-        return None
-    if not config.num_experts_per_tok or config.num_experts_per_tok > routed:
-        raise BadKey(
-            ("model", "num_experts_per_tok"), f"a model with {routed} experts needs 1 to {routed}"
-        )
-    size = config.moe_intermediate_size or config.intermediate_size or 4 * config.hidden_size
-    return Experts(
-        layers=max(0, config.num_hidden_layers - (config.first_k_dense_replace or 0)),
-        routed=routed,
-        per_token=config.num_experts_per_tok,
-        intermediate_size=size,
-        shared_intermediate_size=config.shared_expert_intermediate_size
-        or size * (config.n_shared_experts or 0),
+@contextmanager
+def _blaming(own: dict[str, Any], checkpoint: Checkpoint | None) -> Iterator[None]:
+    """A key is the scenario's fault unless it came from a file."""
+    try:
+        yield
+    except BadKey as error:
+        if checkpoint and not (error.key and error.key[0] in own):
+            raise
+        raise BadKey(("model", *error.key), error.problem) from None
+
+
+def _read(config: Config, name: str, formats: _Formats) -> Model:
+    _adopt_family(config)
+    scheme = _scheme_of(config, formats)
+    kv = _kv_format(config, scheme, formats)
+    stack, head = _quantised(config, stack_of(config, kv), scheme, formats.quantization)
+    if formats.element_bytes == 4:
+        stack, head = widened(stack, _FP32), _FP32 if head == BF16 else head
+    if drafts := config.size("num_nextn_predict_layers"):
+        config.note(f"its draft layers for speculative decoding ({drafts}) are not counted")
+    model = model_of(config, name, stack, kv.element_bytes)
+    return replace(
+        model,
+        context_length=formats.context_length or model.context_length,
+        activation_element_bytes=formats.element_bytes,
+        head_precision=head,
     )
 
 
-def _context_length_of(config: Config) -> int:
-    """A scaling that names the original length has already been applied to the stated one."""
-    scaling = config.rope_scaling or {}
-    factor = scaling.get("factor")
-    if "original_max_position_embeddings" in scaling or not isinstance(factor, int | float):
-        return config.max_position_embeddings
-    return int(config.max_position_embeddings * (factor if 1 < factor <= 1024 else 1))
+def _adopt_family(config: Config) -> None:
+    if config.flag("is_encoder_decoder"):
+        raise config.refusal("is_encoder_decoder", "only decoder-only models are modelled")
+    family = (config.get("model_type", str) or "").removesuffix("_text")
+    config.implied = FAMILIES.get(family, {})
+    if family and family not in FAMILIES:
+        mlp = "gated MLPs of three matrices" if is_gated(config) else "MLPs of two matrices"
+        config.note(
+            f"model_type {shown(family)} is not one that pdsim was checked on, so it is read "
+            f"from its keys alone, with {mlp}; compare `parameters` with the model's card"
+        )
 
 
-def _quantization_of(config: Config) -> str:
-    method = str((config.quantization_config or {}).get("quant_method", "bf16"))
-    return "fp8" if "fp8" in method else method
+def _scheme_of(config: Config, formats: _Formats) -> Scheme:
+    written = config.get("quantization_config", dict[str, Any])
+    try:
+        scheme = read_scheme(written, config.size("n_routed_experts") > 1) if written else Scheme()
+    except BadKey:
+        if formats.quantization == "auto":
+            raise
+        scheme = Scheme()
+    experts = config.get("expert_dtype", str)
+    if experts == "fp4":
+        scheme.targets.setdefault("experts", MXFP4)
+    elif experts and experts != scheme.default.name:
+        scheme.unread.append("expert_dtype")
+    return scheme
+
+
+def _kv_format(config: Config, scheme: Scheme, formats: _Formats) -> KVFormat:
+    if formats.kv_cache_dtype != "auto":
+        return KVFormat(1 if formats.kv_cache_dtype == "fp8" else 2, is_auto=False)
+    if scheme.kv_format == "fp8":
+        config.note("its KV is FP8, as the checkpoint asks; kv_cache_dtype: bf16 overrides that")
+        return KVFormat(1, is_auto=True)
+    if scheme.kv_format:
+        config.note(
+            f"the checkpoint asks for KV in {shown(scheme.kv_format)}, which is not modelled"
+        )
+    return KVFormat(formats.element_bytes, is_auto=True)
+
+
+def _quantised(
+    config: Config, stack: Stack, scheme: Scheme, quantization: str
+) -> tuple[Stack, Precision]:
+    stack, head, unplaced = as_published(stack, scheme)
+    mostly = max(totals := parameters_by_precision(stack), key=totals.__getitem__, default=BF16)
+    is_as_asked = mostly.name.endswith(quantization) and (quantization != "bf16" or len(totals) < 2)
+    if quantization != "auto" and not is_as_asked:
+        return as_asked(stack, quantization), BF16
+    if left_out := scheme.unread + unplaced:
+        config.note(f"precisions leave out what was not understood: {named(left_out)}")
+    return stack, head
+
+
+def _note_on_checkpoint(
+    config: Config, checkpoint: Checkpoint, model: Model, is_as_stored: bool
+) -> None:
+    if checkpoint.has_towers:
+        config.note("only its language model is counted, not its vision or audio encoder")
+    if not is_as_stored:
+        return
+    if model.weight_element_bytes >= 2 and (said := _NAMES_A_FORMAT.search(model.name)):
+        config.note(
+            f"its name says {said[0]}, but no file says that it is quantised; put its "
+            "hf_quant_config.json beside its config.json, or set quantization"
+        )
+    stored, read = checkpoint.stored_bytes(), footprint_of(model, WHOLE).weight_bytes
+    if stored and abs(read - stored) > _STORED_TOLERANCE * stored:
+        config.note(
+            f"its weights take {stored / 1e9:,.1f} GB on disk, by model.safetensors.index.json, "
+            f"but pdsim counts {read / 1e9:,.1f} GB"
+        )

@@ -1,5 +1,7 @@
 """Turns a scenario into a deployment, or says why it cannot be one."""
 
+from msgspec.structs import replace
+
 from pdsim.core.keys import ROLES, Role
 from pdsim.core.limits import MAX_TOY_POOL_TOKENS
 from pdsim.core.problems import BadKey
@@ -11,12 +13,17 @@ from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.hardware import Hardware, load_hardware
 from pdsim.scenario.model import Model
 from pdsim.scenario.model_config import load_model
+from pdsim.scenario.pools import Pools, divide, pool_notes
 from pdsim.scenario.rules import check_faults, check_layouts, check_workload
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout, place_ranks
 
 TOY_POOL_TOKENS = 262_144  # small enough for a real process to allocate
 _CONTEXT_BYTES = 2**30
+
+
+class DoesNotFit(BadKey):
+    """The weights leave no room on the GPU."""
 
 
 def resolve(scenario: Scenario) -> Deployment:
@@ -34,17 +41,22 @@ def _resolve(scenario: Scenario) -> Deployment:
     check_layouts(scenario, model, layouts)
     check_workload(scenario.workload, model)
     check_faults(scenario, layouts)
-    capacities = {role: _capacity(scenario, role, model, hardware, layouts[role]) for role in ROLES}
+    notes = [*model.notes, *pool_notes(model)]
+    capacities = {}
+    for role in ROLES:
+        pools = _pools(scenario, role, model, hardware, layouts[role], notes)
+        capacities[role] = _capacity(scenario, role, model, layouts[role], pools)
     places, life_cycle = place_ranks(scenario, model), COLOCATED if scenario.colocated else PUSH
-    return Deployment(scenario, model, hardware, places, layouts, capacities, life_cycle)
+    return Deployment(
+        scenario, model, hardware, places, layouts, capacities, life_cycle, tuple(notes)
+    )
 
 
 def _capacity(
-    scenario: Scenario, role: Role, model: Model, hardware: Hardware, layout: Layout
+    scenario: Scenario, role: Role, model: Model, layout: Layout, pools: Pools
 ) -> Capacity:
     """The sizes that SGLang derives from the same flags."""
-    side, page_size = scenario.side(role), scenario.page_size
-    tokens = _pool_tokens(scenario, role, model, hardware, layout)
+    side, page_size, tokens = scenario.side(role), scenario.page_size, pools.kv_tokens
     if tokens < page_size:
         raise BadKey(
             (role, "max_total_tokens"),
@@ -56,51 +68,69 @@ def _capacity(
     else:
         rows = min(max(pages * page_size * 512 // model.context_length, 2048), 4096)
         max_running = max(1, min(pages * page_size // 2, rows))
+    if pools.state_slots:
+        rows, max_running = min(rows, pools.state_slots), min(max_running, pools.state_slots)
+    set_aside = pools.window_tokens, pools.state_slots
     if role == "prefill":
-        return Capacity(pages, max_running, rows, slots=2 * max_running)
+        return Capacity(pages, max_running, rows, 2 * max_running, *set_aside)
     # A small decode table gets spare rows, so that transfers can go on while the batch is full.
-    return Capacity(pages, max_running, 3 * rows if rows <= 32 else rows, slots=2 * rows)
+    return Capacity(pages, max_running, 3 * rows if rows <= 32 else rows, 2 * rows, *set_aside)
 
 
-def _pool_tokens(
-    scenario: Scenario, role: Role, model: Model, hardware: Hardware, layout: Layout
-) -> int:
+def usable_bytes(scenario: Scenario, role: Role, hardware: Hardware) -> int:
+    """What one GPU has for weights and pools."""
+    return int(hardware.memory_gb * 1e9 * scenario.side(role).mem_fraction_static)
+
+
+def _pools(
+    scenario: Scenario,
+    role: Role,
+    model: Model,
+    hardware: Hardware,
+    layout: Layout,
+    notes: list[str],
+) -> Pools:
     side, footprint = scenario.side(role), footprint_of(model, layout)
-    usable_bytes = int(hardware.memory_gb * 1e9 * side.mem_fraction_static)
-    if footprint.weight_bytes >= usable_bytes:
-        raise BadKey(
+    usable, asked = usable_bytes(scenario, role, hardware), side.max_total_tokens
+    if footprint.weight_bytes + footprint.state_bytes_per_request >= usable:
+        smaller = "fp8" if model.weight_element_bytes > 1 else "fp4"
+        raise DoesNotFit(
             (role, "tp_size"),
             f"the weights of {model.name} do not fit: {footprint.weight_bytes / 1e9:,.1f} GB a GPU "
-            f"at tp_size {layout.tp_size}, and {hardware.name} has {usable_bytes / 1e9:,.1f} GB at "
+            f"at tp_size {layout.tp_size}, and {hardware.name} has {usable / 1e9:,.1f} GB at "
             f"mem_fraction_static {side.mem_fraction_static}; raise tp_size"
-            + (", set quantization: fp8" if model.weight_element_bytes > 1 else "")
+            + (f", set quantization: {smaller}" if model.weight_element_bytes >= 1 else "")
             + " or choose larger hardware",
         )
-    if model.is_toy and (side.max_total_tokens or 0) > MAX_TOY_POOL_TOKENS:
+    if model.is_toy and (asked or 0) > MAX_TOY_POOL_TOKENS:
         raise BadKey(
             (role, "max_total_tokens"),
             f"past the limit of {MAX_TOY_POOL_TOKENS:,} for a toy model, whose KV takes memory",
         )
-    if side.max_total_tokens:
-        return side.max_total_tokens
-    if model.is_toy:
-        return TOY_POOL_TOKENS
+    if model.is_toy or (asked and scenario.shared_card):
+        return Pools(asked or TOY_POOL_TOKENS)
+    free_bytes = usable - footprint.weight_bytes
     if scenario.shared_card:
-        return _share_of_card(scenario, model, usable_bytes) // footprint.kv_bytes_per_token
-    return (usable_bytes - footprint.weight_bytes) // footprint.kv_bytes_per_token
+        free_bytes = _share_of_card(scenario, model, usable)
+    pools = divide(scenario, role, model, layout, free_bytes)
+    if asked and asked > pools.kv_tokens and layout.replicas:
+        notes.append(
+            f"{role}.max_total_tokens is {pools.kv_tokens:,}, which is all that fits, not {asked:,}"
+        )
+    return replace(pools, kv_tokens=min(asked or pools.kv_tokens, pools.kv_tokens))
 
 
-def _share_of_card(scenario: Scenario, model: Model, usable_bytes: int) -> int:
+def _share_of_card(scenario: Scenario, model: Model, free_bytes: int) -> int:
     """What is left for each rank's KV, once all have their weights and a CUDA context."""
     ranks = 0
     for layout in (Layout.of(scenario.side(role)) for role in ROLES):
         count = layout.replicas * layout.world_size
-        usable_bytes -= count * (footprint_of(model, layout).weight_bytes + _CONTEXT_BYTES)
+        free_bytes -= count * (footprint_of(model, layout).weight_bytes + _CONTEXT_BYTES)
         ranks += count
-    if usable_bytes <= 0:
-        raise BadKey(
+    if free_bytes <= 0:
+        raise DoesNotFit(
             ("shared_card",),
             f"the weights of {ranks} ranks of {model.name} do not fit on one card; "
             "use fewer replicas, a smaller model or larger hardware",
         )
-    return usable_bytes // ranks
+    return free_bytes // ranks

@@ -35,6 +35,13 @@ def check_layouts(scenario: Scenario, model: Model, layouts: dict[Role, Layout])
     for role in ROLES:
         _check_pipeline(role, scenario.side(role), model)
         _check_heads(role, layouts[role], model)
+        _check_experts(role, layouts[role], model)
+        if model.is_toy and scenario.side(role).all_reduce == "quick":
+            raise BadKey(
+                (role, "all_reduce"),
+                "quick rounds its sums, and a toy model's tokens need exact ones; "
+                "use custom, or a real model",
+            )
     prefill, decode = layouts["prefill"].attn_tp_size, layouts["decode"].attn_tp_size
     if prefill % decode and decode % prefill:
         raise BadKey(
@@ -90,6 +97,28 @@ def _head_misfit(model: Model, size: int) -> str | None:
     if model.kv_heads % size and size % model.kv_heads:
         return f"neither divides nor is a multiple of the {model.kv_heads} KV heads"
     return None
+
+
+def _check_experts(role: Role, layout: Layout, model: Model) -> None:
+    if layout.ep_size == 1 and not layout.redundant_experts:
+        return
+    key = "ep_size" if layout.ep_size > 1 else "ep_num_redundant_experts"
+    if not model.experts:
+        raise BadKey((role, key), f"{model.name} has no experts; remove it")
+    if layout.ep_size == 1:
+        raise BadKey((role, key), "copies of experts need ranks of their own; set ep_size too")
+    if layout.tp_size % layout.ep_size:
+        raise BadKey(
+            (role, key),
+            f"{layout.ep_size} must divide tp_size {layout.tp_size}, which counts all the ranks of "
+            "a stage; for DP attention, also set dp_size and enable_dp_attention",
+        )
+    if layout.ep_size > (experts := model.experts.routed + layout.redundant_experts):
+        raise BadKey(
+            (role, key),
+            f"{layout.ep_size} ranks are more than the {experts} experts of {model.name}; "
+            "lower it, or raise ep_num_redundant_experts",
+        )
 
 
 def check_workload(keys: WorkloadKeys, model: Model) -> None:

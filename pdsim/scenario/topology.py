@@ -16,16 +16,32 @@ class Layout(Struct, frozen=True):
     tp_size: int
     pp_size: int
     dp_size: int
+    ep_size: int = 1
+    redundant_experts: int = 0  # spare copies in each layer, over all of its ranks
 
     @classmethod
     def of(cls, side: Side) -> "Layout":
+        experts = side.ep_size, side.ep_num_redundant_experts
         if side.enable_dp_attention:
-            return cls(side.replicas, side.tp_size, side.pp_size, side.dp_size)
-        return cls(side.replicas * side.dp_size, side.tp_size, side.pp_size, 1)
+            return cls(side.replicas, side.tp_size, side.pp_size, side.dp_size, *experts)
+        return cls(side.replicas * side.dp_size, side.tp_size, side.pp_size, 1, *experts)
 
     @property
     def attn_tp_size(self) -> int:
         return self.tp_size // self.dp_size
+
+    @property
+    def moe_tp_size(self) -> int:
+        """How many ranks split each routed expert."""
+        return max(1, self.tp_size // self.ep_size)
+
+    @property
+    def dense_tp_size(self) -> int:
+        """How many split a dense MLP, the shared experts and the output head.
+
+        Under expert parallelism, a token leaves its DP-attention group for routed experts only.
+        """
+        return self.attn_tp_size if self.ep_size > 1 else self.tp_size
 
     @property
     def world_size(self) -> int:

@@ -17,7 +17,7 @@ from pdsim.importers.launch.sglang_flags import convert_launches
 from pdsim.importers.launch.shell import find_launches
 from pdsim.scenario.json_schema import json_schema
 from pdsim.scenario.load import dump_scenario, load_scenario
-from pdsim.scenario.model_config import Config
+from pdsim.scenario.models.keys import KNOWN_KEYS
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.sim.cost import CostModel
@@ -88,7 +88,7 @@ def key_paths(node, definitions):
 
 DEFINITIONS = json_schema()["$defs"]
 KEYS = sorted({".".join(path) for path in key_paths(DEFINITIONS["Scenario"], DEFINITIONS)})
-KEYS += [f"model.{name}" for name in ("base", *Config.__struct_fields__)]
+KEYS += [f"model.{name}" for name in ("base", *KNOWN_KEYS)]
 VALUES = st.sampled_from(
     [*WORDS, "1", "2", "3", "1e-6", "1e9", "1e12", "[]", "{}", "[{}]", "{a: 1}", "toy-mla", "abort"]
 ) | st.builds(

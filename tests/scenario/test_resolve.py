@@ -120,7 +120,7 @@ ONE_REQUEST = "workload.script=[{}]"
         (["model=toy", "decode.max_total_tokens=1e12"], "past the limit of 67,108,864"),
         (["model.hiden_size=8"], "did you mean hidden_size?"),
         (["model.num_key_value_heads=5"], "5 KV heads do not divide 32"),
-        (["model.quantization_config={quant_method: awq}"], "'awq', which is not modelled"),
+        (["model.quantization_config={quant_method: aqlm}"], "'aqlm', which is not modelled"),
         (["faults=[{kind: crash, role: decode, replica: 1}]"], "no decode replica 1"),
         (["faults=[{kind: pause, role: prefill, rank: 1, for_ms: 1}]"], "no prefill rank 1"),
         (["prefill.tp_size=2", "faults=[{kind: fail_write, rank: 1, to_rank: 1}]"], "decode rank"),
