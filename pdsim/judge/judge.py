@@ -37,7 +37,7 @@ class Judge:
         self.deployment = deployment
         self.finding: Finding | None = None
         self.resolved = 0
-        self.notes: list[str] = []  # the world's own, for the result
+        self.notes = list(deployment.notes)  # and then the world's own, for the result
         self.clock: Callable[[], int] = lambda: 0  # the simulator's, for what is not an event
         self.look: Look = lambda since_ns: ([], [])
         self.on_workload_end: Callable[[], None] = lambda: None

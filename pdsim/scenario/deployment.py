@@ -18,6 +18,9 @@ class Capacity(Struct, frozen=True):
     max_running: int
     rows: int  # requests that may hold KV at once
     slots: int
+    # Memory that is set aside beside the pages. The engine does not allocate from it.
+    window_tokens: int = 0
+    state_slots: int = 0
 
 
 class Deployment(Struct, frozen=True):
@@ -28,6 +31,7 @@ class Deployment(Struct, frozen=True):
     layouts: dict[Role, Layout]
     capacities: dict[Role, Capacity]
     life_cycle: LifeCycle = PUSH  # an outside engine's adapter puts its own here
+    notes: tuple[str, ...] = ()  # on how the model was read and its pools were sized
 
     def place(self, node: int) -> Place:
         return self.places[node - 1]

@@ -34,6 +34,8 @@ class Side(Keys):
     pp_size: Size = 1
     dp_size: Size = 1
     enable_dp_attention: bool = False
+    ep_size: Size = 1  # how many ranks of a TP group divide the routed experts between them
+    ep_num_redundant_experts: Count = 0
     max_total_tokens: Size | None = None
     max_running_requests: Size | None = None
     mem_fraction_static: Annotated[float, Meta(gt=0, le=1)] = 0.88
@@ -95,9 +97,9 @@ class Scenario(Keys):
     description: str = ""
     source: str = ""  # a link to the report that the scenario reproduces
     seed: Count = 0
-    # A bundled name, a path, or config.json keys with an optional bundled `base`.
+    # A bundled or Hugging Face name, a path, or config.json keys over an optional `base`.
     model: str | dict[str, Any] = "llama-3.1-8b"
-    quantization: Literal["auto", "bf16", "fp8"] = "auto"
+    quantization: Literal["auto", "bf16", "fp8", "fp4"] = "auto"
     kv_cache_dtype: Literal["auto", "bf16", "fp8"] = "auto"
     dtype: Literal["bf16", "fp16", "fp32"] = "bf16"
     context_length: Size | None = None
