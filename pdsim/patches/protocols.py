@@ -1,5 +1,8 @@
 """Builds a flag protocol's model, with the user's own protocol or patches."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +11,8 @@ from pdsim.patches.load import run_source
 from pdsim.protocols.catalog import bundled_protocol
 from pdsim.protocols.model import Model, Protocol
 from pdsim.scenario.protocol import CustomScenario, ProtocolScenario
+
+_PIECES = "_pdsim_pieces_run"
 
 
 def load_protocol(scenario: ProtocolScenario) -> type[Protocol[Any]]:
@@ -31,11 +36,48 @@ def load_protocol(scenario: ProtocolScenario) -> type[Protocol[Any]]:
                     f"{other.__name__} and {owner.__name__} both replace `{name}`; "
                     "make one extend the other",
                 )
-    return type(base.__name__, tuple(leaves), {}) if leaves else base
+    if not leaves:
+        return base
+    patched = type(base.__name__, tuple(leaves), {})
+    _watch(patched, base, leaves)
+    return patched
 
 
 def load_model(scenario: ProtocolScenario) -> Model:
     return Model(load_protocol(scenario)(scenario))
+
+
+def pieces_not_run(model: Model) -> tuple[list[str], bool]:
+    """The replaced methods that have not been called, and whether that is all of some patch's."""
+    patches: list[dict[str, bool]] = getattr(model.protocol, _PIECES, [])
+    idle = {piece: None for patch in patches for piece, ran in patch.items() if not ran}
+    unused = any(patch and not any(patch.values()) for patch in patches)
+    return [f"{piece} never ran; choose keys that reach it" for piece in idle], unused
+
+
+def _watch(patched: type, base: type, leaves: list[type]) -> None:
+    """Records which of the methods that the patches replace are called."""
+    patches: list[dict[str, bool]] = [{} for _ in leaves]
+    setattr(patched, _PIECES, patches)
+
+    def watched(method: Callable[..., Any], piece: str) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*arguments: Any, **named: Any) -> Any:
+            for patch in patches:
+                if piece in patch:
+                    patch[piece] = True
+            return method(*arguments, **named)
+
+        return call
+
+    for name in dir(base):
+        owner = next(c for c in patched.__mro__ if name in vars(c))
+        if owner not in base.__mro__ and isfunction(method := vars(owner)[name]):
+            piece = f"{owner.__name__}.{name}"
+            for leaf, patch in zip(leaves, patches, strict=True):
+                if issubclass(leaf, owner):
+                    patch[piece] = False
+            setattr(patched, name, watched(method, piece))
 
 
 def _load_class(key: str, reference: str, base: type[Protocol[Any]]) -> type[Protocol[Any]]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from pdsim.protocols.calls import Call, multicast_support
-from pdsim.protocols.device import Device
+from pdsim.protocols.device import Dependency, Device
 from pdsim.protocols.kernels import AllReduceKernels, Block, Tag
 from pdsim.protocols.model import Actors
 from pdsim.protocols.ops import Await, Counter, Fail, Fence, Program, Region, Signal, Steps, Store
@@ -35,12 +35,17 @@ class AllReduce(AllReduceKernels):
 
     def launch(self, device: Device, call: Call) -> None:
         workspace = self.workspaces[call.stream if self.keys.workspace_per_stream else 0]
-        device.launch(
-            f"call {call.number}",
-            call.stream,
-            call.blocks,
-            lambda index: self.kernel(Block(device.rank, index, call, workspace)),
-        )
+        rank, call = device.rank, call.on(device.rank)
+        name = f"call {call.number}"
+
+        def block(index: int, dependency: Dependency | None = None) -> Program:
+            return self.kernel(Block(rank, index, call, workspace, dependency))
+
+        if self.keys.pdl:
+            blocks = [{f"block {index}": partial(block, index)} for index in range(call.blocks)]
+            device.launch_workers(name, call.stream, blocks, pdl=True)
+        else:
+            device.launch(name, call.stream, call.blocks, block)
 
     def checkpoint(self, device: Device) -> None:
         device.synchronize("checkpoint: device sync")

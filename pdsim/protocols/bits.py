@@ -83,4 +83,16 @@ class Format:
             elements[:3] = 0, self.sign_bit, self.sign_bit
         elif inputs == "subnormals":
             elements[:2] = 1 + noise[0] % 127, self.sign_bit + 1 + noise[1] % 127
+        elif inputs == "mixed":
+            turn = packet + 5 * call + 7 * rank
+            awkward = self._awkward_words()
+            chosen = awkward[turn // 4 % len(awkward)]
+            elements[turn % 4 * len(chosen) : (turn % 4 + 1) * len(chosen)] = chosen
         return self.join(elements)
+
+    def _awkward_words(self) -> list[tuple[int, ...]]:
+        """Words that may pass for a sentinel. Over 16 packets, each is in each place."""
+        sign = self.sign_bit
+        if self.dtype == "fp32":
+            return [(sign,), (0,), (sign + 1,)]
+        return [(0, sign), (sign, sign), (0, 0), (1, sign + 1)]

@@ -23,6 +23,10 @@ class Call:
     host_round: int
     host_previous: tuple[int, bool] | None  # its packets, and whether it was two-shot
     detached: bool = False  # the workspace's memory has been released
+    grids: tuple[int, ...] = ()  # each rank's blocks, if they differ; `blocks` is then the most
+
+    def on(self, rank: int) -> "Call":
+        return replace(self, blocks=self.grids[rank]) if self.grids else self
 
     @property
     def two_shot(self) -> bool:
@@ -92,8 +96,8 @@ def multicast_support(keys: AllReduceScenario) -> tuple[bool, ...]:
     return keys.multicast_support
 
 
-def _shape(call: Call) -> tuple[int, Algorithm, int]:
-    return call.packets, call.algorithm, call.blocks
+def _shape(call: Call) -> tuple[int, Algorithm, int, tuple[int, ...]]:
+    return call.packets, call.algorithm, call.blocks, call.grids
 
 
 def _resolve(
@@ -118,8 +122,17 @@ def _resolve(
             f"use a {family(keys.algorithm)} algorithm",
         )
     number, host_round, previous = position
-    blocks = call.blocks or keys.blocks
-    return Call(number, packets, algorithm, blocks, call.stream, call.graph, host_round, previous)
+    grid = keys.blocks if call.blocks is None else call.blocks
+    grids = (grid,) * keys.ranks if isinstance(grid, int) else grid
+    if len(grids) != keys.ranks:
+        raise BadKey(
+            ("blocks",) if call.blocks is None else (*where, "blocks"),
+            f"give one number, or one for each of {keys.ranks} ranks",
+        )
+    resolved = Call(
+        number, packets, algorithm, max(grids), call.stream, call.graph, host_round, previous
+    )
+    return replace(resolved, grids=grids) if len(set(grids)) > 1 else resolved
 
 
 def _packets(call: CallKeys, where: KeyPath) -> int:

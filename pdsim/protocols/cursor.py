@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pdsim.core.errors import InputError
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import (
+    PACKET_BYTES,
     WORD_BYTES,
     Action,
     Address,
@@ -21,6 +22,7 @@ from pdsim.protocols.ops import (
     Fence,
     Forget,
     Load,
+    Poll,
     Region,
     Signal,
     Store,
@@ -68,13 +70,18 @@ class Step:
         match self.op:
             case Load(until=until):
                 return Outcome(data) if until is None or until(data) else None
-            case Update(change=change):
+            case Poll(settle=settle):
+                settled = settle(data)
+                return None if settled is None else Outcome(settled)
+            case Update(change=change, adds=adds):
                 changed = change(number(data))
-                return None if changed is None else Outcome(number(data), word(changed))
-            case Signal():
-                return Outcome(None, word(number(data) + 1))
+                old = number(data) if adds is None else None
+                return None if changed is None else Outcome(old, word(changed))
+            case Signal(amount=amount):
+                return Outcome(None, word(number(data) + amount))
             case Await(count=count):
-                return Outcome(None) if number(data) >= count else None
+                least = min(memoryview(data).cast("I"))
+                return Outcome(None) if least >= count else None
         return Outcome(None)
 
     @property
@@ -166,9 +173,18 @@ class Cursor:
             if offset < 0 or offset + size_bytes > region.size_bytes:
                 what = f"{op.what}: {size_bytes} bytes at {address} leave its {region.size_bytes}"
                 return Fail("crash", what, "illegal address")
-            if isinstance(op, Update) and offset % WORD_BYTES:
-                return Fail("crash", f"{op.what}: {address} is misaligned", "misaligned address")
+            if offset % self._alignment(op, region, size_bytes):
+                what = f"{op.what}: {size_bytes} bytes at {address} are misaligned"
+                return Fail("crash", what, "misaligned address")
         return None
+
+    def _alignment(self, op: Action, region: Region, size_bytes: int) -> int:
+        """Other sizes stand for several instructions, as in a fill."""
+        if isinstance(op, Update):
+            return WORD_BYTES
+        one_instruction = (PACKET_BYTES,) if region.rank is None else (2, 4, 8, PACKET_BYTES)
+        checked = self._model.protocol.checks_alignment and size_bytes in one_instruction
+        return size_bytes if checked else 1
 
     def _is_private(self, op: Action) -> bool:
         owners = {address.region.private_to for address, _ in _accesses(op)}
@@ -229,9 +245,13 @@ def _accesses(op: Action) -> list[tuple[Address, int]]:
             return [(address, len(data)) for address, data in op.data.items()]
         case Load():
             return [(op.address, op.size_bytes)]
+        case Poll():
+            return list(op.places)
         case Update():
             return [(op.address, WORD_BYTES)]
-        case Signal() | Await():
+        case Signal():
             return [(op.counter.address, WORD_BYTES)]
+        case Await():
+            return [(counter.address, WORD_BYTES) for counter in (op.counter, *op.others)]
         case Choose():
             return []

@@ -1,7 +1,7 @@
 """One rank's host thread and the streams that it feeds, as actors."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,24 @@ from pdsim.protocols.ops import Await, Counter, Fence, Forget, Program, Signal, 
 HostStep = Callable[[], Steps[bool | None]]
 
 
+@dataclass(frozen=True)
+class Dependency:
+    """One block's two ends of programmatic dependent launch."""
+
+    previous: Await | None  # until the kernel before has finished, if this one may start sooner
+    triggers: Counter
+
+    def wait(self) -> Program:
+        if self.previous:
+            yield self.previous
+
+    def trigger(self) -> Program:
+        yield Signal("let the next kernel start", self.triggers, orders_memory=False)
+
+
+Worker = Callable[[Dependency], Program]  # a block, or one of its threads
+
+
 @dataclass
 class _Kernel:
     name: str
@@ -19,6 +37,7 @@ class _Kernel:
     program: Callable[[int], Program]  # of one block
     batch: int  # launches with no host step between them count as one, which only adds orders
     awaited: bool = False  # by the host
+    triggers: tuple[Counter, ...] = ()  # by block, if the next kernel may overlap this one
 
 
 @dataclass
@@ -35,6 +54,8 @@ class Device:
 
     def __init__(self, protocol: Protocol[Any], rank: int, widths: dict[int, int]) -> None:
         self.rank = rank
+        self._protocol = protocol
+        self._workers: Actors = {}
         self._steps: list[HostStep] = []
         self._open_batches: dict[int, list[str]] = {}
         self._streams = {
@@ -68,6 +89,46 @@ class Device:
         self._open_batches[stream].append(name)
         kernels.append(_Kernel(name, blocks, program, batch))
 
+    def launch_workers(
+        self,
+        name: str,
+        stream: int,
+        blocks: Sequence[Mapping[str, Worker]],
+        *,
+        pdl: bool,
+        around: Callable[[Program], Program] = lambda kernel: kernel,
+    ) -> None:
+        """A kernel whose workers are actors of their own, so that it can overlap another.
+
+        With `pdl` it may start once a worker in each block of the kernel before has triggered.
+        `around` adds the work that precedes and follows it on the stream.
+        """
+        of, counter = f"of rank {self.rank} {name}", self._protocol.counter
+        opened, finished = counter(f"start {of}"), counter(f"finishes {of}")
+        triggers = tuple(counter(f"triggers {of}") for _ in blocks)
+        start, previous = Await(f"start {name}", opened, 1, idle=True), None
+        follows = pdl and stream in self._open_batches
+        if early := follows and self._streams[stream].kernels[-1].triggers:
+            previous = replace(start, what=f"{name}: wait for the kernel before")
+            start = replace(start, counter=early[0], others=early[1:])
+
+        def work(worker: Worker, triggers: Counter) -> Program:
+            yield start
+            yield from worker(Dependency(previous, triggers))
+            yield Forget("finished")
+            yield Fence()
+            yield Signal(f"finish {name}", finished)
+
+        def in_stream_order() -> Program:
+            yield Signal(f"the kernel before {name} is complete", opened)
+            yield Await(f"complete {name}", finished, sum(map(len, blocks)), idle=True)
+
+        self.launch(name, stream, 1, lambda _: around(in_stream_order()))
+        self._streams[stream].kernels[-1].triggers = triggers
+        for workers, own in zip(blocks, triggers, strict=True):
+            for label, worker in workers.items():
+                self._workers[f"rank {self.rank} {name} {label}"] = partial(work, worker, own)
+
     def synchronize(self, what: str, streams: Iterable[int] | None = None) -> None:
         """Blocks the host until the given streams, or all, have drained."""
         for index in self._streams if streams is None else streams:
@@ -87,7 +148,7 @@ class Device:
         for index, stream in self._streams.items():
             for block in range(stream.width):
                 actors[self.actor_name(index, block)] = partial(self._block, stream, block)
-        return actors
+        return actors | self._workers
 
     def _host(self) -> Program:
         for step in self._steps:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pdsim.core.findings import Finding, Moment, Wait
 from pdsim.protocols.cursor import Step
 from pdsim.protocols.machine import Landing, Machine, Taken
-from pdsim.protocols.ops import WORD_BYTES, Await, Choose, Load, Update, number
+from pdsim.protocols.ops import WORD_BYTES, Await, Choose, Load, Poll, Update, number
 
 TIMELINE_LIMIT = 400
 
@@ -36,7 +36,7 @@ def _deadlock(machine: Machine, stuck: dict[int, Step]) -> Finding:
     waits = []
     details = []
     for actor, step in stuck.items():
-        assert isinstance(step.op, Load | Update | Await)
+        assert isinstance(step.op, Load | Poll | Update | Await)
         stack = machine.cursors[actor].stack()
         waits.append(Wait(names[actor], step.op.waits_for, step.op.what, stack))
         if not isinstance(step.op, Await):
@@ -116,7 +116,7 @@ def _landing(landing: Landing) -> str:
 
 def _step(machine: Machine, taken: Taken, landed_at_once: bool) -> str:
     op = taken.step.op
-    if isinstance(op, Load):
+    if isinstance(op, Load | Poll):
         return f"{op.what} <- " + " and ".join(_credit(machine, store) for store in taken.saw)
     if isinstance(op, Choose):
         return f"{op.what}: {taken.choice}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pdsim.core.problems import BadKey
 from pdsim.protocols.bits import Format
 from pdsim.protocols.calls import Call, plan_calls, uses_multicast
-from pdsim.protocols.device import Device
+from pdsim.protocols.device import Dependency, Device
 from pdsim.protocols.model import Protocol
 from pdsim.protocols.ops import (
     WORD_BYTES,
@@ -54,6 +54,7 @@ class Block:
     index: int
     call: Call
     workspace: Workspace
+    dependency: Dependency | None = None  # under programmatic dependent launch
 
     def share(self, count: int) -> range:
         """The items out of `count` that fall to this block."""
@@ -99,9 +100,9 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
         self.expected_sum = cache(self._expected_sum)
         widths = {keys.fill_stream: 1}
         for call in self.calls:
-            widths[call.stream] = max(widths.get(call.stream, 1), call.blocks)
+            widths[call.stream] = max(widths.get(call.stream, 1), 1 if keys.pdl else call.blocks)
         self.devices = [Device(self, rank, widths) for rank in self.ranks]
-        alone = list(widths.values()) == [1]
+        alone = list(widths.values()) == [1] and not keys.pdl
         streams = sorted({call.stream for call in self.calls}) if keys.workspace_per_stream else [0]
         self.workspaces = {stream: self._allocate(stream, alone) for stream in streams}
 
@@ -111,12 +112,19 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
         return f"{keys.algorithm}, {keys.ranks} ranks, {keys.dtype}, calls of {sizes} packets"
 
     def kernel(self, block: Block) -> Program:
+        keys, dependency = self.keys, block.dependency
+        if dependency and keys.pdl_wait == "first":
+            yield from dependency.wait()
+        if dependency and not keys.trigger_completion_at_end:
+            yield from dependency.trigger()
         if block.call.detached:  # a graph replay passes no host check
             yield Fail("crash", block.says("the workspace is unmapped"), "illegal address")
         elif block.call.two_shot:
             yield from self.two_shot(block)
         else:
             yield from self.one_shot(block)
+        if dependency and keys.trigger_completion_at_end:
+            yield from dependency.trigger()
 
     def input(self, block: Block, packet: int) -> bytes:
         return self.format.input_packet(self.keys.inputs, block.rank, block.call.number, packet)
@@ -131,6 +139,8 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
         control = block.workspace.control[block.rank]
         what = block.says("read the control words")
         data = yield Load(what, control.at(), ROUND_BYTES, tag=block.tag("begin"))
+        if block.dependency and self.keys.pdl_wait == "after-control-words":
+            yield from block.dependency.wait()
         if self._counts_arrivals(block):
             yield Update(block.says("arrive"), control.at(ROUND_BYTES), lambda count: count + 1)
         return [number(data[at : at + WORD_BYTES]) for at in range(0, ROUND_BYTES, WORD_BYTES)]

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pdsim.core.errors import InputError
 from pdsim.protocols.ops import PACKET_BYTES, WORD_BYTES, Address, Counter, Program, Region
@@ -20,6 +20,8 @@ class Protocol(Generic[Scenario]):
 
     A program must be deterministic, and may learn of other actors only through what it yields.
     """
+
+    checks_alignment = True  # as a GPU does
 
     def __init__(self, keys: Scenario) -> None:
         self.keys = keys
@@ -67,6 +69,7 @@ class Model:
         protocol.setup()
         actors = protocol.actors()
         self.keys: ProtocolScenario = protocol.keys
+        self.protocol: Protocol[Any] = protocol
         self.names = list(actors)
         self.programs = list(actors.values())
         self.bounds = protocol.bounds()

@@ -65,6 +65,21 @@ class Load:
 
 
 @dataclass(frozen=True)
+class Poll:
+    """Spins on several places at once, and gives back what `settle` makes of their bytes."""
+
+    what: str
+    places: tuple[tuple[Address, int], ...]  # each with its size
+    settle: Callable[[bytes], Hashable]  # None: keep spinning
+    waits_for: tuple[str, ...] = ()
+    tag: Hashable = None
+
+    @property
+    def address(self) -> str:
+        return " and ".join(str(address) for address, _ in self.places)
+
+
+@dataclass(frozen=True)
 class Update:
     """Changes a word atomically and gives back its old value. Spins while `change` gives None."""
 
@@ -72,25 +87,35 @@ class Update:
     address: Address
     change: Callable[[int], int | None]
     waits_for: tuple[str, ...] = ()
+    _: KW_ONLY
+    adds: int | None = None  # set if it only adds this much, and then it gives back nothing
+    tag: Hashable = None
 
 
 @dataclass(frozen=True)
 class Signal:
-    """Adds one to a counter that nothing else writes: a launch, or arrival at a host barrier."""
+    """Adds to a counter that nothing else writes: a launch, or arrival at a barrier."""
 
     what: str
     counter: "Counter"
+    _: KW_ONLY
+    amount: int = 1
+    orders_memory: bool = True  # whoever awaits it also sees what the actor has seen
+    tag: Hashable = None
 
 
 @dataclass(frozen=True)
 class Await:
-    """Blocks until a counter has reached `count`."""
+    """Blocks until a counter, and any `others`, have reached `count`."""
 
     what: str
     counter: "Counter"
     count: int
     waits_for: tuple[str, ...] = ()
     idle: bool = False  # waiting here for ever is no hang, as for a stream with no work
+    _: KW_ONLY
+    others: tuple["Counter", ...] = ()
+    tag: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -134,7 +159,7 @@ class Forget:
     key: Hashable
 
 
-Action = Store | Load | Update | Signal | Await | Choose
+Action = Store | Load | Poll | Update | Signal | Await | Choose
 Op = Action | Fence | Fail | Forget
 _Result = TypeVar("_Result")
 Steps = Generator[Op, Any, _Result]

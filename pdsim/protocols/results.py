@@ -35,4 +35,6 @@ class CheckResult(Struct, kw_only=True):
     seconds: float
     memory_model: str
     bounds: str
+    not_exercised: list[str] = []  # changed keys, pieces of patches and lines of real kernels
+    interrupted: bool = False
     notes: list[str] = []

@@ -12,6 +12,8 @@ from pdsim.scenario.protocol import RingScenario
 
 
 class Ring(Protocol[RingScenario]):
+    checks_alignment = False  # a CPU copies bytes from anywhere
+
     def setup(self) -> None:
         chunks = range(self.keys.chunks)
         self.data = [self.region(f"chunk {chunk}", PACKET_BYTES) for chunk in chunks]

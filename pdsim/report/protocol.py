@@ -22,7 +22,8 @@ def render_check(result: CheckResult) -> str:
     effort = f"{result.states:,} states in {result.seconds:.2f} s"
     if result.verdict == "ok":
         effort += "; every state within the bounds was visited"
-    return _render(result, table(rows, "<<"), effort)
+    untried = [f"not exercised: {what}" for what in result.not_exercised]
+    return _render(result, [*table(rows, "<<"), *untried], effort)
 
 
 def render_protocol_run(result: ProtocolResult) -> str:

@@ -18,10 +18,11 @@ Algorithm = Literal[
     "flag-one-shot",
 ]
 Dtype = Literal["bf16", "fp16", "fp32"]
-Inputs = Literal["distinct", "signed-zeros", "positive-zeros", "subnormals"]
+Inputs = Literal["distinct", "signed-zeros", "positive-zeros", "subnormals", "mixed"]
 InitStep = Literal["fill", "zero_flags", "reset_control", "device_sync", "blocking_copy", "barrier"]
 Packets = Annotated[int, Meta(ge=1, le=4096)]
 Blocks = Annotated[int, Meta(ge=1, le=8)]
+Grid = Blocks | tuple[Blocks, ...]  # for all ranks, or rank by rank
 Stream = Annotated[int, Meta(ge=0, le=7)]
 
 
@@ -31,7 +32,7 @@ class CallKeys(Keys):
     packets: Packets | None = None  # default: 1
     bytes: Annotated[int, Meta(ge=1, le=65536)] | None = None  # instead of `packets`
     algorithm: Algorithm | None = None
-    blocks: Blocks | None = None
+    blocks: Grid | None = None
     stream: Stream = 0
     graph: str | None = None  # the first call of a graph captures it, and every one replays it
 
@@ -45,7 +46,7 @@ class AllReduceScenario(ProtocolScenario, tag="allreduce", frozen=True):
     dtype: Dtype = "bf16"
     calls: Annotated[Calls, Meta(min_length=1, max_length=10_000)] = (1, 1, 1, 1)
     inputs: Inputs = "distinct"
-    blocks: Blocks = 1
+    blocks: Grid = 1
     arrival_counter: bool = True
     round_state: Literal["device", "host"] = "device"
 
@@ -84,3 +85,18 @@ class AllReduceScenario(ProtocolScenario, tag="allreduce", frozen=True):
     multicast: bool | Literal["auto"] = False
     multicast_support: bool | tuple[bool, ...] = True  # for all ranks, or rank by rank
     multicast_query: Literal["when-enabled", "always"] = "when-enabled"
+
+    probes: bool = True  # a search also tries other inputs, sizes and grids
+
+    # Programmatic dependent launch: a kernel may start while the one before it runs.
+    pdl: bool = False
+    pdl_wait: Literal["first", "after-control-words", "never"] = "first"
+    trigger_completion_at_end: bool = True
+
+    # FlashInfer's own kernels, in place of the model's.
+    kernels: str = ""  # an include tree
+    kernel_family: Literal["fusion", "mnnvl"] = "fusion"
+    token_packets: Annotated[int, Meta(ge=1, le=8192)] | None = None  # null: the fewest that do
+    cluster_size: Literal[1, 2, 4, 8] = 1
+    multiprocessors: Annotated[int, Meta(ge=1, le=256)] = 132
+    fp32_acc: bool = False

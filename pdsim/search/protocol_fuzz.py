@@ -6,7 +6,8 @@ Hypothesis draws a seed and a few delays before each run, and shrinks them after
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import cycle
 from random import Random
 
 from hypothesis import HealthCheck, Phase, find, settings
@@ -15,10 +16,12 @@ from hypothesis.errors import NoSuchExample
 from msgspec.structs import replace
 
 from pdsim.core.findings import Finding, Verdict
-from pdsim.patches.protocols import load_model
+from pdsim.patches.protocols import load_model, pieces_not_run
 from pdsim.protocols.cursor import OutOfBudgetError
+from pdsim.protocols.model import Model
+from pdsim.protocols.probes import Probe, plan_probes
 from pdsim.scenario.protocol_keys import Delay, Latency, ProtocolScenario
-from pdsim.sim.protocol import Simulation, run_protocol
+from pdsim.sim.protocol import Simulation
 
 _BATCH_EXAMPLES = 200
 _MOST_DELAYS = 5
@@ -34,6 +37,8 @@ class Campaign:
     finding: Finding | None = None
     executions: int = 0  # shrinking included
     counterexample: ProtocolScenario | None = None
+    not_exercised: list[str] = field(default_factory=list)
+    interrupted: bool = False
 
 
 def fuzz_protocol(
@@ -44,45 +49,88 @@ def fuzz_protocol(
     on_progress: Callable[[int, int | None], None] | None = None,
 ) -> Campaign:
     """Stops at the first limit that it reaches. A finding is shrunk past both."""
-    deadline_s = time.monotonic() + (float("inf") if seconds is None else seconds)
-    scenario = replace(scenario, schedule=())
-    model = load_model(scenario)
-    campaign = Campaign()
-
-    def is_spent() -> bool:
-        return campaign.executions == examples or time.monotonic() > deadline_s
-
-    def disturbed(disturbance: Disturbance) -> ProtocolScenario:
-        return replace(scenario, seed=disturbance[0], latency=disturbance[1], delays=disturbance[2])
-
-    def fails(disturbance: Disturbance) -> bool:
-        if campaign.finding is None and is_spent():
-            return False
-        campaign.executions += 1
-        if on_progress and campaign.finding is None:
-            on_progress(campaign.executions, examples)
-        result = Simulation(model, disturbed(disturbance)).run()
-        campaign.finding = first = campaign.finding or result.finding
-        return first is not None and result.verdict == first.verdict
-
+    fuzzer = _Fuzzer(seconds, examples, on_progress)
+    campaign = fuzzer.campaign
+    model = load_model(replace(scenario, schedule=()))
+    probes, not_exercised = plan_probes(scenario)
     try:
-        baseline = Simulation(model, scenario)
-        campaign.executions, campaign.finding = 1, baseline.run().finding
-        campaign.counterexample = scenario if campaign.finding else None
-        steps = dict(zip(model.names, map(len, baseline.machine.taken), strict=True))
-        random = Random(scenario.seed)
-        while campaign.counterexample is None and not is_spent():
-            with suppress(NoSuchExample):
-                disturbance = find(
-                    _disturbances(scenario.latency, steps), fails, settings=_SETTINGS, random=random
-                )
-                campaign.counterexample = disturbed(disturbance)
+        fuzzer.search(model, probes)
     except OutOfBudgetError:
-        return Campaign("inconclusive", executions=campaign.executions)
-    if campaign.counterexample:
-        result = run_protocol(model, campaign.counterexample)
-        campaign.verdict, campaign.finding = result.verdict, result.finding
+        campaign.verdict = "inconclusive"
+    except KeyboardInterrupt:
+        campaign.verdict, campaign.interrupted = "inconclusive", True
+    if campaign.finding:
+        campaign.verdict = campaign.finding.verdict
+        return campaign
+    idle, unused = pieces_not_run(model)
+    untried = [f"{p.purpose}: the budget ended before {p.changes} was tried" for p in probes]
+    campaign.not_exercised = [*idle, *not_exercised, *untried]
+    if unused:
+        campaign.verdict = "inconclusive"
     return campaign
+
+
+class _Fuzzer:
+    def __init__(
+        self,
+        seconds: float | None,
+        examples: int | None,
+        on_progress: Callable[[int, int | None], None] | None,
+    ) -> None:
+        self.campaign = Campaign()
+        self._deadline_s = time.monotonic() + (float("inf") if seconds is None else seconds)
+        self._examples = examples
+        self._on_progress = on_progress
+
+    def search(self, given: Model, probes: list[Probe]) -> None:
+        """Runs each model undisturbed, then disturbs them in turn. Tried probes leave the list."""
+        targets = [(given, self._run(given, given.keys))]
+        while probes and not self._is_over():
+            model = load_model(probes.pop(0).scenario)
+            targets.append((model, self._run(model, model.keys)))
+        random = Random(given.keys.seed)
+        batch = settings(_SETTINGS, max_examples=max(_BATCH_EXAMPLES // len(targets) ** 2, 5))
+        for model, steps in cycle(targets):
+            if self._is_over():
+                return
+            self._disturb(model, steps, batch, random)
+
+    def _disturb(
+        self, model: Model, steps: dict[str, int], batch: settings, random: Random
+    ) -> None:
+        campaign = self.campaign
+
+        def disturbed(disturbance: Disturbance) -> ProtocolScenario:
+            seed, latency, delays = disturbance
+            return replace(model.keys, seed=seed, latency=latency, delays=delays)
+
+        def fails(disturbance: Disturbance) -> bool:
+            if campaign.finding is None and self._is_over():
+                return False
+            timing = disturbed(disturbance)
+            self._run(model, timing)
+            return campaign.counterexample is timing
+
+        with suppress(NoSuchExample):
+            drawn = _disturbances(model.keys.latency, steps)
+            self._run(model, disturbed(find(drawn, fails, settings=batch, random=random)))
+
+    def _run(self, model: Model, timing: ProtocolScenario) -> dict[str, int]:
+        """Keeps the latest finding of the first kind, and gives each actor's number of steps."""
+        campaign = self.campaign
+        campaign.executions += 1
+        if self._on_progress and campaign.finding is None:
+            self._on_progress(campaign.executions, self._examples)
+        simulation = Simulation(model, timing)
+        finding = simulation.run().finding
+        if finding and finding.verdict == (campaign.finding or finding).verdict:
+            campaign.finding, campaign.counterexample = finding, timing
+        return dict(zip(model.names, map(len, simulation.machine.taken), strict=True))
+
+    def _is_over(self) -> bool:
+        campaign = self.campaign
+        is_spent = campaign.executions == self._examples or time.monotonic() > self._deadline_s
+        return is_spent or campaign.finding is not None
 
 
 def _disturbances(latency: Latency, steps: dict[str, int]) -> st.SearchStrategy[Disturbance]:
@@ -104,7 +152,6 @@ def _disturbances(latency: Latency, steps: dict[str, int]) -> st.SearchStrategy[
 
 
 _SETTINGS = settings(
-    max_examples=_BATCH_EXAMPLES,
     database=None,
     deadline=None,
     phases=(Phase.generate, Phase.shrink),

@@ -1,7 +1,7 @@
 import pytest
 
 from pdsim.core.errors import InputError
-from tests.protocols.cases import verdict
+from tests.protocols.cases import check, verdict
 
 PATCHES = """
 from pdsim.protocols.lamport import Lamport
@@ -20,6 +20,14 @@ class AlsoNeverClear(Lamport):
 class NoFill(Lamport):
     def fill_pattern(self):
         return None
+
+class OnlyTwoShot(Lamport):
+    def two_shot(self, block):
+        yield from ()
+
+class BothKernels(OnlyTwoShot):
+    def one_shot(self, block):
+        yield from super().one_shot(block)
 """
 
 
@@ -39,6 +47,15 @@ def test_a_patch_changes_the_verdict(patched):
 def test_patches_combine(patched):
     assert patched("NeverClear", "NoFill", buffers=4) == "corruption"
     assert patched("NeverClear", "ClearAfterAll") == patched("ClearAfterAll", "NeverClear") == "ok"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("OnlyTwoShot", "inconclusive"), ("BothKernels", "ok")]
+)
+def test_a_piece_that_never_ran_is_named(patched, tmp_path, name, expected):
+    result = check(patches=[f"{tmp_path}/mine.py:{name}"])
+    assert result.verdict == expected
+    assert [line.split()[0] for line in result.not_exercised] == ["OnlyTwoShot.two_shot"]
 
 
 def test_two_patches_of_one_method_are_refused(patched):

@@ -23,6 +23,9 @@ BROKEN = INCIDENTS | {
     "review-no-device-sync": "deadlock",
     "review-flags-not-zeroed": "corruption",
     "review-multicast-query": "crash",
+    "stage-offset-misaligned": "crash",
+    "lamport-pdl-early-read": "corruption",
+    "phase-grids-differ": "corruption",
     "lamport-two-buffers": "deadlock",
     "lamport-one-buffer": "corruption",
     "lamport-16-bit-fill": "corruption",
@@ -52,7 +55,9 @@ def scenario(**keys):
 
 
 def check(**keys):
-    return check_protocol(scenario(**keys))[0]
+    """As given, with no probes."""
+    alone = {} if "kind" in keys else {"probes": False}
+    return check_protocol(scenario(**alone, **keys))[0]
 
 
 def verdict(**keys):

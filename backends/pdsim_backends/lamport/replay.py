@@ -61,6 +61,7 @@ def _runnable(scenario: ProtocolScenario) -> AllReduceScenario:
         raise InputError("only the Lamport algorithms have CUDA kernels; use `--backend sim`")
     lacking = {
         "patches": scenario.patches,
+        "a forced overlap under `pdl`": scenario.pdl,
         "checkpoint and restore": any(isinstance(call, str) for call in scenario.calls),
         "a rendezvous beyond the group": scenario.rendezvous == "world"
         and scenario.world_size not in (None, scenario.ranks),
@@ -179,7 +180,7 @@ class _Replay:
         arguments.turns, arguments.total_slots = turns, self._total_slots
         arguments.start_ns, arguments.turn_ns = self._start_ns, TURN_NS
         function = "two_shot" if call.two_shot else "one_shot"
-        grid = call.blocks, _FORCED_THREADS
+        grid = call.on(rank).blocks, _FORCED_THREADS
         endpoint.launch(function, stream, (source, out), call.packets * PACKET_BYTES, grid)
 
     def _capture(self, rank: int, call: Call) -> Callable[[int, int, int, int], None]:

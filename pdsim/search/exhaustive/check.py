@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pdsim.patches.protocols import load_model
+from pdsim.patches.protocols import load_model, pieces_not_run
 from pdsim.protocols.cursor import OutOfBudgetError
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import Fail
+from pdsim.protocols.probes import plan_probes
 from pdsim.protocols.results import CheckResult
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.search.exhaustive.automaton import Automaton
@@ -37,7 +38,28 @@ def check_protocol(
     scenario: ProtocolScenario, on_progress: OnProgress | None = None
 ) -> tuple[CheckResult, ProtocolScenario | None]:
     """The result, and the counterexample as a scenario that `run` replays."""
-    return check_model(load_model(scenario), on_progress)
+    model = load_model(scenario)
+    result, counterexample = check_model(model, on_progress)
+    probes, not_exercised = plan_probes(scenario)
+    for probe in probes:
+        if result.verdict != "ok":
+            break
+        probed, counterexample = check_model(load_model(probe.scenario), on_progress)
+        result.states += probed.states
+        result.seconds = round(result.seconds + probed.seconds, 3)
+        if probed.finding or probed.interrupted:
+            result = replace(probed, states=result.states, seconds=result.seconds)
+            result.notes.insert(0, f"The scenario passes as given. {probe.reason}")
+        elif probed.verdict == "ok":
+            result.bounds += f"; also with {probe.changes}"
+        else:
+            not_exercised.append(f"{probe.purpose}: with {probe.changes} a limit was passed")
+    if not result.finding:
+        idle, unused = pieces_not_run(model)
+        result.not_exercised = [*idle, *not_exercised]
+        if unused:
+            result.verdict = "inconclusive"
+    return result, counterexample
 
 
 def check_model(
@@ -46,7 +68,7 @@ def check_model(
     started_s = time.perf_counter()
     scenario = model.keys
     progress = _Progress()
-    finished = True
+    finished, interrupted = True, False
     try:
         _explore(model, progress, on_progress)
     except OutOfBudgetError as error:
@@ -54,6 +76,9 @@ def check_model(
         outcome = "a shorter one may exist" if progress.path else "raise it, or check less"
         if not progress.shortest:
             progress.notes.append(f"Stopped early: {error}; {outcome}.")
+    except KeyboardInterrupt:
+        finished, interrupted = False, True
+        progress.notes.append("Interrupted before the search had ended.")
     ignoring = f"; ignoring {' and '.join(scenario.ignore)}" if scenario.ignore else ""
     result = CheckResult(
         verdict="ok" if finished else "inconclusive",
@@ -61,6 +86,7 @@ def check_model(
         seconds=round(time.perf_counter() - started_s, 3),
         memory_model=f"{_MEMORY_MODELS[scenario.memory_model]}; {_TEARING[scenario.tearing]}",
         bounds=model.bounds + ignoring,
+        interrupted=interrupted,
         notes=[*progress.notes, _ONLY_A_MODEL],
     )
     if progress.path is None:

@@ -16,7 +16,7 @@ WITH_KERNELS = [
     "message-exceeds-workspace",
     "two-streams-one-workspace",
     "review-no-device-sync",
-    *(name for name in BROKEN if name.startswith("lamport")),
+    *(name for name in BROKEN if name.startswith("lamport") and "pdl" not in name),
 ]
 
 
