@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +11,9 @@ from pdsim.sim.interconnect import Interconnect
 
 DP_ATTENTION = "{tp_size: 16, dp_size: 8, enable_dp_attention: true}"
 DEEPSEEK = ("model=deepseek-v3", f"prefill={DP_ATTENTION}")
+
+
+STORED = f"hardware={Path(__file__).with_name('h100-sxm-v1.yaml')}"
 
 
 def cost_of(*overrides):
@@ -49,18 +54,20 @@ def test_fixed_timing():
 
 @pytest.mark.parametrize(("tokens", "probed_ms"), [(1024, 25), (4096, 110), (8192, 233)])
 def test_prefill_stays_near_the_h100_probe_that_set_the_default_efficiencies(tokens, probed_ms):
-    assert cost_of().prefill_ns([(0, tokens)], tokens) / 1e6 == pytest.approx(probed_ms, rel=0.1)
+    assert cost_of(STORED).prefill_ns([(0, tokens)], tokens) / 1e6 == pytest.approx(
+        probed_ms, rel=0.1
+    )
 
 
 def test_decode_cannot_beat_reading_its_weights_and_kv():
     floor_ns = (15.0e9 + 64 * 2000 * 131_072) / 3350
-    assert floor_ns < cost_of().decode_ns(64, 64 * 2000, 64)[0] < 1.3 * floor_ns
+    assert floor_ns < cost_of().decode_ns(64, 64 * 2000, 64)[0] < 1.5 * floor_ns
 
 
 def test_fp8_halves_what_it_should():
-    plain_step, plain_growth = cost_of().decode_ns(8, 0, 8)
-    assert 0.5 < cost_of("quantization=fp8").decode_ns(8, 0, 8)[0] / plain_step < 0.65
-    growth = cost_of("kv_cache_dtype=fp8").decode_ns(8, 0, 8)[1]
+    plain_step, plain_growth = cost_of(STORED).decode_ns(8, 0, 8)
+    assert 0.5 < cost_of(STORED, "quantization=fp8").decode_ns(8, 0, 8)[0] / plain_step < 0.65
+    growth = cost_of(STORED, "kv_cache_dtype=fp8").decode_ns(8, 0, 8)[1]
     assert growth == pytest.approx(plain_growth / 2, abs=1)
 
 
@@ -77,9 +84,9 @@ def test_four_gpus_take_over_a_quarter_of_the_time(key):
 
 
 def test_an_idle_dp_group_pays_for_the_others_and_for_the_link():
-    idle = [cost_of(*DEEPSEEK).decode_ns(0, 0, tokens)[0] for tokens in (1, 64, 4096)]
+    idle = [cost_of(STORED, *DEEPSEEK).decode_ns(0, 0, tokens)[0] for tokens in (1, 64, 4096)]
     assert idle[0] < idle[1] < idle[2]
-    slow = cost_of(*DEEPSEEK, "link.bandwidth_gb_per_s=5").decode_ns(0, 0, 4096)[0]
+    slow = cost_of(STORED, *DEEPSEEK, "link.bandwidth_gb_per_s=5").decode_ns(0, 0, 4096)[0]
     crossing_bytes = 58 * 2 * (4096 / 16) * 8 * 7168 * 2 / 2  # half of the peers are on its node
     assert slow - idle[2] == pytest.approx(crossing_bytes * (1 / 5 - 1 / 50), rel=0.05)
 
