@@ -1,15 +1,16 @@
 """Fitting the cost model to a machine, and testing it there."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pdsim.api.common import FilePath, delivering, deployable, prepare_out, store, with_seed
-from pdsim.report.store import (
-    REPORTED_FILES,
-)
+from pdsim.core.errors import InputError
+from pdsim.report.store import REPORTED_FILES
 from pdsim.scenario.hardware import Hardware
 from pdsim.scenario.load import Source, load_scenario, open_scenario
+from pdsim.scenario.schema import Scenario
 
 if TYPE_CHECKING:
     from pdsim.study.validate.result import Validation
@@ -22,16 +23,20 @@ def calibrate(
     out: FilePath,
     backend: str = "gpu",
     transports: Iterable[str] = (),
-    timings: FilePath | None = None,
+    timings: FilePath | Iterable[FilePath] | None = None,
+    seed: int | None = None,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Hardware:
     """Times the scenario's model here, or fits `timings`, and writes `out`/profile.yaml."""
     from pdsim.study.calibrate.run import calibrate
 
     # Unchecked, since its hardware may be an old calibration that this one is to replace.
-    loaded = deployable(load_scenario(scenario, overrides, validate=False))
-    timings_file = None if timings is None else Path(timings)
-    return calibrate(loaded, backend, list(transports), timings_file, Path(out), on_step)
+    loaded = load_scenario(scenario, with_seed(overrides, seed), validate=False)
+    if not isinstance(loaded, Scenario):
+        raise InputError("this is a protocol scenario; name a serving one, such as quickstart")
+    names = [timings] if isinstance(timings, str | os.PathLike) else timings or ()
+    files = [Path(name) for name in names]
+    return calibrate(loaded, backend, list(transports), files, Path(out), on_step)
 
 
 def validate(

@@ -22,10 +22,11 @@ def calibrate(
         Option("--transport", metavar="NAME", help="Repeatable. Default: all that work here."),
     ] = None,
     timings: Annotated[
-        Path | None,
-        Option("--from", metavar="FILE", help="Fit a CSV or bench_one_batch result instead."),
+        list[Path] | None,
+        Option("--from", metavar="FILE", help="Repeatable. Fit an engine's results instead."),
     ] = None,
     overrides: options.Overrides = None,
+    seed: options.Seed = None,
     out: Annotated[
         Path, Option("--out", metavar="DIR", help="Where profile.yaml and timings.json go.")
     ] = Path("calibration"),
@@ -41,6 +42,7 @@ def calibrate(
         backend=backend,
         transports=transports or (),
         timings=timings,
+        seed=seed,
         out=out,
         on_step=say,
     )

@@ -4,27 +4,37 @@ from pathlib import Path
 
 from pdsim.report.text import printable, table
 from pdsim.scenario.hardware import Hardware
+from pdsim.study.calibrate.terms import (
+    ATTENTION,
+    HOST,
+    HTTP,
+    KV,
+    MATMUL,
+    NARROW_BATCHES,
+    REQUESTS,
+    SMALL_KERNELS,
+    WEIGHTS,
+    engine_in,
+    shares_of_peaks,
+)
 
-_POOR_FIT_PERCENT = 10
+_ARITHMETIC, _READING = (MATMUL, ATTENTION), (WEIGHTS, KV)
 
 
 def render_profile(hardware: Hardware, file: Path) -> str:
     assert hardware.calibration
-    shares, overhead, reach = hardware.efficiency, hardware.overhead, hardware.calibration.reach
-    terms = [
-        ("matrix products", f"{hardware.bf16_tflops * shares.matmul:.4g} TFLOP/s"),
-        ("prefill attention", f"{hardware.bf16_tflops * shares.attention:.4g} TFLOP/s"),
-        ("reading weights", f"{hardware.memory_gb_per_s * shares.memory:.4g} GB/s"),
-        (
-            "reading KV",
-            f"{hardware.memory_gb_per_s * (shares.kv_memory or shares.memory):.4g} GB/s",
-        ),
-        (
-            "small kernels",
-            f"{overhead.layer_us:.4g} us a layer, {overhead.request_us:.4g} a request",
-        ),
-        ("host", f"{overhead.tick_us:.4g} us an iteration, {overhead.launch_us:.4g} a launch"),
-    ]
+    calibration, overhead = hardware.calibration, hardware.overhead
+    reach, shares = calibration.reach, shares_of_peaks(hardware)
+    terms = [(name, f"{hardware.bf16_tflops * shares[name]:.4g} TFLOP/s") for name in _ARITHMETIC]
+    terms += [(name, f"{hardware.memory_gb_per_s * shares[name]:.4g} GB/s") for name in _READING]
+    if hardware.engine:
+        terms += _engine_terms(hardware)
+    else:
+        small = f"{overhead.layer_us:.4g} us a layer, {overhead.request_us:.4g} a request"
+        host = f"{overhead.tick_us:.4g} us an iteration, {overhead.launch_us:.4g} a launch"
+        terms += [(SMALL_KERNELS, small), ("host", host)]
+    kept = calibration.undetermined
+    terms = [(name, value + " (not determined)" * (name in kept)) for name, value in terms]
     if throttle := hardware.throttle:
         slower = (
             f"{throttle.slowdown:.1%} slower once prefill has run for {throttle.window_ms:g} ms"
@@ -40,13 +50,11 @@ def render_profile(hardware: Hardware, file: Path) -> str:
     ]
     residuals = [("fit", "points", "median error", "worst")] + [
         (name, str(fit.points), f"{fit.median_percent:.1f}%", f"{fit.worst_percent:.1f}%")
-        for name, fit in hardware.calibration.residuals.items()
+        for name, fit in calibration.residuals.items()
     ]
-    warnings = [
-        f"The {name} fit is poor, so its predictions will be too. Was the machine busy?"
-        for name, fit in hardware.calibration.residuals.items()
-        if name in ("prefill", "decode") and fit.median_percent > _POOR_FIT_PERCENT
-    ]
+    warnings = [f"warning: {warning}" for warning in calibration.warnings]
+    if kept:
+        warnings.insert(0, "What the timings do not determine keeps the base profile's value.")
     lines = [
         hardware.description,
         "",
@@ -61,3 +69,17 @@ def render_profile(hardware: Hardware, file: Path) -> str:
         f"Use it with --set hardware={file}",
     ]
     return printable("\n".join(lines))
+
+
+def _engine_terms(hardware: Hardware) -> list[tuple[str, str]]:
+    engine, kernels = engine_in(hardware), hardware.kernels
+    small = f"{hardware.overhead.layer_us:.4g} us a layer"
+    if kernels:
+        small = f"{kernels.latency_us * engine.kernel_factor:.3g} us each"
+    return [
+        (NARROW_BATCHES, f"no faster than a batch of {hardware.tiles.decode_requests:.3g}"),
+        (SMALL_KERNELS, small),
+        (REQUESTS, f"{engine.request_us:.3g} us"),
+        (HOST, f"{engine.launch_us:.3g} us to launch a kernel, {engine.step_us:.0f} for a step"),
+        (HTTP, f"{engine.http_ms:.3g} ms, and {engine.tokenize_us:.3g} us for each token"),
+    ]

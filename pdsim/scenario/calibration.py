@@ -39,6 +39,8 @@ class Calibration(Keys, kw_only=True):
     tp_size: Size
     reach: Reach
     residuals: dict[str, Residual] = field(default_factory=dict)
+    undetermined: tuple[str, ...] = ()  # terms that the timings left at the base profile's values
+    warnings: tuple[str, ...] = ()
 
 
 def shape_of(model: Model) -> str:

@@ -17,7 +17,14 @@ from pdsim.core.timings import (
     TransportTimings,
     WriteTiming,
 )
-from pdsim.scenario.hardware import Efficiency, Overhead, Throttle, Tiles, load_hardware
+from pdsim.scenario.hardware import (
+    Efficiency,
+    Overhead,
+    Throttle,
+    Tiles,
+    for_own_executor,
+    load_hardware,
+)
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.sim.cost import CostModel
@@ -30,8 +37,8 @@ SHAPES += [("decode", size, 1, cached) for size in (1, 16, 64) for cached in (12
 UNSEEN = [("prefill", 3, 256, 3072), ("decode", 40, 1, 700)]
 TRUE_TERMS = {
     "efficiency": Efficiency(matmul=0.45, attention=0.25, memory=0.8, kv_memory=0.6),
-    "overhead": Overhead(layer_us=30, request_us=5),
 }
+OWN_OVERHEAD = Overhead(layer_us=30, request_us=5)
 
 
 def time_ms(hardware, kind, size, new, cached):
@@ -41,8 +48,17 @@ def time_ms(hardware, kind, size, new, cached):
     return cost.decode_ns(size, size * (cached + 1), size)[0] / 1e6
 
 
-def true_ms(*shape, **terms):
-    return time_ms(replace(resolve(load_scenario({})).hardware, **TRUE_TERMS, **terms), *shape)
+def true_ms(*shape):
+    return time_ms(replace(load_hardware("h100-sxm"), **TRUE_TERMS), *shape)
+
+
+def own_ms(*shape, **terms):
+    plain = for_own_executor(load_hardware("h100-sxm"))
+    return time_ms(replace(plain, overhead=OWN_OVERHEAD, **TRUE_TERMS, **terms), *shape)
+
+
+def host_ms(size):
+    return CostModel(resolve(load_scenario({})), "decode").launch_ns(size, 0) / 1e6
 
 
 def csv_text(scale=1):
@@ -57,7 +73,7 @@ def fit(folder, content, scenario=None, name="timings.csv"):
 
 def own_timings(device, scale=1, tiles=None, **keys):
     terms = {"tiles": tiles} if tiles else {}
-    batches = [BatchTiming(*shape, true_ms(*shape, **terms) * scale) for shape in SHAPES]
+    batches = [BatchTiming(*shape, own_ms(*shape, **terms) * scale) for shape in SHAPES]
     timings = Timings(source="a test", backend="gpu", device=device, batches=batches, **keys)
     return msgspec.json.encode(timings)
 
@@ -97,8 +113,8 @@ def test_bench_one_batch_results(tmp_path):
             "batch_size": size,
             "input_len": length,
             "output_len": 16,
-            "prefill_latency": true_ms("prefill", size, length, 0) / 1e3,
-            "median_decode_latency": true_ms("decode", size, 1, length + 7) / 1e3,
+            "prefill_latency": (true_ms("prefill", size, length, 0) + host_ms(size)) / 1e3,
+            "median_decode_latency": (true_ms("decode", size, 1, length + 7) + host_ms(size)) / 1e3,
         }
         for size in (1, 8, 32)
         for length in (256, 2048)
@@ -124,7 +140,7 @@ def test_tiles_transports_collectives_and_the_host(tmp_path):
     assert [msgspec.structs.astuple(x) for x in hardware.all_reduce] == [(2, 9, 300, "two-shot")]
     assert (hardware.overhead.tick_us, hardware.overhead.turn_us) == (123, 45)
     padded = ("prefill", 1, 400, 0)
-    assert time_ms(hardware, *padded) == pytest.approx(true_ms(*padded, tiles=tiles), rel=0.01)
+    assert time_ms(hardware, *padded) == pytest.approx(own_ms(*padded, tiles=tiles), rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +150,7 @@ def test_tiles_transports_collectives_and_the_host(tmp_path):
 def test_the_peaks_are_those_of_the_measured_device(tmp_path, name, scale, base):
     hardware = fit(tmp_path, own_timings(Device(name), scale))
     assert hardware.name == f"{base}-llama-3.1-8b"
-    assert time_ms(hardware, *UNSEEN[0]) == pytest.approx(scale * true_ms(*UNSEEN[0]), rel=0.02)
+    assert time_ms(hardware, *UNSEEN[0]) == pytest.approx(scale * own_ms(*UNSEEN[0]), rel=0.02)
 
 
 @pytest.mark.parametrize("throttle", [Throttle(0.12, 50), None])
@@ -142,7 +158,7 @@ def test_a_power_limit_is_found_from_the_order_of_passes(tmp_path, throttle):
     governor, noise = Governor(throttle or Throttle(0, 50)), random.Random(0)
     batches, now_ns = [], 0
     for shape in [shape for _ in range(4) for shape in noise.sample(SHAPES, len(SHAPES))]:
-        time_ns = true_ms(*shape) * 1e6 * noise.gauss(1, 0.001)
+        time_ns = own_ms(*shape) * 1e6 * noise.gauss(1, 0.001)
         if shape[0] == "prefill":
             time_ns = governor.run(now_ns, time_ns)
             now_ns += 2 * time_ns
@@ -153,7 +169,7 @@ def test_a_power_limit_is_found_from_the_order_of_passes(tmp_path, throttle):
         assert hardware.throttle == Throttle(pytest.approx(0.12, rel=0.1), 50)
     else:
         assert hardware.throttle is None
-    assert time_ms(hardware, *UNSEEN[0]) == pytest.approx(true_ms(*UNSEEN[0]), rel=0.015)
+    assert time_ms(hardware, *UNSEEN[0]) == pytest.approx(own_ms(*UNSEEN[0]), rel=0.015)
 
 
 def test_the_bundled_measured_profile_is_the_fit_of_the_stored_timings(tmp_path):

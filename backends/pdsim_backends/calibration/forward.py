@@ -84,7 +84,7 @@ async def _passes(
         and new + cached <= context_length
     ]
     fitting.sort(key=lambda shape: shape[0] * (shape[1] + shape[2] / 16))
-    began_s, order = time.monotonic(), random.Random(0)
+    began_s, order = time.monotonic(), random.Random(bench.deployment.scenario.seed)
     reached: list[Shape] = []
     for shape in fitting:
         if not await bench.agree(not reached or time.monotonic() < began_s + budget_s / 2):

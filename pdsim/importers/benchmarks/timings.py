@@ -1,14 +1,15 @@
-"""Reads timings: SGLang's bench_one_batch results, a CSV, or those of an earlier calibration."""
+"""Reads timings: SGLang's one-batch results, a CSV, or those of an earlier calibration."""
 
 import csv
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from pdsim.core.errors import InputError
-from pdsim.core.keys import Count, Positive, Role, Size
+from pdsim.core.keys import Count, NonNegative, Positive, Role, Size
 from pdsim.core.problems import BadKey, shown
 from pdsim.core.text import read_text
 from pdsim.core.timings import BatchTiming, Timings
@@ -19,6 +20,10 @@ from pdsim.scenario.convert import convert
 
 _BatchSize = Annotated[int, Meta(ge=1, le=65536)]
 _COLUMNS = ("kind", "batch_size", "new_tokens", "cached_tokens", "time_ms")
+_JSON_FILES = (
+    "the --result-filename of sglang.benchmark.model_batch or .server_batch (formerly "
+    "bench_one_batch and bench_one_batch_server), or the timings.json of a calibration"
+)
 
 
 class _OneBatch(Struct):
@@ -29,6 +34,18 @@ class _OneBatch(Struct):
     output_len: Size
     prefill_latency: Positive
     median_decode_latency: Positive | None = None  # absent with one output token
+
+
+class _ServerBatch(Struct):
+    batch_size: _BatchSize
+    input_len: Size
+    output_len: Size
+    latency: Positive
+    last_ttft: NonNegative | None = None
+    ttft: NonNegative | None = None
+    output_throughput: NonNegative | None = None
+    acc_length: float | None = None
+    cache_hit_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
 
 
 class _Row(Struct):
@@ -44,24 +61,56 @@ def read_timings(path: Path) -> Timings:
     if not text.lstrip().startswith(("{", "[")):
         return Timings(source=f"the timings in {path.name}", batches=list(_csv(path, text)))
     batches: list[BatchTiming] = []
+    tools: dict[str, None] = {}
     for line, record in json_records(path, text):
         try:
             if "batches" in record:
                 return convert(record, Timings)
-            batches += _one_batch(convert(record, _OneBatch))
+            if "latency" in record and "prefill_latency" not in record:
+                tools["bench_one_batch_server"] = None
+                batches += _server_batch(convert(record, _ServerBatch))
+            else:
+                tools["bench_one_batch"] = None
+                batches += _one_batch(convert(record, _OneBatch))
         except BadKey as error:
-            raise InputError(
-                f"{path}:{line}: {error}. Give the --result-filename of sglang.bench_one_batch, "
-                "or the timings.json of a calibration"
-            ) from None
-    return Timings(source=f"SGLang's bench_one_batch ({path.name})", batches=batches)
+            raise InputError(f"{path}:{line}: {error}. Give {_JSON_FILES}") from None
+    if not batches:
+        raise InputError(f"{path} holds no timings. Give {_JSON_FILES}")
+    return Timings(source=f"SGLang's {' and '.join(tools)} ({path.name})", batches=batches)
+
+
+def is_served(path: Path) -> bool:
+    """Whether it holds the results of a client that sent a stream of requests."""
+    text = read_text(path)
+    if not text.lstrip().startswith(("{", "[")):
+        return False
+    return any("completed" in record for _, record in islice(json_records(path, text), 1))
 
 
 def _one_batch(run: _OneBatch) -> Iterator[BatchTiming]:
-    yield BatchTiming("prefill", run.batch_size, run.input_len, 0, run.prefill_latency * 1e3)
+    size, tokens = run.batch_size, run.input_len
+    yield BatchTiming("prefill", size, tokens, 0, run.prefill_latency * 1e3, clock="step")
     if run.median_decode_latency:
-        cached = run.input_len + max(0, run.output_len - 2) // 2  # at the middle step
-        yield BatchTiming("decode", run.batch_size, 1, cached, run.median_decode_latency * 1e3)
+        cached = tokens + max(0, run.output_len - 2) // 2  # at the middle step
+        yield BatchTiming("decode", size, 1, cached, run.median_decode_latency * 1e3, clock="step")
+
+
+def _server_batch(run: _ServerBatch) -> Iterator[BatchTiming]:
+    size, tokens = run.batch_size, run.input_len
+    if (run.acc_length or 0) > 1:
+        raise BadKey(("acc_length",), "this run was speculative, so its steps cannot be timed")
+    ttft_s = run.last_ttft or run.ttft
+    if not ttft_s:  # older releases leave it out, but their throughput is of the time after it
+        if not run.output_throughput:
+            raise BadKey((), "bench_one_batch_server gave neither last_ttft nor output_throughput")
+        ttft_s = run.latency - size * run.output_len / run.output_throughput
+    if not 0 < ttft_s <= run.latency:
+        raise BadKey(("latency",), "the first token does not fall within it")
+    cached = min(tokens - 1, round(tokens * (run.cache_hit_rate or 0)))
+    yield BatchTiming("prefill", size, tokens - cached, cached, ttft_s * 1e3, clock="client")
+    if run.output_len > 1 and run.latency > ttft_s:
+        step_ms = (run.latency - ttft_s) / (run.output_len - 1) * 1e3
+        yield BatchTiming("decode", size, 1, tokens + run.output_len // 2, step_ms, clock="client")
 
 
 def _csv(path: Path, text: str) -> Iterator[BatchTiming]:
@@ -100,7 +149,7 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[int]]:
                 return line, delimiter, [names.index(name) for name in wanted]
     raise InputError(
         f"{path}:1: it starts with {shown(lines[0])}. Timings are a CSV with the columns "
-        f"{', '.join(_COLUMNS)}, or the --result-filename of sglang.bench_one_batch"
+        f"{', '.join(_COLUMNS)}, or {_JSON_FILES}"
     )
 
 

@@ -7,23 +7,19 @@ from itertools import combinations
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from pdsim.core.timings import BatchTiming
 from pdsim.scenario.calibration import Residual
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.hardware import Efficiency, Hardware, Overhead, Tiles
+from pdsim.scenario.hardware import Efficiency, Hardware, Overhead, Tiles, for_own_executor
 from pdsim.sim.cost import CostModel
-
-Floats = NDArray[np.float64]
+from pdsim.study.calibrate.solver import Floats, minimise
 
 # A term that the timings say little of stays near its start: being wrong by a factor of e costs
 # as much as missing one timing by this share. A layer's small kernels cost much the same on any
 # GPU, and are hard to tell from reading its weights, so they are held more firmly.
 _PRIOR_WEIGHTS = np.array([0.02, 0.02, 0.02, 0.02, 0.2, 0.02, 0.02])
-_MOST_OF_A_PEAK = 0.95
-_STEP = 0.02  # for slopes; wide, since the cost model rounds to nanoseconds
-_ITERATIONS = 60
+MOST_OF_A_PEAK = 0.95
 _START_REQUEST_US, _START_ATTENTION_QUERIES = 2.0, 256.0
 _FACTORED_TOKENS = 2048  # above this, a part-filled wave of tiles is a small share of a pass
 
@@ -31,9 +27,9 @@ _FACTORED_TOKENS = 2048  # above this, a part-filled wave of tiles is a small sh
 def fit_forward(
     deployment: Deployment, batches: Sequence[BatchTiming], token_multiple: int, has_peaks: bool
 ) -> tuple[Hardware, dict[str, Residual]]:
-    """The residuals are those of the smooth model, before any factor for a number of tiles."""
+    """For pdsim's own executor. The residuals are taken before any factor for a number of tiles."""
     base = deployment.hardware
-    batches = _medians(batches)
+    batches = medians(batches)
     measured = np.array([batch.time_ms for batch in batches])
     is_tiled = token_multiple > 1
 
@@ -64,15 +60,12 @@ def fit_forward(
         terms = start * np.exp(logs)
         errors = np.log(predicted(hardware(terms)) / measured)
         # Reading weights and the small kernels look alike, so a fit would trade one past its peak.
-        beyond_peaks = has_peaks * np.maximum(0, np.log(terms[:4] / _MOST_OF_A_PEAK))
+        beyond_peaks = has_peaks * np.maximum(0, np.log(terms[:4] / MOST_OF_A_PEAK))
         return np.concatenate([errors, _PRIOR_WEIGHTS * logs, beyond_peaks])
 
-    fitted = hardware(start * np.exp(_minimise(misfit, len(start))))
+    fitted = hardware(start * np.exp(minimise(misfit, np.zeros(len(start)))))
     smooth = predicted(fitted)
-    residuals = {}
-    for kind in ("prefill", "decode"):
-        if chosen := [index for index, batch in enumerate(batches) if batch.kind == kind]:
-            residuals[kind] = residual_of(smooth[chosen], measured[chosen])
+    residuals = residuals_by_kind(batches, smooth)
     if is_tiled:
         count = _FACTORED_TOKENS // token_multiple
         doubled = replace(fitted, tiles=replace(fitted.tiles, factors=(2.0,) * count))
@@ -83,8 +76,10 @@ def fit_forward(
 
 def slowness(deployment: Deployment, batches: Sequence[BatchTiming]) -> float:
     """How many times longer these took than they would at the profile's peaks, in the median."""
-    ideal = replace(deployment.hardware, efficiency=Efficiency(1, 1, 1), overhead=Overhead(0))
-    least_ms = _predict_ms(replace(deployment, hardware=ideal), batches)
+    plain, scenario = for_own_executor(deployment.hardware), deployment.scenario
+    ideal = replace(plain, efficiency=Efficiency(1, 1, 1), overhead=Overhead(0))
+    bare = replace(deployment, hardware=ideal, scenario=replace(scenario, engine=None))
+    least_ms = _predict_ms(bare, batches)
     return float(np.median([batch.time_ms for batch in batches] / least_ms))
 
 
@@ -120,11 +115,21 @@ def residual_of(predicted: Floats, measured: Floats) -> Residual:
     return Residual(len(percents), float(np.median(percents)), float(percents.max()))
 
 
-def _medians(batches: Iterable[BatchTiming]) -> list[BatchTiming]:
+def residuals_by_kind(batches: Sequence[BatchTiming], predicted: Floats) -> dict[str, Residual]:
+    measured, residuals = np.array([batch.time_ms for batch in batches]), {}
+    for kind in ("prefill", "decode"):
+        if chosen := [index for index, batch in enumerate(batches) if batch.kind == kind]:
+            residuals[kind] = residual_of(predicted[chosen], measured[chosen])
+    return residuals
+
+
+def medians(
+    batches: Iterable[BatchTiming], median: Callable[[list[float]], float] = statistics.median
+) -> list[BatchTiming]:
     repeats = defaultdict(list)
     for batch in batches:
         repeats[replace(batch, time_ms=1, launch_ms=None)].append(batch.time_ms)
-    return [replace(shape, time_ms=statistics.median(times)) for shape, times in repeats.items()]
+    return [replace(shape, time_ms=median(times)) for shape, times in repeats.items()]
 
 
 def _predict_ms(deployment: Deployment, batches: Sequence[BatchTiming]) -> Floats:
@@ -150,22 +155,3 @@ def _tile_factors(
             by_tiles[tiles].append(max(0.1, 1 + excess / scaled))
     counts = range(1, len(hardware.tiles.factors) + 1)
     return tuple(statistics.median(by_tiles[tiles] or [1.0]) for tiles in counts)
-
-
-def _minimise(misfit: Callable[[Floats], Floats], size: int) -> Floats:
-    """Levenberg-Marquardt from zero."""
-    point, damping = np.zeros(size), 1e-2
-    errors = misfit(point)
-    for _ in range(_ITERATIONS):
-        steps = _STEP * np.eye(size)
-        slopes = np.array([misfit(point + s) - misfit(point - s) for s in steps]).T / (2 * _STEP)
-        move = np.linalg.solve(slopes.T @ slopes + damping * np.eye(size), -slopes.T @ errors)
-        trial = point + move / max(1, np.abs(move).max())
-        trial_errors = misfit(trial)
-        if trial_errors @ trial_errors < errors @ errors:
-            point, errors, damping = trial, trial_errors, damping / 3
-        else:
-            damping *= 10
-        if np.abs(move).max() < 1e-4:
-            break
-    return point

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
 from pdsim.core.keys import ROLES
+from pdsim.core.problems import BadKey
 from pdsim.core.timings import BatchTiming, Timings, TransportTimings, WriteTiming
 from pdsim.scenario.calibration import Calibration, Reach, Residual, checksum_of, shape_of
 from pdsim.scenario.convert import convert
@@ -25,12 +26,16 @@ from pdsim.scenario.hardware import (
     Tiles,
     TransportFit,
     bundled_hardware,
+    for_own_executor,
     load_hardware,
 )
 from pdsim.scenario.model_config import load_model
-from pdsim.scenario.schema import Scenario
+from pdsim.scenario.schema import CostScale, Scenario, Side
 from pdsim.scenario.topology import Layout
+from pdsim.study.calibrate.checks import with_warnings
+from pdsim.study.calibrate.engine_fit import fit_engine
 from pdsim.study.calibrate.fit import fit_forward, fit_sum, slowness
+from pdsim.study.calibrate.terms import TERMS
 from pdsim.study.calibrate.throttle import fit_throttle
 
 _FEWEST_SHAPES = 3
@@ -46,19 +51,23 @@ def build_profile(scenario: Scenario, timings: Timings) -> Hardware:
     residuals: dict[str, Residual] = {}
     all_reduce = _all_reduce(timings, residuals) or base.all_reduce
     deployment = _deployment(scenario, timings, replace(base, all_reduce=all_reduce))
-    if has_datasheet and not timings.backend:
+    if has_datasheet and not timings.backend and timings.batches:
         _check_plausible(deployment, timings)
-    is_own_gpu = timings.backend == "gpu"
-    throttle, batches = fit_throttle(timings.batches) if is_own_gpu else (None, timings.batches)
-    fitted, forward_residuals = fit_forward(
-        deployment, batches, timings.token_multiple, has_datasheet
-    )
+    throttle, batches, determined = None, timings.batches, list(TERMS)
+    if not timings.backend:
+        fitted, forward_residuals, determined = fit_engine(deployment, batches)
+    else:
+        if timings.backend == "gpu":
+            throttle, batches = fit_throttle(batches)
+        fitted, forward_residuals = fit_forward(
+            deployment, batches, timings.token_multiple, has_datasheet
+        )
     fitted = fitted if has_datasheet else _with_reached_peaks(fitted)
     model, tp_size = deployment.model, deployment.layouts["prefill"].tp_size
     device = timings.device.name if timings.device else base.name
     overhead = _host_overhead(fitted.overhead, timings, tp_size, residuals)
     transports = _transports(timings, residuals)
-    return replace(
+    profile = replace(
         fitted,
         name=f"{base.name}-{model.name}",
         origin="measured",
@@ -79,8 +88,10 @@ def build_profile(scenario: Scenario, timings: Timings) -> Hardware:
             tp_size=tp_size,
             reach=_reach(timings.batches),
             residuals=forward_residuals | residuals,
+            undetermined=tuple(term for term in TERMS if term not in determined),
         ),
     )
+    return with_warnings(profile, has_datasheet)
 
 
 def dump_profile(hardware: Hardware) -> str:
@@ -137,8 +148,25 @@ def _base(scenario: Scenario, timings: Timings) -> tuple[Hardware, bool]:
             compute_capability=device.compute_capability or base.compute_capability,
         )
     if base.calibration:  # of which only the peaks carry over
-        base = replace(base, efficiency=Efficiency(), overhead=Overhead(), tiles=Tiles())
-    return replace(base, calibration=None), has_datasheet
+        base = _uncalibrated(base)
+    if timings.backend:
+        return for_own_executor(base), has_datasheet
+    is_sglangs = any(batch.clock != "device" for batch in timings.batches)
+    if is_sglangs and scenario.engine not in (None, "sglang"):
+        raise BadKey(("engine",), f"{timings.source} is not {scenario.engine}'s; remove this key")
+    engine = "sglang" if is_sglangs else scenario.engine or base.engine or "sglang"
+    return replace(base, engine=engine), has_datasheet
+
+
+def _uncalibrated(profile: Hardware) -> Hardware:
+    """A fit starts from the bundled profile that this one came from, if there is one."""
+    plain = replace(profile, tiles=Tiles(), engines={}, calibration=None)
+    for name in bundled_hardware():
+        if profile.name.startswith(f"{name}-"):
+            origin = load_hardware(name)
+            kept = ("name", "efficiency", "kernels", "overhead", "engine", "all_to_all")
+            return replace(plain, **{key: getattr(origin, key) for key in kept})
+    return replace(plain, efficiency=Efficiency(), overhead=Overhead())
 
 
 def _deployment(scenario: Scenario, timings: Timings, hardware: Hardware) -> Deployment:
@@ -146,9 +174,12 @@ def _deployment(scenario: Scenario, timings: Timings, hardware: Hardware) -> Dep
     layouts = {role: Layout.of(scenario.side(role)) for role in ROLES}
     if timings.tp_size:
         layouts = dict.fromkeys(layouts, Layout(1, timings.tp_size, 1, 1))
-    return Deployment(
-        replace(scenario, timing=None), load_model(scenario), hardware, (), layouts, {}
-    )
+    elif scenario.colocated:
+        layouts["prefill"] = layouts["decode"]
+        shape = {name: getattr(scenario.decode, name) for name in Side.__struct_fields__}
+        scenario = replace(scenario, prefill=replace(scenario.prefill, **shape))
+    scenario = replace(scenario, timing=None, engine=hardware.engine, cost_scale=CostScale())
+    return Deployment(scenario, load_model(scenario), hardware, (), layouts, {})
 
 
 def _check_plausible(deployment: Deployment, timings: Timings) -> None:

@@ -11,6 +11,7 @@ from pdsim.core.errors import InputError
 from pdsim.core.files import prepare_folder, together, write_atomic
 from pdsim.core.timings import Timings
 from pdsim.importers.benchmarks.timings import read_timings
+from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.hardware import Hardware, load_hardware
 from pdsim.scenario.schema import Scenario
 from pdsim.study.calibrate.profile import build_profile, dump_profile
@@ -25,24 +26,25 @@ def calibrate(
     scenario: Scenario,
     backend: str,
     transports: Sequence[str],
-    timings_file: Path | None,
+    files: Sequence[Path],
     out: Path,
     say: Callable[[str], None],
 ) -> Hardware:
     """Nothing in `out` changes until the whole profile is ready."""
-    if timings_file and transports:
+    if files and transports:
         raise InputError("--from measures nothing, so it takes no --transport; drop one of them")
-    if not timings_file and backend not in ("cpu", "gpu"):
+    if not files and backend not in ("cpu", "gpu"):
         raise InputError(f"calibration measures on cpu or gpu, not {backend!r}; set --backend")
     # A scenario may name the very profile that this is to write, which is absent or damaged.
     if Path(scenario.hardware) == (out / PROFILE_FILE).absolute():
         scenario = replace(scenario, hardware=Scenario().hardware)
     is_calibrated = load_hardware(scenario.hardware).calibration is not None
-    timings = read_timings(timings_file) if timings_file else None
+    timings = _read_all(files) if files else None
     if timings is None:
+        refuse_colocated(scenario, "measuring pdsim's own executor")
         import_module("pdsim_backends.requirements").require_libraries(backend)
     is_refit = timings is not None and timings.backend is not None
-    prepare_folder(out, FILES, [str(timings_file)] if timings_file and not is_refit else [])
+    prepare_folder(out, FILES, [] if is_refit else list(map(str, files)))
     if timings is None:
         measure = import_module("pdsim_backends.calibration.measure").measure
         measured = replace(scenario, hardware=_ROOMY) if is_calibrated else scenario
@@ -55,3 +57,14 @@ def calibrate(
         write_atomic(out / PROFILE_FILE, text)
         write_atomic(out / TIMINGS_FILE, msgspec.json.encode(timings).decode() + "\n")
     return load_hardware(str((out / PROFILE_FILE).absolute()))
+
+
+def _read_all(files: Sequence[Path]) -> Timings:
+    first, *others = map(read_timings, files)
+    if others and any(each.backend for each in (first, *others)):
+        raise InputError("the timings.json of pdsim's own executor goes with no other --from")
+    return replace(
+        first,
+        source=" and ".join(each.source for each in (first, *others)),
+        batches=[batch for each in (first, *others) for batch in each.batches],
+    )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pdsim.core.timings import BatchTiming
 from pdsim.scenario.hardware import Throttle
 from pdsim.sim.power import Governor
-from pdsim.study.calibrate.fit import Floats
+from pdsim.study.calibrate.solver import Floats
 
 _WINDOWS_MS = (12.5, 25, 50, 100, 200, 400, 800)
 _STANDARD_ERRORS = 3  # a smaller effect is taken for noise
