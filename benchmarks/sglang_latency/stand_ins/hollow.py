@@ -1,0 +1,40 @@
+"""Packages that SGLang imports, and of which a Llama in bf16 uses little or nothing."""
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+def missing(module):
+    """A module's __getattr__, whose every name imports and fails when it is called."""
+
+    def attribute(name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def refuse(self, *args, **kwargs):
+            raise RuntimeError(f"SGLang called {module}.{name}, which has no stand-in")
+
+        return type(name, (), {"__init__": refuse})
+
+    return attribute
+
+
+class _Submodules:
+    def __init__(self, package):
+        self._prefix = f"{package}."
+
+    def find_spec(self, name, path, target=None):
+        return ModuleSpec(name, self, is_package=True) if name.startswith(self._prefix) else None
+
+    def create_module(self, spec):
+        return ModuleType(spec.name)
+
+    def exec_module(self, module):
+        module.__getattr__ = missing(module.__name__)
+
+
+def hollow_out(package):
+    """Every submodule that has no file imports too."""
+    sys.meta_path.append(_Submodules(package))
+    return missing(package)
