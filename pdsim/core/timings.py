@@ -16,6 +16,8 @@ class BatchTiming(Struct, frozen=True, array_like=True):
     cached_tokens: Count
     time_ms: Positive
     launch_ms: NonNegative | None = None  # the host's share, which work already queued hides
+    # `step`: with the host's work for it. `client`: through a server, which may cut it in chunks.
+    clock: Literal["device", "step", "client"] = "device"
 
 
 class WriteTiming(Struct, frozen=True, array_like=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from pdsim.core.keys import Count, Keys, NonNegative, Positive, Rate, Role, Size
+from pdsim.scenario.engines import EngineName
 from pdsim.scenario.faults import Fault
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.workload_schema import WorkloadKeys
@@ -41,6 +42,9 @@ class Side(Keys):
     mem_fraction_static: Annotated[float, Meta(gt=0, le=1)] = 0.88
     disable_overlap_schedule: bool = False
     all_reduce: AllReduceChoice = "auto"
+    enable_eplb: bool | None = None  # balance the experts' load; None: if ep_size is above 8
+    enable_two_batch_overlap: bool = False
+    enable_single_batch_overlap: bool = False
     engine_args: dict[str, Any] | None = None  # passed to a real engine as they are
 
 
@@ -104,6 +108,7 @@ class Scenario(Keys):
     dtype: Literal["bf16", "fp16", "fp32"] = "bf16"
     context_length: Size | None = None
     hardware: str = "h100-sxm"
+    engine: EngineName | None = None  # whose host overheads and batching; None: the profile's
     shared_card: bool = False  # every rank is on one GPU, and they take turns
     colocated: bool = False  # no prefill side: the replicas under `decode` do both phases
     scheduler: str = "reference"

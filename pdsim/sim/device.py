@@ -29,6 +29,7 @@ class Forward(Struct, eq=False):
     launch_ns: int = 0  # on the host, before it can start
     offset: int = 0  # steps by which a multi-step has moved it on
     steps_to_an_end: int = _NEVER  # the offset at which a sequence first ends
+    linear_steps: int = _NEVER  # after which a sliding window or the like bends a line
     is_prefill: bool = False
 
 
@@ -92,6 +93,8 @@ class Device:
         steps = forward.steps_to_an_end - (not horizon.overlapped)
         if horizon.steps < steps:
             steps = horizon.steps
+        if forward.linear_steps < steps:
+            steps = forward.linear_steps
         if len(forward.lines) > 1:
             # The slowest group sets the pace, until another overtakes it.
             step_ns, growth_ns = max(forward.lines)
@@ -194,6 +197,8 @@ class Device:
             forward.steps_to_an_end = steps - 2
             line = cost.decode_ns(size, context, group_tokens or size)
             forward.lines.append(line)
+            if cost.has_bends:
+                forward.linear_steps = min(forward.linear_steps, cost.linear_steps(size, context))
             duration_ns = line[0]
         if duration_ns > forward.duration_ns:
             forward.duration_ns = duration_ns

@@ -36,8 +36,11 @@ class SimMailbox:
         target = self._network.mailboxes[to]
         if target._unread >= self._network.buffer_messages:
             return False
-        target.accept(message, self.address.node, self._network.latency_ns)
+        target.accept(message, self.address.node, self.delay_ns(to, message))
         return True
+
+    def delay_ns(self, to: Address, message: Message) -> int:
+        return self._network.latency_ns
 
     async def send(self, to: Address, message: Message, timeout_ns: int | None) -> bool:
         kernel, target = self._kernel, self._network.mailboxes[to]

@@ -25,6 +25,7 @@ from pdsim.sim.card import Card
 from pdsim.sim.colocated import MixedCompute, SharedProvenance
 from pdsim.sim.cost import CostModel
 from pdsim.sim.device import Device, SimExecutor
+from pdsim.sim.front_end import router_mailbox
 from pdsim.sim.groups import Meeting, SimGroup
 from pdsim.sim.host import SimHost
 from pdsim.sim.kernel import Kernel, Task
@@ -75,7 +76,7 @@ class World:
         self._epochs: dict[tuple[Role, int], int] = {}
         self._injector = Injector(deployment)
         self._parts = Parts()
-        self._router_mailbox = SimMailbox(self.network, Address(ROUTER), lambda: None)
+        self._router_mailbox = router_mailbox(self.network, judge.busy)
 
     def start(self, parts: Parts, workload: Workload | None) -> Router:
         self._parts = parts
