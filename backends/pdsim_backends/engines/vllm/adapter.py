@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pdsim_backends.engines.adapter import MEMORY, Adapter
+from pdsim_backends.engines.vllm.profile import VllmProfile
 
 
 class VllmAdapter(Adapter):
@@ -20,6 +21,23 @@ class VllmAdapter(Adapter):
     }
     transports = (MEMORY, "nixl")
     real_transport = "nixl"
+    # Chunks, a cached prefix, an early stop and a preemption.
+    trial = {
+        "model": "toy",
+        "page_size": 4,
+        "prefill": {"chunked_prefill_size": 16, "max_total_tokens": 256},
+        "decode": {"max_total_tokens": 48},
+        "workload": {
+            "script": [
+                {"input_tokens": 20, "output_tokens": 20, "prefix_tokens": 8},
+                {"input_tokens": 12, "output_tokens": 30, "prefix_tokens": 8},
+                {"at_s": 2, "input_tokens": 9, "output_tokens": 3, "max_new_tokens": 8},
+            ]
+        },
+    }
+
+    def profile(self, version: str, transport: str) -> VllmProfile:
+        return VllmProfile()
 
 
 ADAPTER = VllmAdapter()

@@ -1,0 +1,1 @@
+"""Runs in vLLM's environment: every engine of a deployment in one process, on one clock."""
