@@ -83,6 +83,16 @@ def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
             raise InputError(_syntax_problem(error, text, name)) from None
 
 
+def parse_all(text: str, name: str) -> list[tuple[Any, dict[KeyPath, int]]]:
+    """The documents of another tool's file, where tags and repeated keys are not ours to refuse."""
+    try:
+        return list(_Builder(text, name, is_strict=False).documents())
+    except (yaml.YAMLError, UnicodeError) as error:
+        if text.lstrip().startswith("{"):
+            return [parse(text, name)]
+        raise InputError(_syntax_problem(error, text, name)) from None
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(dict(pairs)) < len(pairs):
         raise ValueError("duplicate key")
@@ -118,9 +128,9 @@ def plain_scalar(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, is_strict: bool = True) -> None:
         self._events = yaml.parse(text, _LOADER)
-        self._name = name
+        self._name, self._is_strict = name, is_strict
         self._lines: dict[KeyPath, int] = {}
         self._anchors: dict[str, Any] = {}
         self._values = self._characters = 0
@@ -135,6 +145,12 @@ class _Builder:
                 data = data if value is None else value
         return data, self._lines
 
+    def documents(self) -> Iterator[tuple[Any, dict[KeyPath, int]]]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                self._lines = {}
+                yield self._value(event, ()), self._lines
+
     def _refusal(self, event: yaml.Event, problem: str) -> InputError:
         return InputError(f"{self._name}:{_line_of(event)}: {problem}")
 
@@ -144,7 +160,7 @@ class _Builder:
             if event.anchor not in self._anchors:
                 raise self._refusal(event, f"no &{event.anchor} is complete before this alias")
             return self._copy(self._anchors[event.anchor], event, len(key))
-        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+        if self._is_strict and event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             raise self._refusal(event, f"the tag {shown(event.tag)} is not supported; remove it")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
@@ -176,7 +192,7 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._refusal(event, "a key must be a plain word")
             path = (*key, event.value)
-            if event.value in own:
+            if self._is_strict and event.value in own:
                 raise self._refusal(
                     event, f"{dotted(path)} is also set on line {lines[event.value]}; keep one"
                 )

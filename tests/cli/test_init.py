@@ -84,12 +84,6 @@ def test_other_spellings_of_a_launch(pdsim, line):
     assert load_scenario("scenario.yaml", ["workload={}"]) == load_scenario(wanted)
 
 
-def test_a_variable_that_may_hold_flags_is_listed(pdsim):
-    prefill, decode = f"{SERVER} --host $IP $MORE", f"{SERVER} --trust-remote-code $EXTRA_ARGS"
-    done = pdsim("init", "--prefill", prefill, "--decode", decode)
-    assert re.findall("not modelled: (.*)", done.out) == ["prefill: $MORE", "decode: $EXTRA_ARGS"]
-
-
 def test_a_model_in_a_folder_or_in_the_download_cache(pdsim, monkeypatch):
     folder = Path("hub/models--org--small/snapshots/abc")
     folder.mkdir(parents=True)
@@ -102,19 +96,55 @@ def test_a_model_in_a_folder_or_in_the_download_cache(pdsim, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("prefill", "message"),
+    ("prefill", "warning"),
     [
-        (f"{SERVER} --page-size 64", "--page-size gives 64 on prefill and 1 on decode"),
+        (f"{SERVER} --page-size 64", "page_size is 64 on prefill and 1 on decode"),
         (f"{SERVER} --tp 3", "does not divide the 32 attention heads"),
-        (f"{SERVER} --tp $N", "--tp-size is '$N'"),
-        (f"{SERVER} --disaggregation-mode decode", "are they swapped?"),
-        (f"{SERVER} --host 'a", "no closing quotation"),
-        ("--model org/unknown", "with --model"),
-        ("--tp 2", "has no --model-path"),
-        ("vllm serve x", "expected one sglang.launch_server command"),
+        (f"{SERVER} --tp $N", "--tp-size was left out, since $N is not known"),
+        (f"{SERVER} --tp many", "--tp-size was left out: expected a whole number"),
+        (f"{SERVER} --host $IP $MORE", "$MORE is not known, and may hold more flags"),
+        (f"{SERVER} --trust-remote-code $REST", "$REST is not known, and may hold more flags"),
+        (f"{SERVER} --config gone.yaml", "the flags in --config gone.yaml were not read"),
+        ("--model /weights/unknown", "/weights/unknown, is no bundled one"),
+        ("vllm serve llama-3.1-8b", "both SGLang's and vLLM's"),
     ],
 )
-def test_commands_that_cannot_be_converted(pdsim, prefill, message):
+def test_what_cannot_be_resolved_is_a_warning_and_still_gives_a_file(pdsim, prefill, warning):
     done = pdsim("init", "--prefill", prefill, "--decode", SERVER)
+    assert done.status == 0 and warning in done.out
+    assert warning in Path("scenario.yaml").read_text().replace("\n# ", " ")
+
+
+def test_a_model_that_does_not_fit_gives_a_file_which_set_can_mend(pdsim):
+    commands = ["--prefill", "--model DeepSeek-R1 --tp 8", "--decode", "--model DeepSeek-R1 --tp 8"]
+    account = json.loads(pdsim("init", *commands, "--json").out)
+    assert account["file"] == "scenario.yaml" and account["scenario"]["model"] == "deepseek-v3"
+    assert len(account["warnings"]) == 1 and "do not fit" in account["warnings"][0]
+    mend = ["--set", "hardware=h200-sxm", "--set", "workload.requests=5"]
+    account = json.loads(pdsim("init", "-", *commands, *mend, "--json").out)
+    assert (account["file"], account["warnings"]) == (None, [])
+    assert load_scenario(account["scenario"]).workload.requests == 5
+
+
+def test_an_unknown_model_never_runs_as_the_default(pdsim):
+    assert pdsim("init", "--prefill", "--model $MODEL", "--decode", "--model $MODEL").status == 0
+    done = pdsim("run", "scenario.yaml")
+    assert done.status == 2 and "$MODEL" in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--prefill", f"{SERVER} --disaggregation-mode decode"], "are they swapped?"),
+        (["--prefill", f"{SERVER} --host 'a"], "no closing quotation"),
+        (["--prefill", "ls"], "expected the command of one SGLang or vLLM server"),
+        (["--prefill", SERVER, "--model", "./unknown"], "is no bundled model"),
+        (["--prefill", SERVER, "--hardware", "h101"], "h100"),
+        (["--prefill", SERVER, "--set", "decode.tp_sise=2"], "did you mean tp_size?"),
+        (["--prefill", SERVER, "--var", "TP"], "expected NAME=VALUE"),
+    ],
+)
+def test_bad_arguments_write_nothing(pdsim, arguments, message):
+    done = pdsim("init", *arguments)
     assert done.status == 2 and message in done.err
     assert list(Path().iterdir()) == []
