@@ -16,6 +16,8 @@ from pdsim.scenario.bundled_models import BUNDLED_MODELS
 from pdsim.scenario.convert import convert
 from pdsim.scenario.document import Document, plain_scalar, read_document
 from pdsim.scenario.hardware import bundled_hardware
+from pdsim.scenario.models.checkpoint import find_files
+from pdsim.scenario.models.hub import is_hub_name
 from pdsim.scenario.overrides import apply_override
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
@@ -100,14 +102,21 @@ def dump_scenario(
 
 
 def files_of(scenario: AnyScenario) -> list[str]:
-    """The user's files that a run of it reads: patches, trace, profile and model config."""
+    """The user's files that a run of it reads: patches, trace, profile and the model's files."""
+    data = _plain(scenario)
+    model = data.get("model")
+    model = model.get("base") if isinstance(model, dict) else model
     paths: list[str] = []
 
     def note(path: str) -> str:
-        paths.append(os.path.join(path, "config.json") if os.path.isdir(path) else path)
+        if path == model and os.path.exists(path):
+            files = find_files(path)
+            paths.extend(str(file) for file in (files.config, files.quantization) if file)
+        elif not os.path.isdir(path):
+            paths.append(path)
         return path
 
-    _map_paths(_plain(scenario), note)
+    _map_paths(data, note)
     return paths
 
 
@@ -143,7 +152,7 @@ def _document_of(source: Source) -> Document:
         return Document("scenario", _plain(source), {})
     path = _find(os.fspath(source))
     document = read_document(path)
-    _map_paths(document.data, lambda name: _absolute(name, path.parent))
+    _map_paths(document.data, lambda name: _absolute(name, path.parent), path.parent)
     return document
 
 
@@ -180,7 +189,7 @@ def _relative(name: str, folder: Path) -> str:
     return relative if os.sep in relative else f".{os.sep}{relative}"  # never a bundled name
 
 
-def _map_paths(data: dict[str, Any], change: Callable[[str], str]) -> None:
+def _map_paths(data: dict[str, Any], change: Callable[[str], str], folder: Path = Path()) -> None:
     """Changes every value that is a path. Whatever has the wrong type is left for the schema."""
 
     def file(block: Any, key: str, bundled: Iterable[str] = ()) -> None:
@@ -188,14 +197,20 @@ def _map_paths(data: dict[str, Any], change: Callable[[str], str]) -> None:
         if isinstance(name, str) and name and name not in bundled:
             block[key] = change(name)
 
+    def model(block: Any, key: str) -> None:
+        name = block.get(key) if isinstance(block, dict) else None
+        if isinstance(name, str) and not is_hub_name(name, folder):
+            file(block, key, BUNDLED_MODELS)
+
     def code(reference: Any) -> Any:
         if not isinstance(reference, str):
             return reference
         path, separator, name = reference.rpartition(".py:")
         return f"{change(path + '.py')}:{name}" if separator else reference
 
-    file(data, "model", BUNDLED_MODELS)
-    file(data.get("model"), "base", BUNDLED_MODELS)
+    model(data, "model")
+    model(data.get("model"), "base")
+    file(data, "kernels")
     file(data, "hardware", bundled_hardware())
     file(data.get("workload"), "trace")
     for key in ("scheduler", "protocol"):

@@ -15,6 +15,7 @@ from typing import Any
 
 from pdsim.core.errors import InputError
 from pdsim.core.limits import MAX_SHIPPED_BYTES
+from pdsim.scenario.models.hub import CONFIG_FILES
 
 _SAMPLE_BYTES = 2**20
 
@@ -51,7 +52,7 @@ class FileBundle:
 
         def moved(text: str) -> str:
             # A file, a class in one, or a model's folder.
-            names = (text, text.rpartition(":")[0], os.path.join(text, "config.json"))
+            names = (text, text.rpartition(":")[0], *(os.path.join(text, n) for n in CONFIG_FILES))
             return root + text if any(name in self.contents for name in names) else text
 
         return _with_texts(value, moved)

@@ -9,7 +9,7 @@ from pdsim.core.errors import InputError
 from pdsim.core.limits import MAX_DOCUMENT_BYTES
 from pdsim.scenario.bundled import bundled_folder, bundled_scenarios
 from pdsim.scenario.faults import Abort
-from pdsim.scenario.load import dump_scenario, load_scenario
+from pdsim.scenario.load import dump_scenario, files_of, load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 
@@ -183,3 +183,15 @@ def test_stored_version_1_scenario_and_profile_still_load():
     assert deployment.scenario.faults[0].when.point == "decode.transfer"
     assert deployment.scenario.workload.input_tokens.std == 100
     assert deployment.capacities["decode"].pages == 256
+
+
+def test_a_hub_name_is_no_path_unless_it_exists(tmp_path):
+    file, folder = tmp_path / "scenario.yaml", tmp_path / "org" / "name"
+    file.write_text("model: org/name")
+    named = load_scenario(file, validate=False)
+    assert "model: org/name" in dump_scenario(named, tmp_path / "out") and files_of(named) == []
+    folder.mkdir(parents=True)
+    files = [folder / "config.json", folder / "hf_quant_config.json"]
+    for each in files:
+        each.write_text("{}")
+    assert files_of(load_scenario(file, validate=False)) == list(map(str, files))

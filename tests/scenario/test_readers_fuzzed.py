@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdsim.core.errors import InputError
-from pdsim.importers.launch.compose import converted, template
-from pdsim.importers.launch.sglang_flags import convert_launches
-from pdsim.importers.launch.shell import find_launches
+from pdsim.importers.launch.conversion import convert_launches
+from pdsim.importers.launch.read import read_file
+from pdsim.importers.launch.scenario_text import converted, scenario_of, template
+from pdsim.scenario.document import parse
 from pdsim.scenario.json_schema import json_schema
 from pdsim.scenario.load import dump_scenario, load_scenario
 from pdsim.scenario.models.keys import KNOWN_KEYS
@@ -44,6 +45,7 @@ TRACES = [
     '{"timestamp": 0, "input_length": 600, "output_length": 5, "hash_ids": [0, 1]}\n' * 2,
     '[{"chat_id": 1, "timestamp": 0.5,\n "input_length": 20, "output_length": 5}]',
 ]
+LAUNCH_FILES = Path(__file__).parents[1] / "importers" / "launch" / "samples"
 SCRIPT = "M=toy\n" + "".join(
     f"python -m sglang.launch_server --model $M --tp 2 \\\n --disaggregation-mode {role} &\n"
     for role in ("prefill", "decode")
@@ -151,8 +153,12 @@ def test_damaged_traces(file, content):
 
 
 @seeded
-@given(content=damaged([SCRIPT]))
-def test_damaged_launch_commands(content):
-    with suppress(InputError):
-        launches = find_launches(content.decode(errors="replace"), "script")
-        assert "version: 1" in converted(convert_launches(launches), "h100-sxm", Path())
+@given(content=damaged([SCRIPT, *(path.read_text() for path in sorted(LAUNCH_FILES.iterdir()))]))
+def test_damaged_launch_files(file, content):
+    file.write_bytes(content)
+    try:
+        conversion = convert_launches(read_file(file, {}).launches)
+    except InputError:
+        return
+    text = converted(conversion, scenario_of(conversion, ()), file.parent)
+    assert parse(text, "written")[0]["version"] == 1

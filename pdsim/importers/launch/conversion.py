@@ -15,6 +15,7 @@ from pdsim.importers.launch.model_names import find_model, has_experts
 from pdsim.importers.launch.replicas import count_replicas, nodes_of, without_alternatives
 from pdsim.importers.launch.roles import addresses_of, sides_of
 from pdsim.importers.launch.unknown import described
+from pdsim.scenario.models.hub import is_hub_name
 from pdsim.scenario.schema import RouterPolicy
 
 # These say where a server runs and what it logs, not how it schedules.
@@ -100,6 +101,8 @@ def _convert_server(launch: Launch, role: Role, model: str | None, conversion: C
         launch.settings.get(flag, "") for flag in ("--model-path", "--served-model-name")
     )
     found = find_model(model or path) if model or path else {}
+    if not found and model and is_hub_name(model):
+        found = {"model": model}  # asked for by name, so it may be fetched
     if not found and model:
         raise InputError(
             f"--model {shown(model)} is no bundled model, local file or cached download"
@@ -110,9 +113,10 @@ def _convert_server(launch: Launch, role: Role, model: str | None, conversion: C
         )
     if not found:
         conversion.unknown_model = name = described(path or served) or "unnamed"
+        fetched = "`pdsim run` will fetch its config, or else " * is_hub_name(name)
         conversion.warnings.append(
-            f"the model, {name}, is no bundled one, local folder or cached download; "
-            "give its config.json or a bundled name with --model"
+            f"the model, {name}, is no bundled one, local folder or cached download, so the layout "
+            f"was not checked; {fetched}give its config.json or a bundled name with --model"
         )
     is_colocated = "colocated" in conversion.keys
     if launch.engine == "sglang":

@@ -8,13 +8,17 @@ from pdsim.core.errors import InputError
 from pdsim.importers.launch.unknown import is_known
 from pdsim.scenario.bundled_models import BUNDLED_MODELS
 from pdsim.scenario.model_config import load_model
+from pdsim.scenario.models.hub import cached_folder, is_hub_name
 from pdsim.scenario.schema import Scenario
 
 _VARIANT = re.compile(
     r"^meta-|-(instruct|base|chat|it|thinking|bf16|fp8|nvfp4|fp4|dynamic|block|v2|\d{4})(?=-|$)"
 )
-_SAME_SHAPE = {"deepseek-r1": "deepseek-v3", "deepseek-v3.1": "deepseek-v3"}
-_SAME_SHAPE |= {"deepseek-v3.1-terminus": "deepseek-v3", "llama-3.3-70b": "llama-3.1-70b"}
+_SAME_SHAPE = {
+    **dict.fromkeys(("deepseek-r1", "deepseek-v3.1", "deepseek-v3.1-terminus"), "deepseek-v3"),
+    "llama-3.3-70b": "llama-3.1-70b",
+    "qwen3-235b-a22b": "qwen3-235b",
+}
 
 
 def find_model(name: str) -> dict[str, str]:
@@ -29,11 +33,8 @@ def find_model(name: str) -> dict[str, str]:
     if (plain := _SAME_SHAPE.get(plain, plain)) in BUNDLED_MODELS:
         width = re.search(r"fp[48]", last)
         return {"model": plain} | ({"quantization": width[0]} if width else {})
-    home = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
-    cache = Path(os.environ.get("HF_HUB_CACHE", Path(home, "hub")))
-    snapshots = cache / f"models--{name.replace('/', '--')}" / "snapshots"
-    configs = sorted(snapshots.glob("*/config.json")) if os.path.isdir(snapshots) else []
-    return {"model": str(configs[0].parent)} if configs else {}
+    folder = cached_folder(name) if is_hub_name(name) else None
+    return {"model": str(folder)} if folder else {}
 
 
 def has_experts(model: str) -> bool:

@@ -9,7 +9,6 @@ from textwrap import wrap
 from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
-from pdsim.core.keys import ROLES
 from pdsim.importers.launch.conversion import Conversion
 from pdsim.importers.launch.flags import nested
 from pdsim.scenario.load import dump_scenario, load_scenario
@@ -35,7 +34,6 @@ def scenario_of(conversion: Conversion, overrides: Sequence[str]) -> Scenario:
     if conversion.unknown_model is None:
         try:
             scenario = _with_pools_that_fit(scenario, conversion)
-            resolve(scenario)
         except InputError as error:
             conversion.warnings.append(f"it will not run until this is mended: {error}")
     return scenario
@@ -64,19 +62,16 @@ def converted(conversion: Conversion, scenario: Scenario, folder: Path) -> str:
 
 
 def _with_pools_that_fit(scenario: Scenario, conversion: Conversion) -> Scenario:
-    """SGLang lowers --max-total-tokens to what fits, where a scenario takes it as it is."""
-    for role in ROLES:
-        side = scenario.side(role)
-        given = conversion.keys.get(f"{role}.max_total_tokens")
-        if given and given == side.max_total_tokens:
-            unlimited = replace(scenario, **{role: replace(side, max_total_tokens=None)})
-            fitting = resolve(unlimited).capacities[role].pages * scenario.page_size
-            if fitting < given:
-                scenario = replace(scenario, **{role: replace(side, max_total_tokens=fitting)})
-                conversion.warnings.append(
-                    f"{role}.max_total_tokens was capped from {given:,} to the {fitting:,} that "
-                    f"fit on {scenario.hardware}, as SGLang does"
-                )
+    """SGLang lowers --max-total-tokens to what fits, and the file should state the real pool."""
+    for role, capacity in resolve(scenario).capacities.items():
+        side, fitting = scenario.side(role), capacity.pages * scenario.page_size
+        given = conversion.keys.get(f"{role}.max_total_tokens", 0)
+        if given == side.max_total_tokens and given >= fitting + scenario.page_size:
+            scenario = replace(scenario, **{role: replace(side, max_total_tokens=fitting)})
+            conversion.warnings.append(
+                f"{role}.max_total_tokens was capped from {given:,} to the {fitting:,} that "
+                f"fit on {scenario.hardware}, as SGLang does"
+            )
     return scenario
 
 

@@ -29,6 +29,7 @@ _KEYS = {
     "--tp-size": ".tp_size",
     "--pp-size": ".pp_size",
     "--ep-size": ".ep_size",
+    "--ep-num-redundant-experts": ".ep_num_redundant_experts",
     "--max-total-tokens": ".max_total_tokens",
     "--max-running-requests": ".max_running_requests",
     "--mem-fraction-static": ".mem_fraction_static",

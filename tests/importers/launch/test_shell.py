@@ -26,8 +26,9 @@ r=v; v=7; s=a; s+=b; S --x ${!r} $s "a $v  $s" '$v' \$v "\$v" a"b"'c'$v $'d' "$(
 f() { local x=$1; shift; S --x $x $# "$@"; }; x=0; f 1 2 3; f 4; S --x $x
 f() { [ "$1" = no ] && return 1; echo "$(($1 * 2))"; }; f no || S --x $(f 4)
 for m in a bb c; do case $m in a|c) t=1;; b*) t=2;; esac; S --x $t; done
-for n in 0 1 2; do if [ $n -eq 0 ]; then S --x a; elif test $n = 1; then S --x b; else S --x c; fi; done
-a=1; b=; [ ! -z "$a" -a "$b" = "" ] && S --x 1; [[ -n $b || ( $a == 1* && $a =~ ^[0-9]$ ) ]] && S --x 2
+for n in 0 1 2; do if ((!n)); then S -x a; elif test $n = 1; then S -y b; else S -z c; fi; done
+a=1; b=; [ ! -z "$a" -a "$b" = "" ] && S --x 1
+a=1; b=; [[ -n $b || ( $a == 1* && $a =~ ^[0-9]$ ) ]] && S --x 2
 IFS=, read -ra h <<< "a,b,c"; for x in "${h[@]}"; do S --x $x; done; l=d,e; S --x ${l//,/ }
 x=1; (x=2; S --x $x) & wait; S --x $x > /dev/null --y 3 2>&1
 c="S --x 1"; c="$c --y 2"; eval "$c"; $c --z 3
