@@ -5,17 +5,23 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-def missing(module):
-    """A module's __getattr__, whose every name imports and fails when it is called."""
+class _Hollow(type):
+    """A class, since SGLang writes some of these names in annotations."""
+
+    def __getattr__(cls, name):
+        return missing(cls.__name__)(name)
+
+    def __call__(cls, *args, **kwargs):
+        raise RuntimeError(f"SGLang called {cls.__name__}, which has no stand-in")
+
+
+def missing(owner):
+    """A __getattr__ whose every name imports, and fails when it is called."""
 
     def attribute(name):
-        if name.startswith("__"):
+        if name.startswith("_"):
             raise AttributeError(name)
-
-        def refuse(self, *args, **kwargs):
-            raise RuntimeError(f"SGLang called {module}.{name}, which has no stand-in")
-
-        return type(name, (), {"__init__": refuse})
+        return _Hollow(f"{owner}.{name}", (), {})
 
     return attribute
 
