@@ -85,7 +85,7 @@ def _convert_side(
     counts = {kind: count_replicas(alike, warnings) for kind, alike in kinds.items()}
     chosen = max(counts, key=counts.__getitem__)
     keys, first = flags[chosen].keys, kinds[chosen][0]
-    for kind in kinds.keys() - {chosen}:
+    for kind in (kind for kind in kinds if kind != chosen):
         other = flags[kind].keys
         names = ", ".join(key for key in keys | other if keys.get(key) != other.get(key))
         warnings.append(
@@ -125,9 +125,9 @@ def _convert_server(launch: Launch, role: Role, model: str | None, conversion: C
         is_sparse = bool(found) and has_experts(found["model"])
         flags = vllm_flags.convert_server(launch, role, is_colocated, is_sparse)
     flags.left.pop("--model-path", None)
-    for key, value in found.items():
-        if key not in flags.keys:
-            flags.put(key, value, "the model's name")
+    if flags.keys.get(f"{role}.ep_size", 1) > 1 and "--init-expert-location" not in flags.left:
+        flags.keys.setdefault(f"{role}.enable_eplb", False)  # no engine balances unless asked
+    flags.keys = found | flags.keys
     return flags
 
 

@@ -75,10 +75,7 @@ class Flags:
             convert(nested({key: value}), Scenario)
             self.keys[key] = value
         except BadKey as error:
-            if error.problem.startswith("unknown key"):
-                self.left[flag] = ""
-            else:
-                self.problems.append(f"{flag} was left out: {error.problem.partition(';')[0]}")
+            self.problems.append(f"{flag} was left out: {error.problem.partition(';')[0]}")
 
 
 def nested(keys: dict[str, Any]) -> dict[str, Any]:

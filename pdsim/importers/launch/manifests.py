@@ -11,13 +11,19 @@ from typing import Any, NamedTuple
 
 from pdsim.core.errors import InputError
 from pdsim.core.problems import KeyPath, shown
-from pdsim.importers.launch.containers import environment_of, gpus_of, words_of
+from pdsim.importers.launch.containers import (
+    compose_variables,
+    environment_of,
+    gpus_of,
+    interpolated,
+    words_of,
+)
 from pdsim.importers.launch.launch import Found, Launch
 from pdsim.importers.launch.programs import NAMES_A_LAUNCH, FindFile, text_of
 from pdsim.importers.launch.replicas import NODE_RANKS
 from pdsim.importers.launch.shell.script import Script
 from pdsim.importers.launch.shell.variables import Variables
-from pdsim.importers.launch.unknown import is_known
+from pdsim.importers.launch.unknown import described, is_known
 from pdsim.scenario.document import parse_all
 
 _START = re.compile(r"""---|%YAML|\{\{|\{\s*("|$)|(- +)?["']?[\w./-]+["']?:(\s|$)""")
@@ -61,6 +67,8 @@ def read_manifest(text: str, name: str, given: dict[str, str], find_file: FindFi
         manifest.keep_config_maps(data)
     for data, manifest.lines in documents:
         is_compose = isinstance(data, dict) and "services" in data and "kind" not in data
+        if is_compose:
+            data = interpolated(data, compose_variables(given, find_file), manifest.found.unset)
         manifest.found.launches += manifest.walk(data, (), _Around(given, is_compose=is_compose))
     manifest.read_unused_scripts()
     return manifest.found
@@ -104,8 +112,11 @@ class _Manifest:
 
     def _mapping(self, data: dict[str, Any], key: KeyPath, around: _Around) -> list[Launch]:
         found: dict[str, list[Launch]] = {}
+        if around.is_compose and "extends" in data:
+            fix = "`docker compose config` prints the file with it filled in"
+            self.found.warnings.append(f"{self._place(key)}: `extends` was not followed; {fix}")
         if own := next((name for name in _COMMAND_KEYS if data.get(name)), None):
-            words = words_of(data, around.environment, around.is_compose, self.found.unset)
+            words = words_of(data, around.environment, around.is_compose)
             found[own] = self._run(words, self._place((*key, own)), around)
         for name, value in data.items():
             if name not in _COMMAND_KEYS and not _NO_SERVERS.fullmatch(name):
@@ -117,21 +128,17 @@ class _Manifest:
         return [launch for launches in found.values() for launch in launches]
 
     def _inside(self, data: dict[str, Any], key: KeyPath, around: _Around) -> _Around:
-        environment = around.environment | environment_of(
-            data, around.environment, self._config_maps, around.is_compose, self.found.unset
-        )
+        environment = environment_of(data, around.environment, self._config_maps, self._find_file)
         names = (*_names_of(data), *map(str, key[-1:]), *around.names)
         copies, doubts, pods = around.copies, around.doubts, around.pods
         deploy = data.get("deploy")
         counts = data | deploy if isinstance(deploy, dict) else data
         if name := next((name for name in _REPLICA_KEYS if name in counts), None):
             count = text_of(counts[name])
-            if around.is_compose:
-                count = words_of({"command": [count]}, self._given, True, self.found.unset)[0]
             if count.isdecimal() and len(count) < 9:
                 copies *= int(count)
             else:
-                doubts += (f"its {name} is {shown(counts[name])}, and it was counted once",)
+                doubts += (f"its {name} is {shown(described(count))}, and it was counted once",)
         if data.get("kind") == "DaemonSet" or data.get("profiles"):
             doubts += ("the file does not say how many of it run, and it was counted once",)
         if key and (setting := next(filter(_CHART_SETTING.fullmatch, data), None)):

@@ -33,7 +33,7 @@ _SERVER_FLAGS: dict[str, Program] = {
     "--kv-transfer-config": "vllm",
     "--disaggregation-mode": "sglang",
 }
-_FLAG = re.compile(r"--[A-Za-z]|-[A-Za-z]{1,4}([=.]|$)")
+_FLAG = re.compile(r"--[A-Za-z]|-[A-Za-z]{1,4}([=.]|$)|-O\d$")
 _SWITCH = re.compile(r"--((enable|disable|no|trust|skip|is|use|enforce|allow)-|headless$)")
 _HOLDS_FLAGS = re.compile(r"\$(@|\*|\w*(ARGS|FLAGS|OPTS|OPTIONS|EXTRA|PARAMS))", re.IGNORECASE)
 _ENVIRONMENT = ("SGLANG_", "SGL_")

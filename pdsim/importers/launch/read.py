@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import StringIO
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from pdsim.core.errors import InputError
@@ -25,6 +25,9 @@ from pdsim.importers.launch.unknown import is_known
 from pdsim.importers.logs.prefixes import unwrap
 
 _FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
+# A target of make or just, whose recipe is shell.
+_RECIPE = re.compile(r"^[\w.-]+:[\w .-]*\n(?=\t[\w@]| +(?!\S+: )[\w@].*\\$)", re.MULTILINE)
+_MAX_PICKERS = 4
 
 
 def read_file(path: Path, given: dict[str, str]) -> Found:
@@ -79,6 +82,8 @@ def _read_text(text: str, name: str, given: dict[str, str], find_file: FindFile)
                 text += "\n" * (above - text.count("\n")) + block[1]
             elif NAMES_A_SERVER.search(block[1]):
                 found.extend(read_manifest("\n" * above + block[1], name, given, find_file))
+    elif _RECIPE.search(text) and not re.search(r"(?m)^(kind|services):", text):
+        text = re.sub(r"(?m)^\t[@-]", "\t", _RECIPE.sub(lambda target: f"# {target[0]}", text))
     elif is_manifest(text):
         return read_manifest(text, name, given, find_file)
     found.extend(_read_script(text, name, given, find_file))
@@ -91,9 +96,9 @@ def _read_script(text: str, name: str, given: dict[str, str], find_file: FindFil
 
     def follow(values: dict[str, str], assumes_unset: bool = True) -> Script:
         script = Script(Variables(values, assumes_unset), find_file, manifest)
-        if "1" in given:
-            last = max(int(name) for name in given if name.isdecimal())
-            arguments = (given.get(str(number), "") for number in range(1, last + 1))
+        if "1" in given or values.get("1", "").startswith("-"):
+            last = max(int(name) for name in values if name.isdecimal())
+            arguments = (values.get(str(number), "") for number in range(1, last + 1))
             script.variables.set(ARGUMENTS, indexed(arguments))
         script.read_file(text, name)
         if not assumes_unset:
@@ -104,9 +109,12 @@ def _read_script(text: str, name: str, given: dict[str, str], find_file: FindFil
         return script
 
     script = follow(given)
-    for picker in script.variables.role_pickers:
-        scripts = {role: follow(given | {picker: role}) for role in ROLES}
-        if found := _one_role_each(scripts, script.found.launches):
+    pickers, launches = script.variables.role_pickers, script.found.launches
+    if not {launch.role for launch in launches if not launch.arms} >= set(ROLES):
+        pickers = pickers | follow(given, assumes_unset=False).variables.role_pickers
+    for picker, words in islice(pickers.items(), _MAX_PICKERS):
+        scripts = {role: follow(given | {picker: words.get(role, role)}) for role in ROLES}
+        if found := _one_role_each(scripts, launches):
             found.warnings.append(
                 f"{name}: ${picker} picks the role, so it was read once for each; "
                 "the file does not say how many times each is started"

@@ -23,6 +23,8 @@ _ALIASES = {
     "--attention-data-parallel-size": "--attn-dp-size",
     "--ep": "--ep-size",
     "--expert-parallel-size": "--ep-size",
+    "--disagg-config": "--config",
+    "--disagg-config-key": "--config-key",
     "--mem-fraction": "--mem-fraction-static",
 }
 _KEYS = {
@@ -35,6 +37,8 @@ _KEYS = {
     "--mem-fraction-static": ".mem_fraction_static",
     "--disable-overlap-schedule": ".disable_overlap_schedule",
     "--enable-two-batch-overlap": ".enable_two_batch_overlap",
+    "--enable-single-batch-overlap": ".enable_single_batch_overlap",
+    "--enable-eplb": ".enable_eplb",
     "--page-size": "page_size",
     "--context-length": "context_length",
     "--chunked-prefill-size": "prefill.chunked_prefill_size",
@@ -65,13 +69,14 @@ _READ = {
     *_CHOICES,
     *("--model-path", "--served-model-name", "--disaggregation-mode", "--nnodes", "--node-rank"),
     *("--dp-size", "--attn-dp-size", "--enable-dp-attention", "--moe-a2a-backend", "--port"),
+    "--config",
 }
 # Each expert then lives on one rank, whatever --ep-size says.
 _ALL_TO_ALL = ("deepep", "mooncake", "nixl", "mori", "flashinfer", "pplx", "ascend_fuseep")
 # Among the hundreds of logged arguments, those that are off unless asked for.
 _LOGGED_FEATURE = re.compile(
-    r"--(enable-(hierarchical-cache|lora|mixed-chunk|eplb|priority-scheduling|mscclpp|prefill-cp"
-    r"|dynamic-chunking|single-batch-overlap|prefill-delayer)|disable(-decode)?-cuda-graph"
+    r"--(enable-(hierarchical-cache|lora|mixed-chunk|priority-scheduling|mscclpp|prefill-cp"
+    r"|dynamic-chunking|prefill-delayer)|disable(-decode)?-cuda-graph"
     r"|disaggregation-decode-enable-.*|speculative-algorithm|(attn-cp|dcp|moe-dp)-size"
     r"|max-queued-requests|schedule-policy)"
 )

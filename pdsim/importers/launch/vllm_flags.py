@@ -32,6 +32,7 @@ _ALIASES = {
 _KEYS = {
     "--pipeline-parallel-size": ".pp_size",
     "--gpu-memory-utilization": ".mem_fraction_static",
+    "--enable-eplb": ".enable_eplb",
     "--enable-dbo": ".enable_two_batch_overlap",
 }
 _CHOICES = {
@@ -46,6 +47,7 @@ _ENGINE_ARGS = (
     "--max-num-partial-prefills",
     "--max-long-partial-prefills",
     "--scheduling-policy",
+    "--async-scheduling-depth",
 )
 _READ = {
     *_KEYS,
@@ -79,8 +81,7 @@ def transfer_config(settings: dict[str, str]) -> str:
 
 def convert_server(launch: Launch, role: Role, is_colocated: bool, has_experts: bool) -> Flags:
     flags = Flags(launch, role, _SUFFIXES)
-    flags.put("engine", "vllm", "")
-    flags.left.pop("", None)
+    flags.keys["engine"] = "vllm"
     for flag, key in _KEYS.items():
         flags.copy(flag, key)
     for flag, (key, choices) in _CHOICES.items():
@@ -103,12 +104,13 @@ def convert_server(launch: Launch, role: Role, is_colocated: bool, has_experts: 
     is_unchunked = _is_off(flags, "--enable-chunked-prefill", "--disable-chunked-prefill")
     if role == "prefill" or is_colocated:
         chunk = tokens and max(1, tokens // page_size) * page_size * groups
-        flags.put("prefill.chunked_prefill_size", -1 if is_unchunked else chunk, "")
-        flags.put("prefill.max_prefill_tokens", tokens, "--max-num-batched-tokens")
-        flags.put("prefill.disable_radix_cache", is_uncached, "")
+        flag = "--max-num-batched-tokens"
+        flags.put("prefill.chunked_prefill_size", -1 if is_unchunked else chunk, flag)
+        flags.put("prefill.max_prefill_tokens", tokens, flag)
+        flags.keys["prefill.disable_radix_cache"] = is_uncached
     values = {flag[2:].replace("-", "_"): flags.take(flag) for flag in _ENGINE_ARGS}
     if values := {name: value for name, value in values.items() if value is not None}:
-        flags.put(".engine_args", values, "")
+        flags.keys[f"{role}.engine_args"] = values
         flags.left |= {"--" + name.replace("_", "-"): "" for name in values}
     return flags
 

@@ -13,7 +13,7 @@ from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 
 SAMPLES = Path(__file__).with_name("samples")
-VLLM = {"page_size": 64}
+VLLM = {"engine": "vllm", "page_size": 64}
 
 
 def both(**keys):

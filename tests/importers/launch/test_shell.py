@@ -34,6 +34,7 @@ x=1; (x=2; S --x $x) & wait; S --x $x > /dev/null --y 3 2>&1
 c="S --x 1"; c="$c --y 2"; eval "$c"; $c --z 3
 X=5 bash -c 'S --x $X $1' _ 6; export Y=7; bash <<EOF<NL>S --x ${Y} \$Y<NL>EOF
 while [[ $# -gt 0 ]]; do T=$1; shift; done; [ -z "$T" ] && T=4; S --x $T $(printf '%s-' a b)
+c=$(printf '%q ' --x "a  b" --y 1); eval "S $c"
 # S --x 1 \<NL>S --x=\<NL>2 \<NL>  --y 3
 S --x 1; if [ a = a ]; then exit 0; fi; S --x 2
 """
@@ -61,7 +62,7 @@ def test_the_commands_are_those_that_bash_would_run(read, script):
     launches = read(script)[0].launches
     ours = [" ".join(map(" ".join, launch.settings.items())) for launch in launches]
     assert ours == printed.replace("--x=", "--x ").splitlines()
-    assert not any(launch.doubts for launch in launches)
+    assert all("very same" in doubt for launch in launches for doubt in launch.doubts)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +109,8 @@ def test_what_the_text_leaves_open_is_named(read, script, warning):
         (f"while true; do {DECODE}; sleep 1; done", 1),
         (f'[ -z "$KEY" ] && exit 1; cd x && {DECODE} & {DECODE}', 2),
         (f"for h in a b; do ssh $h 'docker exec c {DECODE}'; done", 2),
+        (f"for rate in 1 2 3; do {DECODE} & bench $rate; pkill -f sglang; done", 1),
+        (f"cat <<EOF | ssh a\n{DECODE}\nEOF\n{DECODE}", 2),
         (f"cat <<EOF\nUsage: {DECODE}\nEOF\n{DECODE}", 1),
         (f"cat > d.sh <<EOF\n{DECODE}\nEOF\nbash d.sh; ./d.sh", 2),
     ],
@@ -129,6 +132,26 @@ def test_a_script_for_either_role_is_read_for_each(read):
     assert (keys["prefill.tp_size"], keys["decode.tp_size"], found.unset) == (2, 4, ["TP"])
     assert "$1 picks the role" in warnings
     assert read(script, **{"1": "decode", "TP": "8"})[1]["decode.tp_size"] == 8
+
+
+def test_a_flag_may_pick_the_role(read):
+    script = "while (($#)); do case $1 in --prefill) P=1;; --decode) P=0;; esac; shift; done\n"
+    script += f"if [ $P = 1 ]; then {PREFILL}; else {DECODE} --tp 2; fi"
+    _, keys, warnings = read(script)
+    assert keys["decode.tp_size"] == 2 and "$1 picks the role" in warnings
+
+
+def test_the_recipes_of_a_makefile(read):
+    server = "\t@vllm serve qwen3-8b \\\n --kv-transfer-config.kv_role kv_both"
+    keys = read(f"decode:\n{server} -tp 2\n\nprefill:\n{server}")[1]
+    assert (keys["prefill.tp_size"], keys["decode.tp_size"]) == (1, 2)
+
+
+def test_compose_takes_its_variables_from_the_host(read, tmp_path):
+    (tmp_path / ".env").write_text("TP=4")
+    service = "{environment: {DP: 8}, command: '%s --tp ${TP:-2} --dp ${DP:-${OTHER:-2}}'}"
+    found, keys, _ = read(f"services: {{a: {service % PREFILL}}}")
+    assert (keys["prefill.tp_size"], keys["prefill.dp_size"]) == (4, 2) and "DP" in found.unset
 
 
 def test_files_beside_the_script_are_followed(read, tmp_path):

@@ -2,12 +2,13 @@
 
 import posixpath
 import re
+import shlex
 
 from pdsim.importers.launch.shell.arithmetic import calculate, whole_number
 from pdsim.importers.launch.shell.variables import ARGUMENTS, MAX_WORDS, Variables, indexed
 from pdsim.importers.launch.unknown import is_known, unknown
 
-_PLACE = re.compile(r"%[sd]")
+_PLACE = re.compile(r"%[sdq]")
 
 
 def output_of(words: list[str], variables: Variables) -> str | None:
@@ -79,6 +80,8 @@ def _read(command: str, words: list[str], fed: str | None, variables: Variables)
 
 def _formatted(layout: str, values: list[str]) -> str:
     plain = _PLACE.split(layout)
+    if "%q" in layout:
+        values = [shlex.quote(value) if is_known(value) else value for value in values]
     rounds = range(0, len(values), len(plain) - 1) if values and plain[1:] else [0]
     return "".join(
         plain[0]

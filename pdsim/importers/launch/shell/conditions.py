@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from pdsim.core.keys import ROLES
 from pdsim.importers.launch.shell.arithmetic import calculate
 from pdsim.importers.launch.shell.variables import Variables
 from pdsim.importers.launch.unknown import input_name, is_known, is_wholly_unknown
@@ -60,8 +59,7 @@ def decide(words: list[str], variables: Variables) -> Truth:
 
 
 def matches(text: str, pattern: str, variables: Variables) -> Truth:
-    if pattern in ROLES and (name := input_name(text)):
-        variables.role_pickers[name] = None
+    variables.note_choice(text, pattern)
     if pattern == "*":
         return True
     return fnmatchcase(text, pattern) if is_known(text + pattern) else None

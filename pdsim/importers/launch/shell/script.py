@@ -23,13 +23,13 @@ from pdsim.importers.launch.shell.statements import Jump, Statements
 from pdsim.importers.launch.shell.syntax import source_of
 from pdsim.importers.launch.shell.variables import ARGUMENTS, Variables, indexed
 from pdsim.importers.launch.shell.wrappers import inner_script, script_named, spreading
-from pdsim.importers.launch.unknown import described, input_name, is_known, unknown
+from pdsim.importers.launch.unknown import described, is_known, unknown
 
 # These name a server and start none.
 _MENTIONS = re.compile(r"echo|printf|[ef]?grep|pgrep|pkill|killall|awk|sed|log\w*|info|warn|pip3?")
 # Any other command is taken to succeed, unless an `if` or a `while` asks.
 _PROBES = re.compile(r"[efp]?grep|curl|wget|ping|nc|which|type|ls|kill|hash|nvidia-smi|read")
-_HELP = re.compile(r"usage|example|options", re.IGNORECASE)
+_STOPS = re.compile(r"kill|scancel|docker (stop|rm)|kubectl delete")
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 _SETS_UP_SHELL = re.compile(r"activate|bashrc|profile|conda\.sh|setvars|set_env")
 _MAX_NESTING = 8
@@ -61,6 +61,10 @@ class Script(Statements):
         self._output: _Output | None = None
         self._written: dict[str, str] = {}
         self._nesting = 0
+        self._wrappers: list[list[str]] = []  # such as `ssh HOST`, around the present command
+        # A benchmark may stop and start one server many times.
+        self._stops = 0
+        self._stops_before: dict[str, int] = {}
 
     def read_file(self, text: str, name: str) -> None:
         root = syntax.parse(syntax.as_typed(text))
@@ -122,6 +126,8 @@ class Script(Statements):
         if words[:1] in (["cat"], ["tee"]) and fed and (written := files + words[1:]):
             self._written[posixpath.basename(written[0])] = fed
             return True
+        if words == ["cat"] and self._output is None and not syntax.is_piped(node, redirects):
+            return True  # it shows a text
         saved = {}
         for assignment in (part for part in node.children if part.type == "variable_assignment"):
             name = source_of(assignment.children[0])
@@ -166,9 +172,12 @@ class Script(Statements):
             self._nest(partial(self.read_inner, " ".join(rest), where), where)
         elif name in ("source", ".") and rest:
             self._read_named(rest[0], where, "its variables are not known")
-        elif not _MENTIONS.fullmatch(name) and not (name == "cat" and _HELP.search(fed or "")):
+        elif not _MENTIONS.fullmatch(name):
+            self._wrappers.append(words)
             with self.doubting(spreading(words)):
                 self._start(words, where, fed)
+            self._wrappers.pop()
+        self._stops += bool(_STOPS.search(" ".join(words[:4])))
         is_asked = self.is_testing or _PROBES.fullmatch(name) or words[:2] == ["command", "-v"]
         return None if is_asked else True
 
@@ -207,8 +216,14 @@ class Script(Statements):
         launch.where, launch.arms = where, self.arms
         launch.names = launch.names + self.names[::-1]
         launch.doubts = launch.doubts + self.all_doubts()
-        if picker := input_name(launch.settings.get("--disaggregation-mode", "")):
-            self.variables.role_pickers[picker] = None
+        self.variables.note_choice(launch.settings.get("--disaggregation-mode", ""), "decode")
+        same = repr((launch.settings, self._wrappers, self.variables.values.get(_DEVICES)))
+        if launch.engine != "router" and same in self._stops_before and not self.arms:
+            if self._stops_before[same] < self._stops:
+                self._warn(where, "it is stopped and started again, and was counted once")
+                return
+            launch.doubts.append("the very same command is run again, and counts as a replica")
+        self._stops_before.setdefault(same, self._stops)
         self.found.launches.append(launch)
 
     def _jump(self, kind: str, succeeded: bool) -> Truth:

@@ -75,6 +75,11 @@ def redirects_of(command: Node) -> list[Node]:
     return redirects + [inner for r in redirects for inner in r.children_by_field_name("redirect")]
 
 
+def is_piped(command: Node, redirects: list[Node]) -> bool:
+    around = [command.parent, *(part for redirect in redirects for part in redirect.children)]
+    return any(node and node.type == "pipeline" for node in around)
+
+
 def comment_above(node: Node) -> str:
     while node.prev_named_sibling is None and node.parent:
         node = node.parent

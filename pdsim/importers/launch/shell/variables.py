@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from pdsim.core.errors import InputError
+from pdsim.core.keys import Role
+from pdsim.importers.launch.launch import role_named
 from pdsim.importers.launch.unknown import input_name, unknown
 
 ARGUMENTS = "@"  # the array of $1, $2 and so on
@@ -21,7 +23,8 @@ class Variables:
         self.assumes_unset = assumes_unset
         self.associative: set[str] = set()
         self.defaulted: dict[str, None] = {}
-        self.role_pickers: dict[str, None] = {}  # inputs that were held against a role's name
+        # Inputs that were held against a word that names a role, such as `prefiller`.
+        self.role_pickers: dict[str, dict[Role, str]] = {}
 
     def text(self, name: str) -> str:
         if name.isdecimal() and name != "0" and ARGUMENTS in self.values:
@@ -43,6 +46,10 @@ class Variables:
         if name := input_name(text):
             self.defaulted[name] = None
         return bool(name) or not text
+
+    def note_choice(self, text: str, word: str) -> None:
+        if (name := input_name(text)) and (role := role_named(word)) and len(word.split()) == 1:
+            self.role_pickers.setdefault(name, {}).setdefault(role, word.replace("*", ""))
 
     def merge(self, outcomes: list[dict[str, Value]], cause: str) -> None:
         """Keeps what all the ways through a condition agree on."""

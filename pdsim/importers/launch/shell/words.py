@@ -13,7 +13,7 @@ from pdsim.importers.launch.shell.arithmetic import calculate
 from pdsim.importers.launch.shell.parameters import edited
 from pdsim.importers.launch.shell.syntax import parse, source_of
 from pdsim.importers.launch.shell.variables import ARGUMENTS, MAX_WORDS, Variables, check_size
-from pdsim.importers.launch.unknown import input_name, is_known, unknown, unknowns_in
+from pdsim.importers.launch.unknown import is_known, unknown, unknowns_in
 
 _SUBSTITUTIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
 _BRACES = re.compile(r"\{(?:(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.(\d{1,9}))?|([^{}]*,[^{}]*))\}")
@@ -180,8 +180,8 @@ class Words:
         pieces = [piece for node in nodes for piece in self._pieces(node, is_quoted)]
         if operator.endswith("="):
             self._variables.set(name, _joined(pieces))
-        if _joined(pieces) in ROLES and (picker := input_name(text)):
-            self._variables.role_pickers[picker] = None
+        if _joined(pieces) in ROLES:
+            self._variables.note_choice(text, _joined(pieces))
         pieces = [
             piece._replace(is_split=not is_quoted) if piece.is_bare else piece for piece in pieces
         ]
