@@ -50,12 +50,17 @@ class Document:
         except BadKey as error:
             raise InputError(f"{self._place_of(error.key)}: {error}") from None
 
-    def _place_of(self, key: KeyPath) -> str:
+    def flag_for(self, key: KeyPath) -> str | None:
         for flag_key, flag in reversed(self.overridden.items()):
             if key[: len(flag_key)] == flag_key or (
                 key and key not in self.lines and flag_key[: len(key)] == key
             ):
-                return f"{self.name} with {flag}"
+                return flag
+        return None
+
+    def _place_of(self, key: KeyPath) -> str:
+        if flag := self.flag_for(key):
+            return f"{self.name} with {flag}"
         while key and key not in self.lines:
             key = key[:-1]
         return f"{self.name}:{self.lines[key]}" if key else self.name

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,7 +19,7 @@ from pdsim.scenario.document import Document, plain_scalar, read_document
 from pdsim.scenario.hardware import bundled_hardware
 from pdsim.scenario.models.checkpoint import find_files
 from pdsim.scenario.models.hub import is_hub_name
-from pdsim.scenario.overrides import apply_override
+from pdsim.scenario.overrides import apply_override, flag_of
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 
@@ -52,14 +53,44 @@ def open_scenario(
     source: Source, overrides: Iterable[str] = (), *, trace: str | os.PathLike[str] | None = None
 ) -> Iterator[AnyScenario]:
     """Like `load_scenario`, and a BadKey raised in the body gets its file and line too."""
-    document = _document_of(source)
+    original, overrides = _document_of(source), list(overrides)
     if trace is not None:
-        _use_trace(document, os.fspath(trace))
+        _use_trace(original, os.fspath(trace))
+    document = _overridden(original, overrides)
+    with document.locating():
+        try:
+            yield scenario_from_dict(document.data)
+        except BadKey as error:
+            if not document.flag_for(error.key) and (cause := _cause(error, original, overrides)):
+                document.overridden[error.key] = flag_of(cause)
+            raise
+
+
+def _overridden(original: Document, overrides: list[str]) -> Document:
+    data = deepcopy(original.data) if overrides else original.data
+    document = Document(original.name, data, original.lines)
+    document.overridden |= original.overridden
     for override in overrides:
         apply_override(document, override)
     _map_paths(document.data, _absolute)
-    with document.locating():
-        yield scenario_from_dict(document.data)
+    return document
+
+
+def _cause(error: BadKey, original: Document, overrides: list[str]) -> str | None:
+    """The override that brought the error. A rule over several keys names only one of them."""
+
+    def arises(count: int) -> bool:
+        try:
+            scenario = scenario_from_dict(_overridden(original, overrides[:count]).data)
+            if isinstance(scenario, Scenario):
+                resolve(scenario)
+        except InputError as other:
+            return isinstance(other, BadKey) and other.key == error.key
+        return False
+
+    if overrides and arises(len(overrides)):
+        return next((overrides[n] for n in reversed(range(len(overrides))) if not arises(n)), None)
+    return None
 
 
 def scenario_from_dict(data: Mapping[str, Any]) -> AnyScenario:

@@ -10,8 +10,12 @@ from pdsim.scenario.document import Document, parse
 from pdsim.scenario.schema import Scenario
 
 
+def flag_of(override: str) -> str:
+    return f"--set {shorten(override)}"
+
+
 def apply_override(document: Document, override: str) -> None:
-    flag = f"--set {shorten(override)}"
+    flag = flag_of(override)
     name, equals, text = override.partition("=")
     steps = re.sub(r"\[(-?\d+)\]", r".\1", name.strip()).split(".")
     if not equals or not all(steps) or len(steps) > MAX_NESTING:

@@ -195,3 +195,21 @@ def test_a_hub_name_is_no_path_unless_it_exists(tmp_path):
     for each in files:
         each.write_text("{}")
     assert files_of(load_scenario(file, validate=False)) == list(map(str, files))
+
+
+@pytest.mark.parametrize(
+    ("file", "overrides", "place"),
+    [
+        (
+            "prefill: {chunked_prefill_size: 96}",
+            ["page_size=64", "seed=1"],
+            " with --set page_size",
+        ),
+        ("prefill: {tp_size: 1}", ["seed=1", "model=deepseek-v3"], " with --set model="),
+        ("decode: {tp_size: 3}", ["seed=1", "page_size=2"], ":1: decode.tp_size"),
+    ],
+)
+def test_an_error_over_several_keys_names_its_cause(tmp_path, file, overrides, place):
+    (tmp_path / "s.yaml").write_text(file)
+    with pytest.raises(InputError, match=f"s.yaml{place}"):
+        load_scenario(tmp_path / "s.yaml", overrides)
