@@ -9,12 +9,14 @@ from typing import NamedTuple
 import msgspec
 
 VLLM_PROCESS = r"(?:A(?:PI|pi)Server|EngineCore|Worker(?![a-zA-Z])|VllmWorker|DPCoordinator)"
+PADDING = " \t\r\n│"
 
 # A paste may keep the escape character, spell it out, or lose it.
 _COLOUR = re.compile(
     r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|\\e|#033|\ufffd|\u241b|\bESC)\[[0-9;?]{0,24}[A-Za-z]"
     r"|\[\d{1,2}(?:;\d{1,3}){0,6}m(?!s?\])"
 )
+_MAY_BE_COLOURED = re.compile(r"\[[0-9;?]*+[mKJ]|\[[0-9;?]++[A-Za-z]")  # far quicker
 _ISO_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _SYSLOG_TIME = r"[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?"
 _WRAPPERS = (
@@ -35,8 +37,8 @@ _WRAPPERS = (
     r"\[(?P<source>default\d+|\d+,\d+)\](?:<std(?:out|err)>)?:",
     # A script's own label
     r"\[(?P<source>(?i:[\w.-]*(?:prefill|decode)[\w.-]*))\]:?",
-    # A quotation in a thread
-    r">(?=[ >]|$)",
+    # A quotation in a thread, and the frame of a k9s or tmux pane
+    r"(?:>(?=[ >]|$)|│)",
 )
 _PATTERNS = tuple(re.compile(wrapper + r"[ \t]?") for wrapper in _WRAPPERS)
 _ANY = re.compile("|".join(re.sub(r"\?P<\w+>", "?:", wrapper) for wrapper in _WRAPPERS))
@@ -58,7 +60,7 @@ def bare(line: str) -> str:
 
 
 def uncoloured(line: str) -> str:
-    return _COLOUR.sub("", line)
+    return _COLOUR.sub("", line) if _MAY_BE_COLOURED.search(line) else line
 
 
 def unwrap(line: str) -> Unwrapped:
@@ -76,7 +78,7 @@ def unwrap(line: str) -> Unwrapped:
             sources.append(parts["source"])
         host, time = parts.get("host") or host, parts.get("time") or time
         text = text[match.end() :]
-    return Unwrapped(text.rstrip(), " ".join(sources), host, time)
+    return Unwrapped(text.rstrip(PADDING), " ".join(sources), host, time)
 
 
 def _json_record(line: str) -> Unwrapped | None:
