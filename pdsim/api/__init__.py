@@ -4,6 +4,7 @@ What only one command needs is imported when it is called, so that a short run s
 """
 
 from pdsim.api.calibration import calibrate, validate
+from pdsim.api.logs import triage
 from pdsim.api.runs import load, run
 from pdsim.api.searches import assert_no_findings, check, fuzz
 from pdsim.api.sglang import confirm, differ
@@ -23,5 +24,6 @@ __all__ = [
     "read_result",
     "run",
     "sweep",
+    "triage",
     "validate",
 ]

@@ -22,6 +22,7 @@ COMMANDS = {
     "calibrate": "pdsim.cli.calibrate:calibrate",
     "validate": "pdsim.cli.validate:validate",
     "serve": "pdsim.cli.serve:serve",
+    "triage": "pdsim.cli.triage:triage",
     "init": "pdsim.cli.init:init",
     "list": "pdsim.cli.list:list_scenarios",
     "setup": "pdsim.cli.setup:setup",
