@@ -37,6 +37,7 @@ WRITE = "Failed to send kv chunk of 5 to 10.0.0.2:9"
 FETCHING = "KV fetch: 0 waiting to start, 2 in progress, "
 STALLED = watchdog(400, "TP0")
 SILENT = decode_batch(0) + sglang(200, "", 'INFO:     "GET /health HTTP/1.1" 200 OK')
+LOCALS = ':1)\n        Locals:\n            text: "CUDA error: misaligned address"\n'
 UNKNOWN = ("unknown", None)
 
 
@@ -166,6 +167,10 @@ HANGS = {
     "stacks under captions": (
         [STALLED, captioned("TP0 is stuck in:", VOTE) + captioned("and TP1-3 in:", INTAKE)],
         ("collective_mismatch", "TP0"),
+    ),
+    "methods under their classes' names, with locals": (
+        [STALLED, dumps(VOTE, VOTE, ["Tree.match_prefix"]).replace(":1)\n", LOCALS)],
+        ("blocked_peer", "TP2"),
     ),
     "two dumps alike": ([dumps(VOTE, OWN_CODE)] * 2, ("blocked_peer", "TP1")),
     "two dumps that differ": ([dumps(VOTE, OWN_CODE), dumps(OWN_CODE, INTAKE)], UNKNOWN),

@@ -12,6 +12,7 @@ from pdsim.importers.logs.signs import Seen, recognise
 
 _PYTHON_FRAME = re.compile(r'File "([^"]{1,400})", line \S{1,12} in (\S{1,200})')
 _SPY_FRAME = re.compile(r"(\S.{0,400}?) \(([^()\s]{1,400}?)(?::\d+)?\)")
+_SPY_LOCAL = re.compile(r" {8,}\w+:(?: |$)")  # with --locals
 _SPY_PROCESS = re.compile(r"Process (\d{1,9}): (.{0,300})")
 _THREAD = re.compile(r"(?:Thread|Current thread|Stack) (?:(\w+) )?\((idle|active|most recent)")
 _EXCEPTION = re.compile(
@@ -75,6 +76,8 @@ class Stacks:
 
     def add(self, line: Line, message: str, rank: str | None, has_header: bool) -> bool:
         """Says whether the line was part of a stack, and so no sign by itself."""
+        if self._dump and self._dump.title and _SPY_LOCAL.match(message):
+            return True
         text = message.strip(" \t|+")
         if "Traceback (most recent call last)" in text:
             self._start_traceback(line, text, rank)
@@ -260,4 +263,7 @@ def _frame(text: str) -> Frame | None:
     if match := _PYTHON_FRAME.match(text):
         return Frame(match[2], match[1])
     match = _SPY_FRAME.fullmatch(text)
-    return Frame(match[1], match[2]) if match and re.search(r"\.\w|python|<", match[2]) else None
+    if not match or not re.search(r"\.\w|python|<", match[2]):
+        return None
+    # Newer releases of py-spy put a method's class before its name.
+    return Frame(match[1].rpartition(".")[2] if match[2].endswith(".py") else match[1], match[2])

@@ -43,13 +43,15 @@ def rank_states(case: Case) -> list[RankState]:
                 verb = "was" if nature in ("death", "wait") else "failed"
                 state = f"{verb} {described(position_of(event.frames))}: {state}"
             put(event, state, [frame.function for frame in event.frames[:_SHOWN_FRAMES]])
+    dumped: set[tuple[object, ...]] = set()
     for stack, position, has_moved in standings(case.evidence.stacks):
-        twins = [k for k in states if k[1:] == key(stack)[1:] and not states[k].stack]
+        twins = [k for k in states if k[1:] == key(stack)[1:] and k not in dumped]
         if len(twins) == 1:  # its log and its dump are two files
             del states[twins[0]]
         again = {True: "; it has moved since the dump before", False: ", in two dumps", None: ""}
         frames = [f"{frame.function} ({frame.path})" for frame in stack.frames[:_SHOWN_FRAMES]]
         put(stack, described(position) + again[has_moved], frames)
+        dumped.add(key(stack))
     ordered = sorted(states.values(), key=lambda s: natural(f"{s.side or ''} {s.rank} {s.source}"))
     if len(ordered) > _MOST_RANKS:
         case.evidence.note(f"only {_MOST_RANKS} of {len(ordered):,} ranks are listed")
