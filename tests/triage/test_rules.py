@@ -1,6 +1,7 @@
 """Each rule, beside files that look alike and must not set it off."""
 
 import json
+import re
 
 import pytest
 
@@ -102,6 +103,14 @@ HANGS = {
         ("crash", None),
     ),
     "an error after the watchdog": ([STALLED + crash(405, "TP1")], UNKNOWN),
+    "an error after a restart": (
+        [STALLED + sglang(430, "", "server_args={'tp_size': 2}") + crash(440, "TP1")],
+        ("crash", "TP1"),
+    ),
+    "a collective fails for a reason that is not known": (
+        [crash(1, "TP1", "RuntimeError: NCCL error").replace("sglang/srt/a.py", C10D)],
+        UNKNOWN,
+    ),
     "an error after a soft watchdog": (
         [watchdog(1, "TP0", soft=True) + crash(60, "TP1")],
         ("crash", "TP1"),
@@ -257,6 +266,10 @@ HANGS = {
     ),
     "requests time out behind a full decode": (
         [growing(decode_batch, "prealloc"), failed(50, "TP0", "Prefill bootstrap", BOOTSTRAPPING)],
+        ("overload", "decode"),
+    ),
+    "Dynamo's log, which names no rank": (
+        [re.sub(r"\[(\S+) (\S+) TP0\]", r"\1T\2.5Z  INFO a.b:", growing(decode_batch, "prealloc"))],
         ("overload", "decode"),
     ),
     "a queue that drained": ([growing(decode_batch, "prealloc") + decode_batch(70)], UNKNOWN),

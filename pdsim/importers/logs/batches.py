@@ -43,6 +43,7 @@ class Batches:
             self._role = "prefill"
         elif kind == "decode" and _DECODE_FIELDS.search(first):
             self._role = "decode"
+        stream.engine = "vllm" if kind.startswith("engine") else "sglang"
         if self._role:
             stream.roles.add(self._role)
         self._count = 0

@@ -149,10 +149,10 @@ class _Reader:
     def _take(self, number: int, wrapper: Unwrapped, header: Header) -> None:
         stream = self._streams.get(wrapper.source) or self._stream(wrapper)
         message, rank = header.message, header.rank
-        if header.stamp:
+        if header.stamp and header.engine:
             self._own_clocks.add(stream)
-        # A collector's clock may be in another zone than the engine's.
-        stamp = header.stamp or (stream not in self._own_clocks and wrapper.time[:19])
+        # A collector's clock may be in another zone than the engine's, so only one is used.
+        stamp = header.stamp if stream in self._own_clocks else wrapper.time[:19] or header.stamp
         if stamp and (time_s := self._clock.seconds(stamp)) is not None:
             stream.last_s = time_s
             if stream.first_s is None:

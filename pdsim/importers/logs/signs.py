@@ -122,7 +122,8 @@ SIGNS = (
          ("Connection closed by peer", "Connection reset by peer"),
          r"gloo|Connection closed by peer \[", rf"(?:by peer|[Rr]ead error|writev?) {_HOST}"),
     Sign("peer_closed", "death", "a peer of a collective went away",
-         ("remote process exited", "Connection closed by remote peer")),
+         ("remote process exited", "Connection closed by remote peer", "ncclRemoteError",
+          "DistNetworkError")),
     Sign("gloo_timeout", "wait", "this rank waited in a Gloo call until its timeout",
          ("Timed out waiting",), r"waiting \d+ms for (?:recv|send)"),
     Sign("expert_timeout", "wait", "this rank waited for other ranks' tokens in DeepEP",
@@ -131,7 +132,7 @@ SIGNS = (
          ("SIGQUIT received", "Received sigquit", "EngineDeadError", "Worker failed with error",
           "Engine core initialization failed", "WorkerProc initialization failed",
           "NCCL communicator was aborted", "Executor failed.", "RuntimeError: cancelled",
-          "engine core exited unexpectedly", "Engine core proc")),
+          "engine core exited unexpectedly", "Engine core proc", "Context was terminated")),
     # Stalls
     Sign("slow_step", "wait", "a soft watchdog saw no progress",
          ("atchdog timeout (",), r"soft=True"),
@@ -162,6 +163,7 @@ SIGNS = (
     Sign("fatal_signal", "crash", "the process died of a signal", ("Fatal Python error: ",)),
     # Tracebacks that hold none of the above
     Sign("exception", "crash", "it raised an error of its own"),
+    Sign("collective_error", "error", "a collective failed here, which any of its ranks may cause"),
     Sign("cut_traceback", "error", "a traceback whose last line is not in the file"),
     Sign("other_exception", "error", "an exception outside the schedulers and workers"),
 )  # fmt: skip

@@ -27,6 +27,8 @@ _LOOP = re.compile(
     r"|worker_busy_loop|worker_main|run_batch|execute_model|_process_engine_step"
 )
 _ENGINE_PATH = re.compile(r"(?:^|/)(sglang|vllm)/")
+_COLLECTIVES = re.compile(r"distributed_c10d|pynccl")
+_FROM_PEERS = re.compile(r"RuntimeError|Dist\w*Error")
 _STOPPED = ("KeyboardInterrupt", "SystemExit", "CancelledError", "GeneratorExit")
 _MOST_FRAMES = 128
 _CAPTION_LINES = 3
@@ -162,6 +164,10 @@ class Stacks:
             kind = seen.sign.kind
         elif not traceback.last:
             kind = "cut_traceback"
+        elif frames and "shm_broadcast" in frames[0].path and "Timeout" in traceback.error:
+            kind = "rpc_timeout"
+        elif frames and _COLLECTIVES.search(frames[0].path) and _FROM_PEERS.search(traceback.error):
+            kind = "collective_error"
         elif is_fatal or (traceback.is_of_thread and in_engine):
             kind = "exception"
         else:

@@ -67,7 +67,7 @@ def _shown(case: Case, finding: Finding) -> set[str]:
     shown = finding.clues | {event.kind for event in case.events}
     if finding.first_error:
         shown |= {frame.function for frame in finding.first_error.frames[:8]}
-    if any(len(stream.starts) > 1 for stream in case.evidence.streams):
+    if case.has_restarted("prefill"):
         shown.add("restart")
     return shown
 

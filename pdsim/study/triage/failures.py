@@ -56,12 +56,17 @@ def own_error(case: Case) -> Finding | None:
 def _is_aftermath(case: Case, event: Event) -> bool:
     if nature_of(event) == "mismatch":  # the analyser's output comes after the timeout
         return False
-    return any(
-        may_be_same(earlier.role, event.role)
-        and precedes(earlier.line, event.line)
-        and seconds_between(earlier.line, event.line) < EPISODE_S
-        for earlier in case.of_kind(*TIMEOUTS, "stopped")[:64]
-    )
+    return any(_takes_down(earlier, event) for earlier in case.of_kind(*TIMEOUTS, "stopped")[-256:])
+
+
+def _takes_down(earlier: Event, event: Event) -> bool:
+    if not may_be_same(earlier.role, event.role) or not precedes(earlier.line, event.line):
+        return False
+    if any(precedes(earlier.line, s) and precedes(s, event.line) for s in event.stream.starts):
+        return False
+    # Another file may be another replica's, unless its error follows at once.
+    within_s = EPISODE_S if earlier.stream is event.stream else _SURVIVED_S
+    return seconds_between(earlier.line, event.line) < within_s
 
 
 def _was_survived(case: Case, event: Event) -> bool:

@@ -43,10 +43,13 @@ class Case:
 
     evidence: Evidence
     events: list[Event]
+    _kinds: dict[tuple[str, ...], list[Event]] = field(default_factory=dict)
     _ranks: dict[Role | None, dict[str, dict[str, int]]] = field(default_factory=dict)
 
     def of_kind(self, *kinds: str) -> list[Event]:
-        return [event for event in self.events if event.kind in kinds]
+        if kinds not in self._kinds:
+            self._kinds[kinds] = [event for event in self.events if event.kind in kinds]
+        return self._kinds[kinds]
 
     def of_nature(self, *natures: Nature) -> list[Event]:
         return [event for event in self.events if nature_of(event) in natures]
@@ -62,6 +65,14 @@ class Case:
         """Whether its own server went on to run batches."""
         last_s = self._last_work_s.get((event.stream, event.role))
         return bool(last_s and event.last_s and last_s > event.last_s + margin_s)
+
+    def has_restarted(self, role: Role | None) -> bool:
+        """Whether a server logged its arguments after it had run batches."""
+        return any(
+            (series.stream.starts[-1].time_s or 0) > series.spells[0][0]
+            for series in self.evidence.series
+            if series.spells and series.stream.starts and may_be_same(series.role, role)
+        )
 
     @cached_property
     def _last_work_s(self) -> dict[tuple[object, Role | None], float]:

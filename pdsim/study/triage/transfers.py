@@ -25,7 +25,7 @@ def lost_prefill(case: Case) -> Finding | None:
     first, host = lost[0], lost[0].fields.get("host")
     at = f" at {host}" if host else ""
     prefills = [stream for stream in case.evidence.streams if stream.role == "prefill"]
-    restarted = any(len(stream.starts) > 1 for stream in prefills)
+    restarted = case.has_restarted("prefill")
     if prefills and not restarted and _logs_after(case, "prefill", first, every=True):
         summary = f"Decode's heartbeat to prefill{at} failed, though prefill's log goes on."
         unknown = "Whether the network or prefill's bootstrap server failed."
@@ -85,7 +85,7 @@ def expired_requests(case: Case) -> Finding | None:
             clues.add("both_timed_out")
     if clues:
         summary += " Both sides timed out in the same room, so decode's destinations were lost."
-    if any(len(stream.starts) > 1 for stream in case.evidence.streams):
+    if case.has_restarted(None):
         summary += " A server was restarted."
     return Finding(
         "transfer_failure", summary, unknown, cite(events), None, None, first, clues=clues
