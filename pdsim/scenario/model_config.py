@@ -14,9 +14,10 @@ from pdsim.core.problems import BadKey, closest, shown
 from pdsim.scenario.bundled_models import BUNDLED_MODELS, TOY_MODELS
 from pdsim.scenario.footprint import WHOLE, footprint_of
 from pdsim.scenario.model import Model
+from pdsim.scenario.model_summary import model_of
 from pdsim.scenario.models.attention import KVFormat
 from pdsim.scenario.models.checkpoint import Checkpoint, Files, find_files
-from pdsim.scenario.models.families import FAMILIES
+from pdsim.scenario.models.families import FAMILIES, family_of_class
 from pdsim.scenario.models.keys import KNOWN_KEYS, SPELLINGS, Config
 from pdsim.scenario.models.layers import BF16, MXFP4, Precision
 from pdsim.scenario.models.mlp import is_gated
@@ -29,7 +30,6 @@ from pdsim.scenario.models.quantization import (
 )
 from pdsim.scenario.models.schemes import Scheme, read_scheme
 from pdsim.scenario.models.stack import stack_of
-from pdsim.scenario.models.summary import model_of
 from pdsim.scenario.models.unread import check_unread, is_harmless, named
 from pdsim.scenario.schema import Scenario
 
@@ -80,7 +80,7 @@ def _load(base: Files | str | None, own_keys: str, formats: _Formats) -> Model:
     if checkpoint and isinstance(base, Files):
         model = replace(model, path=str(base.config.parent))
         _note_on_checkpoint(config, checkpoint, model, not own and formats.quantization == "auto")
-    notes = tuple(f"{name}: {note}" for note in config.notes)
+    notes = tuple(f"model: {note}" for note in config.notes)
     return replace(model, is_toy=base in TOY_MODELS, notes=notes)
 
 
@@ -125,6 +125,8 @@ def _adopt_family(config: Config) -> None:
     if config.flag("is_encoder_decoder"):
         raise config.refusal("is_encoder_decoder", "only decoder-only models are modelled")
     family = (config.get("model_type", str) or "").removesuffix("_text")
+    if not family and (classes := config.get("architectures", list[str])):
+        family = family_of_class(classes[0])
     config.implied = FAMILIES.get(family, {})
     if family and family not in FAMILIES:
         mlp = "gated MLPs of three matrices" if is_gated(config) else "MLPs of two matrices"
@@ -171,6 +173,8 @@ def _quantised(
     is_as_asked = mostly.name.endswith(quantization) and (quantization != "bf16" or len(totals) < 2)
     if quantization != "auto" and not is_as_asked:
         return as_asked(stack, quantization), BF16
+    if mostly == BF16 and (scheme.default != BF16 or scheme.targets):
+        config.note("it is quantised, but its patterns for modules leave most weights in 16 bits")
     if left_out := scheme.unread + unplaced:
         config.note(f"precisions leave out what was not understood: {named(left_out)}")
     return stack, head
@@ -183,6 +187,8 @@ def _note_on_checkpoint(
         config.note("only its language model is counted, not its vision or audio encoder")
     if not is_as_stored:
         return
+    if checkpoint.has_two_schemes:
+        config.note("its side file and its quantization_config disagree, and the latter is used")
     if model.weight_element_bytes >= 2 and (said := _NAMES_A_FORMAT.search(model.name)):
         config.note(
             f"its name says {said[0]}, but no file says that it is quantised; put its "

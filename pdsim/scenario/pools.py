@@ -78,4 +78,4 @@ def pool_notes(model: Model) -> tuple[str, ...]:
             "is set aside for that and limits the running requests, but state is not transferred, "
             "and a cached prefix needs none"
         )
-    return tuple(f"{model.name}: {note}" for note in notes)
+    return tuple(f"model: {note}" for note in notes)

@@ -42,21 +42,21 @@ def _resolve(scenario: Scenario) -> Deployment:
     check_workload(scenario.workload, model)
     check_faults(scenario, layouts)
     notes = [*model.notes, *pool_notes(model)]
-    capacities = {}
-    for role in ROLES:
-        pools = _pools(scenario, role, model, hardware, layouts[role], notes)
-        capacities[role] = _capacity(scenario, role, model, layouts[role], pools)
+    capacities = {role: capacity_of(scenario, role, model, hardware, notes) for role in ROLES}
     places, life_cycle = place_ranks(scenario, model), COLOCATED if scenario.colocated else PUSH
     return Deployment(
         scenario, model, hardware, places, layouts, capacities, life_cycle, tuple(notes)
     )
 
 
-def _capacity(
-    scenario: Scenario, role: Role, model: Model, layout: Layout, pools: Pools
+def capacity_of(
+    scenario: Scenario, role: Role, model: Model, hardware: Hardware, notes: list[str]
 ) -> Capacity:
-    """The sizes that SGLang derives from the same flags."""
-    side, page_size, tokens = scenario.side(role), scenario.page_size, pools.kv_tokens
+    """The sizes that SGLang derives from the same flags. It may add to `notes`."""
+    side, page_size = scenario.side(role), scenario.page_size
+    layout = Layout.of(side)
+    pools = _pools(scenario, role, model, hardware, layout, notes)
+    tokens = pools.kv_tokens
     if tokens < page_size:
         raise BadKey(
             (role, "max_total_tokens"),

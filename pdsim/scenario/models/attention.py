@@ -23,7 +23,7 @@ def attention_of(config: Config, kind: str, index: int, layers: int, kv: KVForma
     ratio = _compression(config, index, layers)
     if ratio is not None:
         return _compressed(config, ratio, kv)
-    if config.size("kv_lora_rank"):
+    if config.size("kv_lora_rank") and config.flag("use_mla", True):
         attention = _latent(config, kv)
     else:
         owns_kv = index < layers - config.size("num_kv_shared_layers")

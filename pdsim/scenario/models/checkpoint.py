@@ -17,6 +17,7 @@ from pdsim.scenario.document import read_document
 from pdsim.scenario.models.hub import CONFIG_FILES, QUANTIZATION_FILES, hub_folder, is_hub_name
 
 _LANGUAGE_MODEL = ("thinker_config", "text_config", "llm_config", "language_config")
+_INDEX = "model.safetensors.index.json"
 _TOWERS = ("vision_config", "audio_config", "vision_encoder", "visual")
 _QUANTIZATION = ("quantization_config", "compression_config", "quantization")
 
@@ -28,6 +29,7 @@ class Files(Struct, frozen=True):
     config: Path
     quantization: Path | None
     texts: tuple[str, ...]
+    index_stamp: tuple[int, int] | None  # of the weights' index, which is too long to read often
 
 
 def find_files(name: str) -> Files:
@@ -46,7 +48,9 @@ def find_files(name: str) -> Files:
     side = _first(config.parent, tuple(prefix + file for file in QUANTIZATION_FILES))
     label = name if is_hub_name(name) else prefix.removesuffix(".json").rstrip("_-.")
     texts = tuple(read_text(file) for file in (config, side) if file)
-    return Files(label or config.parent.name, config, side, texts)
+    index = (path := _first(config.parent, (_INDEX,))) and path.stat()
+    stamp = (index.st_mtime_ns, index.st_size) if index else None
+    return Files(label or config.parent.name, config, side, texts, stamp)
 
 
 def _first(folder: Path, names: tuple[str, ...]) -> Path | None:
@@ -65,15 +69,18 @@ class Checkpoint:
             if isinstance(inner := self.keys.get(name), dict):
                 within = (*within, name)
                 inner = {key: value for key, value in inner.items() if value is not None}
+                if self.keys.get("tie_word_embeddings") is not None:  # the head is outside
+                    inner.pop("tie_word_embeddings", None)
                 self.outer_keys = (self.outer_keys | set(self.keys)) - set(inner)
                 self._paths |= dict.fromkeys(inner, within)
                 self.keys, self.has_towers = self.keys | inner, True
-        self._side = files.quantization and read_document(files.quantization)
-        if self._side and not any(self.keys.get(name) for name in _QUANTIZATION):
+        side = read_document(files.quantization) if files.quantization else None
+        own = next(filter(None, map(self.keys.get, _QUANTIZATION)), None)
+        self._side = None if own else side
+        if self._side:
             self.keys = self.keys | {"quantization_config": self._side.data}
-        else:
-            self._side = None
-        self._index = files.config.with_name("model.safetensors.index.json")
+        self.has_two_schemes = bool(side and own and _algorithm(side.data) != _algorithm(own))
+        self._index = files.config.with_name(_INDEX)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -97,3 +104,10 @@ class Checkpoint:
                 return int(json.load(file)["metadata"]["total_size"])
         except (InputError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
             return None
+
+
+def _algorithm(written: Any) -> Any:
+    """ModelOpt's name for it."""
+    if not isinstance(written, dict):
+        return None
+    return written.get("quant_algo") or _algorithm(written.get("quantization"))

@@ -28,6 +28,7 @@ _GEMMA_3 = _GEMMA | {
     "sliding_window": 4096,
     "sliding_window_pattern": 6,
 }
+_QWEN = {"use_sliding_window": False}
 _QWEN_LINEAR = {"attn_output_gate": True, "full_attention_interval": 4}
 _LIGHTNING = {"lightning_attention": True}
 _MAMBA = _TIED | {"every_layer": "mamba", "num_attention_heads": 1}
@@ -39,7 +40,7 @@ exaone exaone4 exaone_moe flex_olmo flint glm glm4 glm4_moe glm4_moe_lite glm_mo
 granite granite_swa granitemoe granitemoe_swa granitemoehybrid granitemoeshared helium hy_v3
 hyperclovax internlm3 iquestcoder kimi_k2 kimi_linear kolibri1 laguna mellum mimo_v2_flash
 minimax_m2 minimax_m3 ministral3 mixtral nemotron-nas olmo olmo2 olmo3 olmo_hybrid olmoe phi3
-phimoe qwen2 qwen2_moe qwen3 qwen3_moe sarvam_mla sarvam_moe seed_oss solar_open stablelm
+phimoe sarvam_mla sarvam_moe seed_oss solar_open stablelm
 """
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -52,6 +53,8 @@ FAMILIES: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), _QWEN_LINEAR),
     **dict.fromkeys(("mamba", "falcon_mamba"), _MAMBA),
     **dict.fromkeys(("minimax", "minimax_m1", "minimax_text_01"), _LIGHTNING),
+    **dict.fromkeys(("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl"), _QWEN),
+    **dict.fromkeys(("qwen3", "qwen3_moe", "qwen3_vl", "qwen3_vl_moe"), _QWEN),
     "afmoe": {"attn_output_gate": True},
     "bamba": {"attn_layer_indices": []},
     "bitnet": {"gated_mlp": True},
@@ -75,3 +78,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "mamba2": {"every_layer": "mamba"},
     "mistral": _LLAMA | {"intermediate_size": 14336, "num_key_value_heads": 8},
 }
+
+
+def family_of_class(name: str) -> str:
+    """For a config with no `model_type`: LongcatFlashForCausalLM is longcat_flash."""
+    stem = name.partition("For")[0].lower()
+    return next((family for family in FAMILIES if family.replace("_", "") == stem), stem)

@@ -51,13 +51,17 @@ def _fetch(name: str) -> Path:
         for file in (*QUANTIZATION_FILES, *CONFIG_FILES):
             try:
                 path = hf_hub_download(name, file, cache_dir=_cache())
-            except LocalEntryNotFoundError:
-                raise
+            except LocalEntryNotFoundError as error:
+                # A mirror's plain 404 comes out as this too, and not only a failure to connect.
+                response = getattr(error.__cause__, "response", None)
+                if getattr(response, "status_code", None) != 404:
+                    raise
+                continue
             except EntryNotFoundError:
                 continue
             if file in CONFIG_FILES:
                 return Path(path).parent
-        cause = "it has no config.json"
+        cause = "no such model has a config.json"
     except Exception as error:  # the library passes on its HTTP client's own errors
         cause = shorten(" ".join(str(error).split()), 300)
     raise BadKey(("model",), f"{absent}, and could not be fetched: {cause}")

@@ -13,7 +13,8 @@ Factor = Annotated[float, Meta(ge=0, le=1024)]
 
 # Each key, then its other spellings in the order in which they win. A dot goes into a section.
 _KEYS = """
-model_type  is_encoder_decoder  vocab_size|padded_vocab_size  tie_word_embeddings|tied_embeddings
+model_type  architectures  is_encoder_decoder
+vocab_size|padded_vocab_size  tie_word_embeddings|tied_embeddings
 num_hidden_layers|n_layer|n_layers|num_layers  hidden_size|n_embd|n_embed|d_model|dim
 max_position_embeddings|n_positions|max_seq_len|seq_length|max_sequence_length|model_max_length
 rope_scaling|rope_parameters  quantization_config|compression_config|quantization  expert_dtype
@@ -35,8 +36,9 @@ swa_num_attention_heads|attention_other_setting.num_attention_heads
 swa_num_key_value_heads|attention_other_setting.num_attention_groups
 swa_head_dim|attention_other_setting.head_dim  swa_v_head_dim
 global_head_dim  num_global_key_value_heads  num_kv_shared_layers
-q_lora_rank  kv_lora_rank  qk_rope_head_dim  qk_nope_head_dim  o_lora_rank  o_groups
-index_topk|indexer_budget  index_n_heads|indexer_n_heads  index_head_dim|indexer_head_dim
+use_mla  q_lora_rank  kv_lora_rank  qk_rope_head_dim  qk_nope_head_dim  o_lora_rank  o_groups
+index_topk|indexer_budget
+index_n_heads|index_num_heads|indexer_n_heads  index_head_dim|indexer_head_dim
 index_kpool|indexer_compress_ratio  indexer_types  index_topk_pattern  index_topk_freq
 index_skip_topk_offset  compress_ratios  compress_rates
 sparse_attention_config.use_sparse_attention  sparse_attention_config.sparse_attention_freq
@@ -61,13 +63,14 @@ n_routed_experts|num_experts|num_local_experts|moe_num_experts|ffn_config.moe_nu
 num_experts_per_tok|num_experts_per_token|experts_per_token|top_k_experts|moe_k|moe_topk|moe_top_k|num_selected_experts|n_activated_experts|ffn_config.moe_top_k|moe.num_experts_per_tok
 moe_intermediate_size|expert_intermediate_size|expert_ffn_hidden_size|moe_inter_dim|expert_hidden_dim|moe.expert_hidden_dim
 n_shared_experts|num_shared_experts|moe_num_shared_experts|num_shared_expert|moe.num_shared_experts
-shared_expert_intermediate_size|moe_shared_expert_intermediate_size|shared_intermediate_size|shared_experts_intermediate_size|share_expert_dim
+shared_expert_intermediate_size|moe_shared_expert_intermediate_size|shared_intermediate_size|shared_experts_intermediate_size|share_expert_dim|share_expert_dims
 moe_latent_size|routed_expert_hidden_size  zero_expert_num  enable_moe_block|residual_moe
 n_group|num_expert_group|n_expert_groups|moe.num_expert_groups
 topk_group|n_limited_groups|moe.num_expert_groups_per_tok
 first_k_dense_replace|num_dense_layers|n_dense_layers|num_dense_blocks|moe_layer_start_index|moe_layer_num_skipped|moe.first_k_dense_replace
 decoder_sparse_step|interleave_moe_layer_step|moe_layer_interval|moe.route_every_n
-moe_layer_end_index  moe_layer_freq  mlp_layer_types  mlp_only_layers  moe_layers|moe_layers_enum
+moe_layer_end_index  moe_layer_freq  mlp_layer_types  mlp_only_layers
+moe_layers|moe_layer_list|moe_layers_enum
 expert_layer_period  expert_layer_offset  shortcut_moe
 """
 SPELLINGS = {names[0]: names for names in (entry.split("|") for entry in _KEYS.split())}

@@ -36,10 +36,11 @@ def moe_of(config: Config) -> Moe:
     if latent:
         router += [Matrix(f"mlp.fc{n}_latent_proj", hidden * latent, most_shards=1) for n in (1, 2)]
     groups = config.size("n_group") or 1
+    block = "moe" if config.flag("enable_moe_block") else "mlp"  # which is then the dense one
     return Moe(
         routed=routed,
         per_token=per_token,
-        expert=_mlp(config, "mlp.experts.0", latent or hidden, size),
+        expert=_mlp(config, f"{block}.experts.0", latent or hidden, size),
         token_size=latent or hidden,
         router=tuple(router),
         shared=_mlp(config, "mlp.shared_experts", hidden, shared_size) if shared_size else None,

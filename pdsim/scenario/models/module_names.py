@@ -16,14 +16,15 @@ _IN_ONE_LAYER = re.compile(r"(?:model\.|\*\.?)?(?:layers|h)\.(\d{1,9})(?:\.(.*))
 _OTHER_MODEL = re.compile(r"vision|visual|audio|projector|(^|\.)mtp")
 _OTHER_EXPERT = re.compile(r"experts\.[1-9]")  # all are taken to be like the first
 _SYNONYMS = {
-    "block_sparse_moe feed_forward ffn moe": "mlp",
+    "block_sparse_moe feed_forward ffn": "mlp",
+    "moe": r"(?:mlp|moe)(?:\.experts\.0)?",
     "attn attention": "(?:self|linear)_attn",
     "mixer": "(?:self_attn|mamba|mlp)",
     "shared_expert share_expert shared_mlp": "shared_experts",
     "w1": "gate_proj",
-    "w2": "down_proj",
+    "w2 w2_weight": "down_proj",
     "w3": "up_proj",
-    "gate_up_proj": "(?:gate|up)_proj",
+    "gate_up_proj w13_weight": "(?:gate|up)_proj",
     "qkv_proj": "[qkv]_proj",
     "in_proj_qkvz": "in_proj_(?:qkv|z)",
     "in_proj_ba": "in_proj_[ab]",
@@ -31,12 +32,16 @@ _SYNONYMS = {
     "routed_expert_down_proj": "fc1_latent_proj",
     "routed_expert_up_proj": "fc2_latent_proj",
     "wq_a": "q_a_proj",
+    "wq_b": "(?:q_b_proj|wq_b)",
+    "fused_wqa_wkv": "(?:q_a|kv)_proj",
     "wkv": "kv_proj",
     "wo_a": "o_a_proj",
     "wo_b": "o_b_proj",
 }
 _SYNONYM_OF = {name: ours for names, ours in _SYNONYMS.items() for name in names.split()}
-_WORD = re.compile(r"(?<![\w\\])\w+(?!\w|(\\?\.)?\*)|(?<=\.)\w+")
+_WORD = re.compile(r"(?<![\w\\])\w+")
+# In some families, experts and shared experts lie directly in the layer.
+_BEFORE_EXPERTS = r"(\w+\.(?=(shared_)?experts))?"
 _LARGE = re.compile(r"(_proj|experts|attn|mlp|mixer)(\.weight|\*)?$")
 _SMALL = re.compile(r"indexer|_gate|\b[fg]_[ab]_proj|eh_proj")
 
@@ -56,9 +61,8 @@ class ModuleTable(Generic[T]):
                 continue
             elif inside := _IN_ONE_LAYER.fullmatch(name):
                 layer, rest = int(inside[1]), inside[2] or "*"
-                self._by_layer[layer].append(
-                    (_compiled(_whole_parts(rest), written), value, written)
-                )
+                pattern = _compiled(_BEFORE_EXPERTS + _whole_parts(rest), written)
+                self._by_layer[layer].append((pattern, value, written))
                 if _LARGE.search(rest) and not _SMALL.search(rest):
                     self._unmatched[written] = layer
             else:

@@ -80,7 +80,8 @@ def _with_windows(config: Config, layers: int) -> list[str]:
     first_sliding = config.size("max_window_layers")
     has_rope = config.listed("no_rope_layers", int, layers)
     interval, chunk = config.size("no_rope_layer_interval"), config.size("attention_chunk_size")
-    has_window = config.size("sliding_window") and config.flag("use_sliding_window", True)
+    windows = [config.for_layer(index, {}).size("sliding_window") for index in range(layers)]
+    has_window = any(windows) and config.flag("use_sliding_window", True)
 
     def unless(is_local: Callable[[int], object], local: str = "sliding") -> list[str]:
         return [local if is_local(index) else "full" for index in range(layers)]
@@ -92,7 +93,7 @@ def _with_windows(config: Config, layers: int) -> list[str]:
     if has_window and pattern:
         return unless(lambda index: (index + 1) % pattern)
     if has_window:
-        return unless(lambda index: index >= first_sliding)
+        return unless(lambda index: windows[index] and index >= first_sliding)
     if chunk and has_rope:
         return unless(has_rope.__getitem__, "chunked")
     if chunk:

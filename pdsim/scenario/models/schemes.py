@@ -1,8 +1,10 @@
 """Reads what a quantiser wrote about a checkpoint: which matrices it changed, and into what."""
 
+import re
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pdsim.core.problems import BadKey, shown
 from pdsim.scenario.convert import convert
@@ -69,23 +71,30 @@ class _Keys(Struct):
     llm_int8_skip_modules: list[str] | None = None
 
 
-# Keys that pick modules or change sizes in ways that are not followed.
-_NOT_FOLLOWED = ("modules_in_block_to_quantize", "modules_to_convert", "sparsity_config")
+# Of the keys that are not read, most only tell how the quantiser was run. These may do more.
+_MAY_PICK_MODULES = re.compile(
+    r"module|layer|block_name|expert|sparsity|store_dtype|^moe_(?!quant)"
+)
 
 
 def read_scheme(written: dict[str, Any], has_experts: bool) -> Scheme:
     if isinstance(written.get("quantization"), dict):  # ModelOpt's side file
         written = written["quantization"]
     keys = convert(written, _Keys, _KEY)
-    lists = (keys.ignore, keys.exclude, keys.exclude_modules, keys.ignored_layers)
-    lists += (keys.modules_to_not_convert, keys.llm_int8_skip_modules)  # type: ignore[assignment]
+    lists = [keys.ignore, keys.exclude, keys.exclude_modules, keys.ignored_layers]
+    lists += [keys.modules_to_not_convert, keys.llm_int8_skip_modules]
     scheme = Scheme(
         ignored=[name for names in lists for name in names or ()],
         kv_format=_kv_format(keys),
-        unread=[key for key in _NOT_FOLLOWED if written.get(key)],
+        unread=[
+            key
+            for key, value in written.items()
+            if value and key not in _Keys.__struct_fields__ and _MAY_PICK_MODULES.search(key)
+        ],
     )
     method = (keys.quant_method or "").lower()
-    if keys.quantized_layers:
+    if keys.quantized_layers:  # what is not listed stays as it was, which may be FP8
+        scheme.default, scheme.ignored = FP8 if method == "fp8" else BF16, []
         scheme.targets = {name: _of_algorithm(own) for name, own in keys.quantized_layers.items()}
     elif keys.config_groups:
         _read_groups(keys.config_groups, scheme)
@@ -180,7 +189,7 @@ def _of_algorithm(keys: _Keys) -> Precision:
     name = (keys.quant_algo or "bf16").lower()
     if name.startswith(("w4a16_awq", "w4a8_awq", "int4", "w4a16_gptq")):
         return _integer(4, keys.group_size or 128, False, FP8 if "a8" in name else BF16)
-    return _of_name(name)
+    return replace(_of_name(name), matmul="bf16") if "a16" in name else _of_name(name)
 
 
 def _of_name(name: str) -> Precision:

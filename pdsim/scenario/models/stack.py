@@ -1,10 +1,12 @@
 """Builds the list of layers that a config describes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pdsim.scenario.convert import convert
 from pdsim.scenario.models.attention import KVFormat, attention_of
 from pdsim.scenario.models.keys import KNOWN_KEYS, Config, Factor, Size, Small
 from pdsim.scenario.models.layers import Layer, Matrix, Mlp, Recurrent
@@ -21,6 +23,8 @@ class _Part(Struct):
     ffn_mult: Factor | None = None
     intermediate_size: Size | None = None
     num_key_value_heads: Size | None = None
+    moe: None = None  # these two are refused
+    mamba: None = None
 
 
 class _Block(Struct):
@@ -38,15 +42,18 @@ def stack_of(config: Config, kv: KVFormat) -> tuple[Layer, ...]:
         config.size("num_experts_per_tok")
         has_experts = [False] * count
     is_one_part = has_one_part_a_layer(config, kinds)
-    blocks = config.listed("block_configs", _Block, count)
-    own_keys = _per_layer_keys(config)
+    own_keys = _per_layer_keys(config, count)
     first_borrower = count - config.size("num_kv_shared_layers")
     layers = []
     for index, kind in enumerate(kinds):
-        own = config.for_layer(index, own_keys.get(index, {}))
-        if blocks:
-            layers.append(_searched_layer(own, blocks[index], index, count, kv))
+        keys = own_keys.get(index, {})
+        own = config.for_layer(index, keys)
+        if "ffn" in keys:
+            block = convert(keys, _Block, ("block_configs", index))
+            layers.append(_searched_layer(own, block, index, count, kv))
             continue
+        if keys.get("sliding_window") and kind == "full":
+            kind = "sliding"
         is_moe = kind == "moe" if is_one_part else has_experts[index]
         beside_experts = own.flag("enable_moe_block") or own.flag("shortcut_moe")
         is_dense = kind == "mlp" if is_one_part else not is_moe or beside_experts
@@ -63,13 +70,24 @@ def stack_of(config: Config, kv: KVFormat) -> tuple[Layer, ...]:
     return tuple(layers)
 
 
-def _per_layer_keys(config: Config) -> dict[int, dict[str, Any]]:
-    by_layer = config.get("per_layer_config", dict[str, dict[str, Any]]) or {}
-    if not all(number.isdecimal() and len(number) < 9 for number in by_layer):
+def _per_layer_keys(config: Config, count: int) -> dict[int, dict[str, Any]]:
+    numbered = config.get("per_layer_config", dict[str, dict[str, Any]]) or {}
+    if not all(number.isdecimal() and len(number) < 9 for number in numbered):
         raise config.refusal("per_layer_config", "its keys must be the numbers of layers")
-    for keys in by_layer.values():  # so that they are named if nothing reads them
-        config.given |= {f"per_layer_config.{k}": v for k, v in keys.items() if k not in KNOWN_KEYS}
-    return {int(number): keys for number, keys in by_layer.items()}
+    blocks = config.listed("block_configs", dict[str, Any], count)
+    for section, items in (("per_layer_config", numbered.values()), ("block_configs", blocks)):
+        for keys in items:
+            config.given |= {f"{section}.{key}": value for key, value in _unknown(keys)}
+    return dict(enumerate(blocks)) | {int(number): keys for number, keys in numbered.items()}
+
+
+def _unknown(keys: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """For the note on what was not read."""
+    for key, value in keys.items():
+        if key in _Block.__struct_fields__ and isinstance(value, dict):
+            yield from _unknown(value)
+        elif value and key not in KNOWN_KEYS and key not in _Part.__struct_fields__:
+            yield key, value
 
 
 def _with_layer_input(mlp: Mlp, config: Config) -> Mlp:

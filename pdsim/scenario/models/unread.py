@@ -9,7 +9,7 @@ from pdsim.scenario.models.keys import SPELLINGS, Config
 
 # Patterns for the names of keys: bookkeeping, sampling, training, and what is done to activations.
 _HARMLESS_KEYS = r"""
-^_ ^architectures$ ^auto_map$ _version$ ^name_or_path$ label dtype$ ^use_cache$ ^output_ ^seed$
+^_ ^auto_map$ _version$ ^name_or_path$ label dtype$ ^use_cache$ ^output_ ^seed$
 ^return_ ^is_decoder$ ^cache_implementation$ ^pretraining_tp$ ^ep_size$ tokenizer_class
 token_ids?$ token_index$ ^ignore_index$ ^unsloth ^use_flash ^attn_impl ^use_.*(kernels?|scan)$
 
@@ -24,7 +24,9 @@ multipliers?$ scal(e|ing|ar)(_|$) temperature fp32 float32 ^dim_model_base$ ^tim
 scor(e|ing)_(func|type) topk_method use_grouped_topk ^route.*(func|score) ^moe_router_ _fn$
 ^(mamba_)?chunk_size parallel_(attn|residual) ^moe_shared_expert_overlap$ ^use_bidirectional
 ^qk_head_dim$ ^mla_use_nope$ ^kda_(layers|safe_gate)$ ^num_hash_layers$ (^|_)mtp(_|$) ^n_ctx$
-^use_(moe|mla|mixed_mlp_moe)$ ^multi_query_attention$ ^(vision|audio|image|video|mm)_
+^use_(moe|mixed_mlp_moe)$ ^multi_query_attention$ ^(vision|audio|image|video|mm)_
+^architectures$ ^is_llama_config$ ^js_config$ ^gating$ head_wise_attn_gate
+^yarn_ ^zero_centered$ ^attention_(type|method)$ ^att_impl ^zero_expert_type$
 """
 _HARMLESS = re.compile("|".join(_HARMLESS_KEYS.split()))
 _COUNTS_EXPERTS = re.compile(r"(^|_)(n|num)_.*experts?|experts?_(num|count)")
@@ -32,6 +34,7 @@ _OF_SOME_LAYERS = (
     "intermediate_size",
     "dense_intermediate_size",
     "head_dim",
+    "qk_nope_head_dim",
     "num_key_value_heads",
     "use_sliding_window",
     "conv_L_cache",
