@@ -20,7 +20,11 @@ def validate(
     transport: options.Transport = None,
     measured: Annotated[
         Path | None,
-        Option("--measured", metavar="FILE", help="A bench_serving result, in place of real runs."),
+        Option(
+            "--measured",
+            metavar="FILE",
+            help="A result of bench_serving or `vllm bench serve`, in place of real runs.",
+        ),
     ] = None,
     runs: Annotated[int, Option("--runs", metavar="N", min=1, help="How many real runs.")] = 3,
     tolerance: Annotated[

@@ -6,6 +6,18 @@ from pdsim.study.validate.result import Comparison, Validation
 
 
 def render_validation(validation: Validation) -> str:
+    if not validation.benchmarks:
+        return _render(validation, validation.notes)
+    every = validation.benchmarks
+    common = [note for note in every[0].notes if all(note in each.notes for each in every)]
+    passed = sum(each.verdict == "ok" for each in every)
+    closing = [f"note: {note}" for note in common]
+    closing.append(f"{validation.verdict}: {passed} of {len(every)} benchmarks are ok")
+    parts = [_render(each, [note for note in each.notes if note not in common]) for each in every]
+    return "\n\n".join([*parts, printable("\n".join(closing))])
+
+
+def _render(validation: Validation, notes: list[str]) -> str:
     runs = max(len(row.runs) for row in validation.metrics)
     where = validation.backend + (f" over {validation.transport}" if validation.transport else "")
     heading = ("predicted", "measured", "error", "spread")
@@ -15,13 +27,14 @@ def render_validation(validation: Validation) -> str:
     lines = [
         f"{validation.verdict}: {validation.hardware} against {runs} "
         f"{'run' if runs == 1 else 'runs'} of {where}",
+        *filter(None, [validation.benchmark]),
         "",
         *table([("", *heading, ""), *metrics], "<>>>><"),
     ]
     if validation.stages:
         stages = [("stage, mean ms", *heading), *map(cells, validation.stages)]
         lines += ["", *table(stages, "<>>>>")]
-    lines += ["", *(f"note: {note}" for note in validation.notes)]
+    lines += ["", *(f"note: {note}" for note in notes)]
     text = printable("\n".join(lines).rstrip())
     return f"{text}\n\n{render_finding(validation.finding)}" if validation.finding else text
 

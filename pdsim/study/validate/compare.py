@@ -18,14 +18,22 @@ METRICS = {
     "median_tpot_ms": "ms",
     "output_throughput": "tokens/s",
     "mean_ttft_ms": "ms",
+    "mean_tpot_ms": "ms",
     "p99_tpot_ms": "ms",
     "median_itl_ms": "ms",
     "p99_itl_ms": "ms",
     "median_e2e_latency_ms": "ms",
+    "mean_e2e_latency_ms": "ms",
     "completed": "requests",
     "retractions": "requests",
     "total_cached_tokens": "tokens",
 }
+# Each figure that is judged, then what takes its place where a benchmark's file lacks it.
+_CENTRAL = (
+    ("median_ttft_ms", "mean_ttft_ms", "median_e2e_latency_ms", "mean_e2e_latency_ms"),
+    ("median_tpot_ms", "mean_tpot_ms", "median_itl_ms"),
+    ("output_throughput",),
+)
 
 
 class Tolerances(NamedTuple):
@@ -42,10 +50,11 @@ def figures_of(result: Result) -> Figures:
 def compare_metrics(
     predicted: Figures, runs: Sequence[Figures], tolerances: Tolerances
 ) -> list[Comparison]:
-    judged = dict.fromkeys(
-        ("median_ttft_ms", "median_tpot_ms", "output_throughput"), tolerances.central
-    )
-    judged["p99_ttft_ms"] = tolerances.tail
+    """A run of pdsim's own names every figure, if only as None. A benchmark names those it has."""
+    named = {name for run in runs for name in run}
+    central = (next((name for name in names if name in named), "") for names in _CENTRAL)
+    judged = dict.fromkeys(central, tolerances.central) | {"p99_ttft_ms": tolerances.tail}
+    judged = {name: tolerance for name, tolerance in judged.items() if name in named}
     rows = [_compare(name, unit, predicted, runs) for name, unit in METRICS.items()]
     return [_judge(row, judged[row.name]) if row.name in judged else row for row in rows]
 

@@ -1,28 +1,29 @@
-"""Reads measurements made elsewhere: by SGLang's bench_serving, or by an earlier validation."""
+"""Measurements to compare with: real runs here, an earlier validation, or a served benchmark."""
 
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import asdict
-
 from pdsim.core.errors import InputError
-from pdsim.core.keys import Count, NonNegative, Size
-from pdsim.core.problems import BadKey
+from pdsim.core.problems import BadKey, shorten
 from pdsim.core.result import Result
-from pdsim.core.text import read_text
-from pdsim.importers.benchmarks.records import json_records
+from pdsim.importers.benchmarks.served import Served, read_records, served_runs
 from pdsim.scenario.convert import convert
-from pdsim.study.validate.compare import METRICS, Figures, figures_of
+from pdsim.study.validate.compare import Figures, figures_of
 from pdsim.study.validate.result import Validation
+
+TOTALS_SLACK = 0.02  # a tokenizer adds or merges a few tokens
+MAX_BENCHMARKS = 100  # in one file, since each takes a simulation
 
 
 class Measured(NamedTuple):
+    """Repeats of one benchmark."""
+
     backend: str
     transport: str | None
     figures: list[Figures]
     results: list[Result]
     totals: tuple[int, int, int]  # completed requests, input tokens and output tokens
+    served: Served | None = None  # the first of the repeats
 
     @classmethod
     def of(cls, backend: str, results: list[Result]) -> "Measured":
@@ -30,50 +31,58 @@ class Measured(NamedTuple):
         return cls(backend, results[0].transport, figures, results, totals_of(results[0]))
 
 
-class _BenchServing(Struct):
-    completed: Size
-    total_input_tokens: Count
-    total_output_tokens: Count
-    output_throughput: NonNegative
-    median_ttft_ms: NonNegative
-    p99_ttft_ms: NonNegative
-    median_tpot_ms: NonNegative
-    mean_ttft_ms: NonNegative | None = None
-    p99_tpot_ms: NonNegative | None = None
-    median_itl_ms: NonNegative | None = None
-    p99_itl_ms: NonNegative | None = None
-    median_e2e_latency_ms: NonNegative | None = None
-    request_rate: float | str | None = None
-    max_concurrency: int | None = None
-
-
-def totals_of(run: Result | _BenchServing) -> tuple[int, int, int]:
+def totals_of(run: Result | Served) -> tuple[int, int, int]:
     return run.completed, run.total_input_tokens, run.total_output_tokens
 
 
-def read_measured(path: Path) -> Measured:
-    """Several lines of bench_serving's are repeats of one benchmark, and give the spread."""
-    runs: list[_BenchServing] = []
-    for line, record in json_records(path, read_text(path)):
+def are_alike(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:
+    return all(abs(a - b) <= TOTALS_SLACK * b for a, b in zip(ours, theirs, strict=True))
+
+
+def tells_its_workload(run: Served) -> bool:
+    """Both clients write one of these. Totals that were copied out by hand do not."""
+    return bool(run.dataset_name or run.num_prompts or run.input_lens or run.duration)
+
+
+def read_benchmarks(path: Path, notes: list[str]) -> list[Measured]:
+    """bench_serving appends to its file. Runs with the same settings are repeats."""
+    records = read_records(path)
+    if records and records[0][1].get("kind") == "validation":
         try:
-            if record.get("kind") == "validation":
-                return _of_validation(convert(record, Validation))
-            run = convert(record, _BenchServing)
+            return [_of_validation(convert(records[0][1], Validation))]
         except BadKey as error:
+            raise InputError(f"{path}: {error}") from None
+    repeats: list[list[Served]] = []
+    for run in served_runs(path, records, notes):
+        if earlier := next((runs for runs in repeats if _is_repeat(run, runs[0])), None):
+            earlier.append(run)
+            continue
+        repeats.append([run])
+        if len(repeats) > 1 and not tells_its_workload(run):
             raise InputError(
-                f"{path}:{line}: {error}. Give the --output-file of sglang.bench_serving, or the "
-                "result.json of a validation"
-            ) from None
-        if runs and _setting(run) != _setting(runs[0]):
-            raise InputError(
-                f"{path}:{line}: this run has other requests or another rate than the first, and "
-                "bench_serving appends to its file; keep only repeats of one benchmark"
+                f"{path}:{run.line}: this run has other requests or another rate than the first, "
+                "and does not say which; keep only repeats of the scenario's workload"
             )
-        runs.append(run)
-    if not runs:
-        raise InputError(f"{path}: it holds no run; give the --output-file of sglang.bench_serving")
-    figures: list[Figures] = [{name: asdict(run).get(name) for name in METRICS} for run in runs]
-    return Measured("bench_serving", None, figures, [], totals_of(runs[0]))
+        if len(repeats) > MAX_BENCHMARKS:
+            raise InputError(f"{path}: past the limit of {MAX_BENCHMARKS} benchmarks; split it")
+    return list(map(_of_repeats, repeats))
+
+
+def label_of(run: Served) -> str:
+    parts = (
+        f"line {run.line}",
+        run.model_id and shorten(run.model_id),
+        f"{run.completed:,} requests of {run.total_input_tokens / run.completed:,.0f} + "
+        f"{run.total_output_tokens / run.completed:,.0f} tokens",
+        run.rate_per_s and f"{run.rate_per_s:g} a second",
+        run.max_concurrency and f"{run.max_concurrency:,} at a time",
+    )
+    return ", ".join(part for part in parts if part)
+
+
+def _of_repeats(runs: list[Served]) -> Measured:
+    figures: list[Figures] = [run.figures | {"completed": run.completed} for run in runs]
+    return Measured(runs[0].tool, None, figures, [], totals_of(runs[0]), runs[0])
 
 
 def _of_validation(validation: Validation) -> Measured:
@@ -84,5 +93,7 @@ def _of_validation(validation: Validation) -> Measured:
     return Measured.of(validation.backend, validation.measured)
 
 
-def _setting(run: _BenchServing) -> object:
-    return run.completed, run.total_input_tokens, run.request_rate, run.max_concurrency
+def _is_repeat(run: Served, first: Served) -> bool:
+    settings = ("completed", "request_rate", "max_concurrency", "burstiness", "model_id")
+    is_same = all(getattr(run, name) == getattr(first, name) for name in settings)
+    return is_same and are_alike(totals_of(run), totals_of(first))

@@ -27,11 +27,14 @@ class Validation(Struct, kw_only=True):
     kind: Literal["validation"] = "validation"
     verdict: Verdict | Literal["mismatch"]
     finding: Finding | None  # of the first run, simulated or real, that had one
-    backend: str  # cpu, gpu, or bench_serving
+    backend: str  # cpu, gpu, bench_serving or vllm bench serve
     transport: str | None
     hardware: str
     metrics: list[Comparison]
     stages: list[Comparison]  # mean milliseconds
     predicted: Result
-    measured: list[Result]  # empty for bench_serving
+    measured: list[Result]  # empty for a served benchmark
     notes: list[str] = []
+    benchmark: str = ""  # which of a file's runs this is, and its load
+    # Of a file with several. The keys above are then those of the first that is not ok, if any.
+    benchmarks: list["Validation"] = []

@@ -13,20 +13,30 @@ from msgspec.structs import replace
 from pdsim.backends import find_backend
 from pdsim.core.errors import InputError
 from pdsim.core.problems import BadKey
+from pdsim.core.request import Workload
 from pdsim.core.result import Result, RunOptions
+from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import Scripted
 from pdsim.study.validate.compare import Tolerances, compare_metrics, compare_stages, figures_of
-from pdsim.study.validate.measured import Measured, read_measured, totals_of
+from pdsim.study.validate.measured import (
+    Measured,
+    are_alike,
+    label_of,
+    read_benchmarks,
+    tells_its_workload,
+    totals_of,
+)
+from pdsim.study.validate.rebuild import rebuild
 from pdsim.study.validate.result import Comparison, Validation
-from pdsim.workloads import open_workload
+from pdsim.study.validate.server import server_notes
+from pdsim.workloads import open_workload, workload_notes
 from pdsim.workloads.scripted import Script
 
 _WARM_UP_REQUESTS, _WARM_UP_OUTPUT_TOKENS = 6, 4
 _NOISY_TOLERANCES = 3
-_TOTALS_SLACK = 0.02  # a tokenizer adds or merges a few tokens
 
 
 @dataclass(frozen=True)
@@ -47,40 +57,112 @@ def validate(
 ) -> Validation:
     deployment = resolve(scenario)
     if measured_file:
-        measured = read_measured(measured_file)
-        predicted = _simulate(deployment, real.transport or measured.transport)
-        _check_same_requests(predicted, measured, measured_file)
-    else:
-        _check_real(deployment, real)
-        choose = import_module("pdsim_backends.requirements").choose_transport
-        predicted = _simulate(deployment, choose(real.backend, real.transport).name)
-        measured = Measured.of(real.backend, _run_real(deployment, real, say))
+        return _against_file(deployment, measured_file, real.transport, tolerances, say)
+    refuse_colocated(scenario, "a real run")
+    _check_real(deployment, real)
+    choose = import_module("pdsim_backends.requirements").choose_transport
+    transport = choose(real.backend, real.transport).name
+    predicted = _simulate(deployment, open_workload(scenario), transport)
+    measured = Measured.of(real.backend, _run_real(deployment, real, say))
+    return _compared(deployment, predicted, measured, real.transport, tolerances)
+
+
+def _against_file(
+    deployment: Deployment,
+    file: Path,
+    transport: str | None,
+    tolerances: Tolerances,
+    say: Callable[[str], None],
+) -> Validation:
+    of_file: list[str] = []
+    benchmarks, validations = read_benchmarks(file, of_file), []
+    for number, measured in enumerate(benchmarks, 1):
+        if len(benchmarks) > 1:
+            say(f"benchmark {number} of {len(benchmarks)}")
+        predicted = _predict(deployment, measured, file, transport or measured.transport)
+        validation = _compared(deployment, predicted, measured, transport, tolerances)
+        validation.notes += of_file
+        if run := measured.served:
+            if all(row.tolerance is None for row in validation.metrics):
+                raise InputError(f"{file}:{run.line}: it has no latency or throughput to compare")
+            validation.benchmark = label_of(run)
+            validation.notes += server_notes(run, deployment.scenario)
+        validations.append(validation)
+    if len(validations) == 1:
+        return validations[0]
+    shown = next((each for each in validations if each.verdict != "ok"), validations[0])
+    return replace(shown, benchmarks=validations)
+
+
+def _predict(
+    deployment: Deployment, measured: Measured, file: Path, transport: str | None
+) -> Result:
+    """The scenario's own workload serves if it can say more than the file, and agrees with it."""
+    scenario, run = deployment.scenario, measured.served
+    keys, can_rebuild = scenario.workload, run is not None and tells_its_workload(run)
+    is_richer = keys.script is not None or keys.trace is not None or keys.turns != 1
+    notes = []
+    if is_richer or not can_rebuild:
+        predicted = _simulate(deployment, open_workload(scenario), transport)
+        is_whole = all(each.verdict == "ok" for each in (predicted, *measured.results))
+        if not is_whole or are_alike(totals_of(predicted), measured.totals):
+            return predicted
+        describe = "{:,} requests of {:,} input and {:,} output tokens".format
+        notes.append(
+            f"{file} measured {describe(*measured.totals)}, but the scenario completes "
+            + describe(*totals_of(predicted))
+        )
+    if run is None or not can_rebuild:
+        raise InputError(f"{notes[0]}; give the scenario the same workload")
+    predicted = _simulate(
+        deployment, rebuild(run, scenario, deployment.model.vocab_size), transport
+    )
+    predicted.notes[:0] = notes
+    return predicted
+
+
+def _compared(
+    deployment: Deployment,
+    predicted: Result,
+    measured: Measured,
+    transport: str | None,
+    tolerances: Tolerances,
+) -> Validation:
     metrics = compare_metrics(figures_of(predicted), measured.figures, tolerances)
     troubled = next((run for run in (*measured.results, predicted) if run.verdict != "ok"), None)
     is_close = all(row.passed for row in metrics if row.tolerance is not None)
+    notes = _notes(deployment, predicted, measured) + _noise_notes(metrics)
+    if measured.served and not are_alike(totals_of(predicted)[:1], measured.totals[:1]):
+        is_close = False
+        notes.append(
+            f"the scenario completes {predicted.completed:,} of the {measured.totals[0]:,} "
+            "requests that the server did; check context_length, the pools and the timeouts"
+        )
     return Validation(
         verdict=troubled.verdict if troubled else "ok" if is_close else "mismatch",
         finding=troubled.finding if troubled else None,
         backend=measured.backend,
-        transport=measured.transport or real.transport,
+        transport=measured.transport or transport,
         hardware=deployment.hardware.name,
         metrics=metrics,
         stages=compare_stages(figures_of(predicted), measured.figures),
         predicted=predicted,
         measured=measured.results,
-        notes=_notes(deployment, predicted, measured) + _noise_notes(metrics),
+        notes=notes,
     )
 
 
-def _simulate(deployment: Deployment, transport: str | None) -> Result:
-    workload = open_workload(deployment.scenario)
+def _simulate(deployment: Deployment, workload: Workload, transport: str | None) -> Result:
     is_timed = transport in deployment.hardware.transports
     options = RunOptions(transport=transport if is_timed else None)
-    result = find_backend("sim")(deployment, workload, options).result
+    run = find_backend("sim")(deployment, workload, options)
+    result = run.result
+    result.notes[:0] = workload_notes(workload)
     if transport and not is_timed:
         result.notes.append(f"the profile has no timings of {transport}, so `link` stands for it")
     if result.verdict == "ok" and not result.completed:
-        raise InputError("no request completes, so there is nothing to compare; try `pdsim run`")
+        reason = next((f" ({each.reason})" for each in run.requests if each.reason), "")
+        raise InputError(f"no request completes{reason}, so there is nothing to compare")
     return result
 
 
@@ -146,17 +228,6 @@ def _warm_up(scenario: Scenario) -> Script:
             for request in first
         )
     )
-
-
-def _check_same_requests(predicted: Result, measured: Measured, file: Path) -> None:
-    ours, theirs = totals_of(predicted), measured.totals
-    is_whole = all(run.verdict == "ok" for run in (predicted, *measured.results))
-    if is_whole and any(abs(a - b) > _TOTALS_SLACK * b for a, b in zip(ours, theirs, strict=True)):
-        describe = "{:,} requests of {:,} input and {:,} output tokens".format
-        raise InputError(
-            f"{file} measured {describe(*theirs)}, but the scenario completes {describe(*ours)}; "
-            "give the scenario the same workload"
-        )
 
 
 def _notes(deployment: Deployment, predicted: Result, measured: Measured) -> list[str]:
