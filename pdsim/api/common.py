@@ -28,12 +28,16 @@ def with_seed(overrides: Iterable[str], seed: int | None) -> list[str]:
     return [*overrides, *([] if seed is None else [f"seed={seed}"])]
 
 
-def deployable(scenario: AnyScenario) -> Scenario:
-    """One that real processes can run."""
+def serving(scenario: AnyScenario) -> Scenario:
     if not isinstance(scenario, Scenario):
         raise InputError("this is a protocol scenario; name a serving one, such as quickstart")
-    refuse_colocated(scenario, "a real run")
     return scenario
+
+
+def deployable(scenario: AnyScenario) -> Scenario:
+    """One that real processes can run."""
+    refuse_colocated(scenario, "a real run")
+    return serving(scenario)
 
 
 def prepare_out(

@@ -23,6 +23,7 @@ COMMANDS = {
     "validate": "pdsim.cli.validate:validate",
     "serve": "pdsim.cli.serve:serve",
     "triage": "pdsim.cli.triage:triage",
+    "describe": "pdsim.cli.describe:describe",
     "init": "pdsim.cli.init:init",
     "list": "pdsim.cli.list:list_scenarios",
     "setup": "pdsim.cli.setup:setup",

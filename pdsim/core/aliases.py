@@ -35,6 +35,7 @@ MODULES = {
 }
 # By today's module: each old name, and its new one there or as `module:name`.
 NAMES = {
+    "pdsim.api.calibration": {"validate": "pdsim.api.validation:validate"},
     "pdsim.core.batch": {"Coast": "MultiStepOutput"},
     "pdsim.core.events": {name: f"pdsim.core.queues:{name}" for name in _QUEUES.split()},
     "pdsim.core.result": {"STAGES": "pdsim.core.queues:STAGES"},

@@ -27,7 +27,7 @@ def as_one_side(scenario: Scenario) -> Iterator[Scenario]:
         yield replace(scenario, prefill=replace(scenario.prefill, **shape | {"replicas": 0}))
     except BadKey as error:
         if error.key[:1] == ("prefill",) and error.key[-1] in shape:
-            raise BadKey(("decode", *error.key[1:]), error.problem) from None
+            raise type(error)(("decode", *error.key[1:]), error.problem) from None
         raise
 
 
