@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from pdsim.core.errors import InputError
-from pdsim.core.problems import suggestion
+from pdsim.core.problems import BadKey, suggestion
 from pdsim.core.request import Workload
 from pdsim.core.result import Run, RunOptions
 from pdsim.scenario.deployment import Deployment
@@ -31,6 +31,8 @@ class Engine(Protocol):
     transport: str
     profile: EngineProfile
     trial: Scenario
+
+    def as_searched(self) -> "Engine": ...
 
     def vet(self) -> list[str]: ...
 
@@ -77,6 +79,14 @@ def simulated_profile(name: str) -> EngineProfile | None:
     return profile
 
 
+def engine_modelled_by(scenario: Scenario) -> str:
+    adapters = map(import_module(f"{_HOME}.adapter").find_adapter, ENGINES)
+    for adapter in adapters:
+        if adapter.release_for(scenario):
+            return str(adapter.name)
+    raise BadKey(("scheduler",), "name the model of a release, as `pdsim list` shows them")
+
+
 def source_tree(name: str, given: str) -> Path:
     tree: Path = import_module(f"{_HOME}.engine").source_tree(name, given)
     return tree
@@ -90,12 +100,14 @@ def set_up(requirement: str, on_step: Callable[[str], None]) -> dict[str, str]:
     return made
 
 
-def refuse_stray_options(backend: str, options: RunOptions) -> None:
+def refuse_stray_options(
+    backend: str, options: RunOptions, against_path: str | None = None
+) -> None:
     """Or a run that never touched the user's engine could pass for one that did."""
     if options.sglang_python is not None and backend != "sglang":
         raise InputError("--sglang-python needs --backend sglang")
     flags = {"--engine-python": options.engine_python, "--engine-path": options.engine_path}
-    for flag, value in flags.items():
+    for flag, value in (flags | {"--against-path": against_path}).items():
         if value is not None and backend not in ENGINES:
             raise InputError(f"{flag} needs --backend {' or '.join(ENGINES)}")
 

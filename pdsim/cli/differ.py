@@ -7,9 +7,9 @@ from typer import Exit, Option
 from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import ProgressBar, show
-from pdsim.report.sglang import render_differential
+from pdsim.report.engines import render_differential
 from pdsim.report.store import to_json
-from pdsim.study.sglang.differential import Differential
+from pdsim.study.engines.differential import Differential
 
 
 def differ(
@@ -21,9 +21,10 @@ def differ(
     seed: options.Seed = None,
     out: options.Out = None,
     json: options.Json = False,
+    engine_python: options.EnginePython = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
-    """Run drawn scenarios on a model of SGLang and on SGLang itself. Exit 1 if any differ."""
+    """Run drawn scenarios on the model of a release and on the release. Exit 1 if any differ."""
 
     def report(result: Differential) -> None:
         bar.close()
@@ -37,6 +38,7 @@ def differ(
             seed=seed,
             out=out,
             sglang_python=sglang_python,
+            engine_python=engine_python,
             on_progress=bar.callback,
             on_done=report,
         )

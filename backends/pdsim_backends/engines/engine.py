@@ -2,6 +2,7 @@
 
 import atexit
 import time
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -25,9 +26,10 @@ from pdsim_backends.engines.environment import Environment, OnStep, find_python
 from pdsim_backends.engines.worker import WatchedLines, Worker, WorkerDiedError
 
 _SEARCH_TIMEOUT_S = 120  # for one execution
+_EXECUTIONS_IN_A_FORK = 1000  # an engine is not built to give back all that it took
 _RUN_TIMEOUT_S = 24 * 3600
 
-_WORKERS: dict[tuple[str, str, str | None], Worker] = {}  # kept from one run to the next
+_WORKERS: dict[tuple[str, str], Worker] = {}  # kept from one run to the next
 
 
 class Engine:
@@ -49,12 +51,11 @@ class Engine:
         given = options.engine_python or options.sglang_python
         self.python = find_python(adapter, given, adapter.release_for(scenario))
         self._tree = options.engine_path and str(source_tree(name, options.engine_path))
-        self._options, self._purpose = options, purpose
-        self._is_shared = purpose != "search"
-        key = name, self.python, self._tree
-        if not self._is_shared or self._tree:  # a tree may have been edited since
+        self._options, self._purpose, self._executions = options, purpose, 0
+        self._is_shared = purpose != "search" and not self._tree  # a tree may be edited meanwhile
+        key = name, self.python
+        if not self._is_shared:
             self._worker = Worker(adapter, self.python, self._tree, watched or {})
-            self._is_shared = False
         else:
             if key not in _WORKERS or not _WORKERS[key].is_usable:
                 _WORKERS[key] = Worker(adapter, self.python, None, {})
@@ -89,6 +90,13 @@ class Engine:
         scenario = scenario_from_dict(dict(self._adapter.trial))
         assert isinstance(scenario, Scenario)
         return scenario
+
+    def as_searched(self) -> "Engine":
+        """The same installation over the transport of a search. Only this one need be closed."""
+        other = copy(self)
+        other.transport = self._adapter.default_transport(self.version, True)
+        other.profile = self._adapter.profile(self.version, other.transport)
+        return other
 
     def vet(self) -> list[str]:
         """An installed release that pdsim does not know must first pass a run without faults."""
@@ -135,7 +143,8 @@ class Engine:
         timeout_s = self._options.timeout_s
         if timeout_s is None:
             timeout_s = _SEARCH_TIMEOUT_S if self._purpose == "search" else _RUN_TIMEOUT_S
-        if is_fresh:
+        self._executions += 1
+        if is_fresh or self._executions % _EXECUTIONS_IN_A_FORK == 0:
             self._worker.refresh()
         order = wire.Execute(deployment.scenario, self.transport, logs)
         try:

@@ -143,5 +143,5 @@ class Worker:
         return answer
 
     def _output(self) -> str:
-        lines = self._log.read_text(errors="replace").splitlines()
-        return "\n".join(lines[-12:]) or "it left no output"
+        text = self._log.read_text(errors="replace") if self._log.exists() else ""
+        return "\n".join(text.splitlines()[-12:]) or "it left no output"

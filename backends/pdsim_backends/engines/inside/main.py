@@ -1,6 +1,8 @@
 """The script that an engine's interpreter runs: `main.py BRIEF.json`."""
 
 import json
+import os
+import shutil
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -29,4 +31,8 @@ if __name__ == "__main__":
             import_module(name)
     sys.path[:] = [brief["tree"], *own_path] if brief["tree"] else own_path
 
-    serve(brief["descriptor"], brief["engine"], brief["tree"], brief["watched"])
+    # Quietly if pdsim has gone, which may have been killed before it could tidy up.
+    with suppress(ConnectionError):
+        serve(brief["descriptor"], brief["engine"], brief["tree"], brief["watched"])
+    shutil.rmtree(Path(sys.argv[1]).parent, ignore_errors=True)
+    os._exit(0)

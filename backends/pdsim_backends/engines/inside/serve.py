@@ -50,7 +50,6 @@ def serve(descriptor: int, name: str, tree: str | None, watched: dict[str, list[
             finally:
                 os._exit(0)
         os.close(descriptors[0])
-    os._exit(0)
 
 
 def _find_package(name: str, tree: str | None) -> Path:

@@ -3,6 +3,8 @@
 import logging
 import sys
 import threading
+from collections.abc import Callable
+from copy import copy
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -64,6 +66,8 @@ def import_vllm() -> str:
     # These suit a process that has one engine for life.
     for module, name in (("utils.gc_utils", "freeze_gc_heap"), ("envs", "enable_envs_cache")):
         rebind("vllm", name, getattr(import_module(f"vllm.{module}"), name), _nothing)
+    models = import_module("vllm.config.model")  # reading the toy's takes a tenth of an execution
+    _replace(models, get_config=_read_once(models.get_config))
     glue = import_module("vllm.v1.worker.gpu.kv_connector")
     _replace(glue, threading=variant(threading, get_ident=lambda: id(getcurrent())))
     logging.disable()
@@ -97,6 +101,17 @@ def _relax_cpu_platform() -> None:
         import_module("vllm.v1.attention.backends.cpu_attn").CPUAttentionBackend,
         get_supported_kernel_block_sizes=staticmethod(lambda *arguments, **options: any_size),
     )
+
+
+def _read_once(get_config: Callable[..., Any]) -> Callable[..., Any]:
+    configs: dict[str, Any] = {}
+
+    def remembering(*arguments: Any, **options: Any) -> Any:
+        if (key := repr((arguments, options))) not in configs:
+            configs[key] = get_config(*arguments, **options)
+        return copy(configs[key])
+
+    return remembering
 
 
 def _replace(owner: object, **replacements: object) -> None:

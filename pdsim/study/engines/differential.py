@@ -8,13 +8,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pdsim.backends.engines import engine_modelled_by
 from pdsim.core.findings import Verdict
-from pdsim.core.problems import BadKey
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.sglang import RELEASES
 from pdsim.search.explore import Budget, Explorer
 from pdsim.search.keys import with_keys
-from pdsim.study.sglang.behaviour import ASPECTS, differences, record
+from pdsim.study.engines.behaviour import ASPECTS, differences, record
 
 # Neighbouring executions of a search differ by one fault, so most are passed over.
 _STRIDE = 7
@@ -32,11 +31,11 @@ class Differential(Struct, kw_only=True):
     verdict: Literal["ok", "mismatch"] = "ok"
     scheduler: str
     scenarios: int = 0
-    disturbed: int = 0  # in which SGLang met a fault or retracted a request
+    disturbed: int = 0  # in which the engine met a fault or retracted a request
     agree_on_verdict_and_outcomes: int = 0
     agree_on_everything: int = 0
     agree: dict[str, int]  # by aspect
-    verdicts: dict[Verdict, int] = {}  # SGLang's
+    verdicts: dict[Verdict, int] = {}  # the engine's
     differences: list[Difference] = []
     seconds: float = 0
     notes: list[str] = []
@@ -44,7 +43,7 @@ class Differential(Struct, kw_only=True):
 
 def draw_scenarios(base: Scenario) -> Iterator[Scenario]:
     """Drawn against the reference scheduler, so that the model has no say in its own test."""
-    neutral = {"scheduler": "reference", "patches": (), "fuzz.profile": "sglang"}
+    neutral = {"scheduler": "reference", "patches": (), "fuzz.profile": engine_modelled_by(base)}
     executions = Explorer(with_keys(base, neutral), Budget()).executions()
     for execution in islice(executions, 0, None, _STRIDE):
         yield replace(execution.scenario, scheduler=base.scheduler, patches=base.patches)
@@ -53,16 +52,14 @@ def draw_scenarios(base: Scenario) -> Iterator[Scenario]:
 def differ(
     base: Scenario,
     examples: int,
-    sglang_python: str | None = None,
+    engine_python: str | None = None,
     save: Callable[[Scenario], str | None] = lambda scenario: None,
     on_progress: Callable[[int, int | None], None] | None = None,
 ) -> Differential:
-    if base.scheduler not in RELEASES:
-        raise BadKey(("scheduler",), f"name the model of a release: {' or '.join(RELEASES)}")
-    started_s = time.monotonic()
+    engine, started_s = engine_modelled_by(base), time.monotonic()
     result = Differential(scheduler=base.scheduler, agree=dict.fromkeys(ASPECTS, 0))
     for number, scenario in enumerate(islice(draw_scenarios(base), examples)):
-        release = record("sglang", scenario, sglang_python)
+        release = record(engine, scenario, engine_python)
         found = differences(record("sim", scenario), release)
         result.scenarios += 1
         result.disturbed += release.is_disturbed

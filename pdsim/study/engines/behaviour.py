@@ -10,7 +10,7 @@ from pdsim.core.pages import page_count
 from pdsim.core.result import Result, RunOptions
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.study.sglang.runs import run_on
+from pdsim.study.engines.runs import run_on
 
 ASPECTS = ("verdict", "outcomes", "tokens", "admissions", "batches", "retractions", "pools")
 
@@ -36,13 +36,13 @@ class Recording:
         return has_fault or self.result.retractions > 0
 
 
-def record(backend: str, scenario: Scenario, sglang_python: str | None = None) -> Recording:
+def record(backend: str, scenario: Scenario, engine_python: str | None = None) -> Recording:
     name, log = resolve(scenario).name, []
 
     def observe(at_ns: int, node: int, event: Event) -> None:
         log.append((at_ns, name(node), event))
 
-    options = RunOptions(observers=(observe,), sglang_python=sglang_python)
+    options = RunOptions(observers=(observe,), engine_python=engine_python)
     return Recording(run_on(backend, scenario, options).result, log)
 
 
@@ -105,5 +105,5 @@ def _first_difference(ours: dict[Any, Any], theirs: dict[Any, Any]) -> str:
             pairs = enumerate(zip([*one, None], [*other, None], strict=False))
             index, (one, other) = next((n, pair) for n, pair in pairs if pair[0] != pair[1])
             where += f", entry {index}"
-        return f"{where}: {one} in the model, {other} in SGLang"
+        return f"{where}: {one} in the model, {other} in the engine"
     return ""

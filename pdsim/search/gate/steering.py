@@ -1,0 +1,129 @@
+"""Chooses what to run next: new plans, or runs that reached the change, moved a little."""
+
+from collections import Counter, deque
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from itertools import cycle
+from random import Random
+
+from pdsim.core.errors import InputError
+from pdsim.scenario.engine_profile import EngineProfile
+from pdsim.scenario.schema import Scenario
+from pdsim.search import profiles
+from pdsim.search.execution import Execution
+from pdsim.search.explore import Budget, Explorer
+from pdsim.search.gate.changes import Changes
+from pdsim.search.gate.trees import Trees, Trial
+from pdsim.search.keys import checked_ranges, get_key, with_keys
+from pdsim.search.moves import Mover, allowed_kinds
+
+_DIFFERS = "the two trees differ"
+_PARENTS_KEPT = 12  # for each target
+_COMMON_SHARE = 0.6  # a line that runs this often needs no steering
+_STEERED_SHARE, _FEATURE_SHARE = 0.55, 0.3
+_EXECUTIONS_BEFORE_FEATURES = 120
+_EXECUTIONS_IN_A_TURN = 12
+_MOST_TRIES = 20
+
+
+class Steering:
+    def __init__(self, base: Scenario, trees: Trees, changes: Changes) -> None:
+        self.features_used: set[str] = set()
+        self._base, self._trees = base, trees
+        self._profile: EngineProfile = trees.branch.profile
+        self._narrowed = profiles.narrowed(base, self._profile)
+        self._ranges = checked_ranges(self._narrowed)
+        self._unreached = changes.called | changes.governed
+        self._random, self._tried = Random(f"{base.seed}/steering"), Counter[Hashable]()
+        self._seen: Counter[Hashable] = Counter()  # in unsteered executions
+        self._picked: Counter[Hashable] = Counter()
+        self._parents: dict[Hashable, deque[Execution]] = {}
+        self._unsteered = 0
+        self._latest: Trial | None = None
+        self._plans = self._explore(base)
+        self._features = dict(self._usable_features()) if self._unreached else {}
+        self._useful: list[str] = []
+
+    def trials(self) -> Iterator[Trial]:
+        untried = cycle(self._features)
+        while True:
+            if self._random.random() < _STEERED_SHARE and (moved := self._steer()):
+                yield self._learn(self._trees.run(moved), is_steered=True)
+                continue
+            name = None
+            if self._features and self._unsteered >= _EXECUTIONS_BEFORE_FEATURES:
+                if self._unreached and self._random.random() < _FEATURE_SHARE:
+                    name = next(untried)
+                elif self._useful and self._random.random() < 0.5:
+                    name = self._random.choice(self._useful)
+            yield from self._take_a_turn(name)
+
+    def _take_a_turn(self, feature: str | None) -> Iterator[Trial]:
+        for _ in range(_EXECUTIONS_IN_A_TURN if feature else 1):
+            next(self._features[feature] if feature else self._plans)
+            assert self._latest
+            if feature:
+                self.features_used.add(feature)
+                if not self._unreached.isdisjoint(self._latest.lines):
+                    self._useful.append(feature)
+            yield self._learn(self._latest, is_steered=False)
+
+    def _explore(self, base: Scenario) -> Iterator[Execution]:
+        def execute(scenario: Scenario, with_tokens: bool) -> Execution:
+            self._latest = self._trees.run(scenario)
+            return self._latest.execution
+
+        return Explorer(base, Budget(), execute, profile=self._profile).executions()
+
+    def _usable_features(self) -> Iterator[tuple[str, Iterator[Execution]]]:
+        """What the user has set stays as it is."""
+        base, default = self._base, Scenario()
+        for name, keys in self._profile.features(base).items():
+            ranges = base.fuzz.ranges or {}
+            if all(get_key(base, k) == get_key(default, k) and k not in ranges for k in keys):
+                with suppress(InputError):
+                    pinned = ranges | {key: (value,) for key, value in keys.items()}
+                    featured = {**keys, "fuzz.ranges": pinned, "workload.script": ()}
+                    yield name, self._explore(with_keys(base, featured))
+
+    def _learn(self, trial: Trial, is_steered: bool) -> Trial:
+        self._unreached -= trial.lines
+        targets: list[Hashable] = [*sorted(trial.lines), *[_DIFFERS] * trial.differs]
+        if not is_steered:
+            self._unsteered += 1
+            self._seen.update(targets)
+        if trial.execution.scenario.workload.script and not trial.execution.finding:
+            for target in targets:
+                parents = self._parents.setdefault(target, deque(maxlen=_PARENTS_KEPT))
+                # Or a target's parents would soon all descend from one, and be full of faults.
+                if not is_steered or len(parents) < _PARENTS_KEPT or self._random.random() < 0.25:
+                    parents.append(trial.execution)
+        return trial
+
+    def _steer(self) -> Scenario | None:
+        random, common = self._random, _COMMON_SHARE * self._unsteered
+        targets = [each for each in self._parents if self._seen[each] < common]
+        if not targets:
+            return None
+        weights = [
+            (4 if each == _DIFFERS else 1) / (1 + self._seen[each] + self._picked[each]) ** 0.5
+            for each in targets
+        ]
+        [target] = random.choices(targets, weights)
+        self._picked[target] += 1
+        parent, keys = random.choice(self._parents[target]), self._narrowed.fuzz
+        for _ in range(_MOST_TRIES):
+            if random.random() < 0.25:
+                moved = self._change_a_mode(parent.scenario)
+            else:
+                moved = Mover(parent, random, self._tried).move(allowed_kinds(keys), keys)
+            with suppress(InputError):
+                if moved != parent.scenario and profiles.can_run(moved, self._profile):
+                    return moved
+        return None
+
+    def _change_a_mode(self, scenario: Scenario) -> Scenario:
+        if not self._ranges:
+            return scenario
+        key = self._random.choice(list(self._ranges))
+        return with_keys(scenario, {key: self._random.choice(self._ranges[key])})

@@ -1,0 +1,1 @@
+"""Holding findings, and the models of releases, against the engines themselves."""

@@ -1,1 +1,0 @@
-"""Holding the simulator's findings, and its models of SGLang, against SGLang itself."""
