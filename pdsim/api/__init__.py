@@ -5,10 +5,10 @@ What only one command needs is imported when it is called, so that a short run s
 
 from pdsim.api.calibration import calibrate
 from pdsim.api.description import describe
+from pdsim.api.engines import confirm, differ
 from pdsim.api.logs import triage
 from pdsim.api.runs import load, run
 from pdsim.api.searches import assert_no_findings, check, fuzz
-from pdsim.api.sglang import confirm, differ
 from pdsim.api.sweeps import sweep
 from pdsim.api.validation import validate
 from pdsim.core.errors import InputError

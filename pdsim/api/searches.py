@@ -17,6 +17,7 @@ from pdsim.report.counterexample import save_counterexample
 from pdsim.report.store import REPORTED_FILES
 from pdsim.scenario.load import Source, load_scenario, open_scenario
 from pdsim.scenario.schema import Scenario
+from pdsim.search.gate.options import EngineOptions
 from pdsim.search.results import FuzzResult
 
 
@@ -33,6 +34,9 @@ def fuzz(
     seed: int | None = None,
     out: FilePath | None = None,
     sglang_python: str | None = None,
+    engine_python: str | None = None,
+    engine_path: FilePath | None = None,
+    against_path: FilePath | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
     on_progress: OnProgress | None = None,
@@ -58,6 +62,7 @@ def fuzz(
         on_progress,
         jobs,
         cluster,
+        engine=EngineOptions.of(engine_python, engine_path, against_path, out),
     )
     with open_scenario(scenario, overrides) as loaded:
         prepare_out(out, REPORTED_FILES, loaded, scenario)
@@ -66,7 +71,11 @@ def fuzz(
         for bug, counterexample in zip(result.findings, counterexamples, strict=True):
             bug.counterexample = save_counterexample(counterexample, bug.finding, scenario, out)
             bug.finding.replay = replay_command(
-                bug.counterexample, [], backend, None, options.for_run
+                bug.counterexample,
+                [],
+                backend,
+                None,
+                options.engine.to_replay(bug, options.for_run),
             )
             if bug.finding is result.finding:
                 result.counterexample = bug.counterexample

@@ -1,5 +1,6 @@
 """`pdsim fuzz`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -8,6 +9,7 @@ from pdsim import api
 from pdsim.cli import options
 from pdsim.cli.output import ProgressBar, exit_with, show
 from pdsim.report.fuzz import render_fuzz
+from pdsim.report.gate import CiReports
 from pdsim.report.store import to_json
 from pdsim.search.results import FuzzResult
 
@@ -36,6 +38,18 @@ def fuzz(
     seed: options.Seed = None,
     out: options.Out = None,
     json: options.Json = False,
+    engine_python: options.EnginePython = None,
+    engine_path: options.EnginePath = None,
+    against_path: Annotated[
+        str | None,
+        Option("--against-path", metavar="DIR", help="Sort findings by this tree of the engine."),
+    ] = None,
+    junit: Annotated[
+        Path | None, Option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
+    ] = None,
+    markdown: Annotated[
+        Path | None, Option("--markdown", metavar="FILE", help="Write the result as Markdown.")
+    ] = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
     """Search for hangs, leaks and corrupt KV, and save the smallest case."""
@@ -44,6 +58,7 @@ def fuzz(
         bar.close()
         show(to_json(result) if json else render_fuzz(result))
 
+    reports = CiReports(junit, markdown, scenario)
     with ProgressBar("executions") as bar:
         result = api.fuzz(
             scenario,
@@ -57,9 +72,13 @@ def fuzz(
             seed=seed,
             out=out,
             sglang_python=sglang_python,
+            engine_python=engine_python,
+            engine_path=engine_path,
+            against_path=against_path,
             jobs=jobs,
             cluster=cluster,
             on_progress=bar.callback,
             on_done=report,
         )
+    reports.write(result)
     exit_with(result.verdict)

@@ -18,6 +18,9 @@ _QUEUES = (
 # A package's modules follow it.
 MODULES = {
     **{f"pdsim.{old}": f"pdsim.core.{old.rpartition('.')[2]}" for old in _TO_CORE.split()},
+    "pdsim.api.sglang": "pdsim.api.engines",
+    "pdsim.report.sglang": "pdsim.report.engines",
+    "pdsim.study.sglang": "pdsim.study.engines",
     "pdsim.engine.memory": "pdsim.engine.decode_memory",
     "pdsim.engine.receiver": "pdsim.engine.transfer.push_receiver",
     "pdsim.engine.sender": "pdsim.engine.transfer.push_sender",

@@ -3,6 +3,7 @@
 from textwrap import fill
 
 from pdsim.core.findings import Finding
+from pdsim.report.gate import engine_lines
 from pdsim.report.protocol import render_protocol_finding
 from pdsim.report.terminal import render_finding
 from pdsim.report.text import printable
@@ -59,7 +60,7 @@ def _effort(result: FuzzResult) -> list[str]:
             lines.append(fill(f"{title}: {', '.join(names)}", 100, subsequent_indent="  "))
     if result.lines_not_run == []:
         lines.append("Every line of the patch ran")
-    return lines
+    return lines + engine_lines(result.engine)
 
 
 def _count(number: int, noun: str) -> str:

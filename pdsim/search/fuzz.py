@@ -1,9 +1,10 @@
 """Chooses the search for a scenario's kind."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from pdsim.backends import open_backend, refuse_stray_python
+from pdsim.backends import open_backend
+from pdsim.backends.engines import ENGINES, refuse_stray_options
 from pdsim.core.errors import InputError
 from pdsim.core.result import RunOptions
 from pdsim.scenario.colocated import refuse_colocated
@@ -12,7 +13,8 @@ from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import executor_for
 from pdsim.search.explore import Budget
-from pdsim.search.keys import with_keys
+from pdsim.search.gate.options import EngineOptions
+from pdsim.search.gate.search import search_engine
 from pdsim.search.parallel import fuzz_protocol_on
 from pdsim.search.plans import with_a_toy
 from pdsim.search.protocol_fuzz import fuzz_protocol
@@ -22,7 +24,6 @@ from pdsim.workers.base import Workers
 from pdsim.workers.choice import open_workers
 
 _DEFAULT_SECONDS = 30
-_MOST_SHRINKS_ON_SGLANG = 60  # of about a second each
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class FuzzOptions:
     on_progress: OnProgress | None = None
     jobs: int | None = None
     cluster: str | None = None
+    engine: EngineOptions = field(default_factory=EngineOptions)
 
     @property
     def budget(self) -> Budget:
@@ -45,18 +47,21 @@ class FuzzOptions:
 
     @property
     def for_run(self) -> RunOptions:
-        return RunOptions(transport=self.transport, sglang_python=self.sglang_python)
+        options = RunOptions(transport=self.transport, sglang_python=self.sglang_python)
+        return self.engine.added_to(options, self.backend)
 
 
 def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, list[AnyScenario]]:
     """The result, and a counterexample for each of its findings."""
     refuse_colocated(scenario, "`fuzz`")
-    refuse_stray_python(options.backend, options.sglang_python)
+    refuse_stray_options(options.backend, options.for_run, options.engine.against_path)
+    if options.backend in ENGINES and isinstance(scenario, Scenario):
+        return _search_engine(scenario, options)
     if options.jobs in (None, 1) and options.cluster is None:
         return _search(scenario, options, None)
     if options.backend != "sim" or options.transport:
         raise InputError(
-            "--jobs and --cluster search the simulator; drop --backend and --transport"
+            "--jobs and --cluster search the simulator or an engine; drop --backend and --transport"
         )
     with open_workers(options.jobs, options.cluster) as workers:
         return _search(scenario, options, workers)
@@ -74,15 +79,29 @@ def _search(
         scenario = with_a_toy(scenario)
     else:
         budget = replace(budget, most_executions_for_a_small_case=0)
-    if options.backend == "sglang":
-        if options.against:
-            raise InputError("--against compares patches, which SGLang does not run; leave it out")
-        scenario = with_keys(scenario, {"fuzz.profile": "sglang"})
-        budget = replace(budget, most_shrink_executions=_MOST_SHRINKS_ON_SGLANG)
     with open_backend(options.backend) as run:
         executor = executor_for(options.backend, run, options.for_run)
         result, cases = fuzz_serving(
             scenario, budget, executor, options.against, options.on_progress, workers
+        )
+    return result, list(cases)
+
+
+def _search_engine(
+    scenario: Scenario, options: FuzzOptions
+) -> tuple[FuzzResult, list[AnyScenario]]:
+    if options.against:
+        raise InputError("--against compares patches; compare source trees with --against-path")
+    with open_workers(options.jobs, options.cluster) as workers:
+        result, cases = search_engine(
+            options.backend,
+            scenario,
+            options.for_run,
+            options.engine.against_path,
+            options.budget,
+            workers,
+            options.cluster is not None,
+            options.on_progress,
         )
     return result, list(cases)
 

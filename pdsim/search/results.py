@@ -23,6 +23,23 @@ class FoundBug(Struct, kw_only=True):
     status: Status | None = None  # under --against
 
 
+class EngineSearch(Struct, kw_only=True):
+    """What ran, in a search of an outside engine."""
+
+    name: str
+    version: str
+    transport: str
+    runs: int  # the executions, and as many of them as the base ran too
+    runs_per_cpu_second: float  # without starting, shrinking and replaying
+    mean_requests: float
+    mean_tokens: float
+    mean_faults: float
+    changed_statements: int | None = None  # under --against-path
+    changed_statements_run: int | None = None
+    features: list[str] = []  # turned on to reach them
+    notes: list[str] = []
+
+
 class FuzzResult(Struct, kw_only=True):
     """`ok` means that nothing was found in this many executions, which is no proof."""
 
@@ -39,5 +56,7 @@ class FuzzResult(Struct, kw_only=True):
     cut_off: int = 0
     reached: dict[str, int] = {}  # executions that reached each rare state
     not_reached: list[str] = []
+    not_exercised: list[str] = []  # what the user changed, and the search never put to the test
     lines_not_run: list[str] | None = None  # of the patches, under --against
     interrupted: bool = False
+    engine: EngineSearch | None = None

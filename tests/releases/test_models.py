@@ -8,9 +8,9 @@ from msgspec.structs import replace
 import pdsim
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.sglang import RELEASES, obstacles
-from pdsim.study.sglang.behaviour import differences, record
-from pdsim.study.sglang.confirm import symptom_difference
-from pdsim.study.sglang.differential import draw_scenarios
+from pdsim.study.engines.behaviour import differences, record
+from pdsim.study.engines.confirm import symptom_difference
+from pdsim.study.engines.differential import draw_scenarios
 from tests.releases.cases import HAZARDS, LIVE
 
 

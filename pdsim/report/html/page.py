@@ -17,7 +17,7 @@ from pdsim.scenario.load import AnyScenario
 from pdsim.search.results import FuzzResult
 
 if TYPE_CHECKING:
-    from pdsim.study.sglang.confirm import Confirmation
+    from pdsim.study.engines.confirm import Confirmation
     from pdsim.study.sweep.result import SweepResult
     from pdsim.study.validate.result import Validation
 
