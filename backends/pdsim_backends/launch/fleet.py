@@ -76,7 +76,9 @@ class Fleet:
         placement = Placement.of(deployment, {r.node: r.machine for r in ranks}, self._use_gpu)
         if kind.maps_peers and not placement.is_one_host:
             raise InputError(f"{kind.name} works within one host; use `--transport mooncake`")
-        fitted, notes = placement.fit_pools(deployment, Counter(rank.node for rank in ranks))
+        fitted, notes = placement.fit_pools(
+            deployment, Counter(rank.node for rank in ranks), kind.symmetric
+        )
         if not all(_has_room(rank, fitted) for rank in ranks):
             self.terminate_all()
             return await self.allocation(deployment, kind)

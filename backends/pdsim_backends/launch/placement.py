@@ -64,10 +64,6 @@ class Placement:
     def environment(self, node: int, process: int) -> dict[str, str]:
         # A symmetric buffer must be a whole allocation, so that a peer's offsets are our own.
         settings = {"TORCH_SYMMMEM_IMPLICIT_POOL": "0", "TORCH_NCCL_ENABLE_MONITORING": "0"}
-        if self.machines[node].host.startswith("127."):
-            loopback = "lo0" if os.uname().sysname == "Darwin" else "lo"
-            settings |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
-            settings |= {"NCCL_IB_DISABLE": "1", "NCCL_RAS_ENABLE": "0"}
         if self.shares_a_card:
             # NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
             settings |= {"NCCL_HOSTID": f"pdsim-{process}", "NCCL_CUMEM_ENABLE": "1"}
@@ -88,38 +84,54 @@ class Placement:
         ]
 
     def fit_pools(
-        self, deployment: Deployment, lives: Mapping[int, int]
+        self, deployment: Deployment, lives: Mapping[int, int], symmetric: bool = False
     ) -> tuple[Deployment, list[str]]:
-        """Shrink pools that were sized for the hardware profile. `lives` counts spare ranks too."""
+        """Shrink pools that were sized for the hardware profile. `lives` counts spare ranks too.
+
+        If `symmetric`, every rank allocates the largest pool, so each pool must fit on all.
+        """
         scenario, notes = deployment.scenario, []
         for role, capacity in deployment.capacities.items():
             places = [place for place in deployment.places if place.role == role]
             tokens, side = capacity.pages * scenario.page_size, scenario.side(role)
-            room = min(self._room_tokens(deployment, place, lives) for place in places)
+            is_sized = bool(side.max_total_tokens)
+            room = min(
+                int(self._room_bytes(deployment, holder, lives, is_sized, symmetric))
+                // kv_bytes_per_token(deployment, place)
+                for place in places
+                for holder in (deployment.places if symmetric else [place])
+            )
             if tokens <= room:
                 continue
             if side.max_total_tokens or room < scenario.page_size:
+                why = ", since this transport gives every rank the largest pool" * symmetric
                 raise InputError(
                     f"each {role} rank has room here for its weights and {max(room, 0):,} tokens "
-                    f"of KV, not {tokens:,}; lower {role}.max_total_tokens, or use fewer ranks "
-                    "or a smaller model"
+                    f"of KV, not {tokens:,}{why}; lower {role}.max_total_tokens, or use fewer "
+                    "ranks or a smaller model"
                 )
             scenario = replace(scenario, **{role: replace(side, max_total_tokens=room)})
             notes.append(f"{role}.max_total_tokens is {room:,} here, not the profile's {tokens:,}")
         return (resolve(scenario) if notes else deployment), notes
 
-    def _room_tokens(self, deployment: Deployment, place: Place, lives: Mapping[int, int]) -> int:
+    def _room_bytes(
+        self,
+        deployment: Deployment,
+        place: Place,
+        lives: Mapping[int, int],
+        is_sized: bool,
+        symmetric: bool,
+    ) -> float:
         side, machine = deployment.scenario.side(place.role), self.machines[place.node]
         total_bytes = machine.gpus[self.gpus[place.node]][1] if self.gpus else machine.memory_bytes
         processes = sum(lives[node] for node in self.neighbours(place.node))
         # The fraction is a budget for a pool that nobody has sized, not a limit on one.
-        free_bytes = total_bytes * (1 if side.max_total_tokens else side.mem_fraction_static)
+        free_bytes = total_bytes * (1 if is_sized else side.mem_fraction_static)
         if self.gpus:
             free_bytes -= (processes - 1) * _CONTEXT_BYTES
         for node in self.neighbours(place.node):
             layout = deployment.place(node).layout
             free_bytes -= lives[node] * footprint_of(deployment.model, layout).weight_bytes
-        if not side.max_total_tokens:
+        if symmetric or not is_sized:
             free_bytes /= processes
-            free_bytes = free_bytes if self.gpus else min(free_bytes, _CPU_POOL_BYTES)
-        return int(free_bytes // kv_bytes_per_token(deployment, place))
+        return free_bytes if self.gpus or is_sized else min(free_bytes, _CPU_POOL_BYTES)

@@ -6,6 +6,7 @@ import msgspec
 import zmq
 
 from pdsim.core.messages import Address, Message
+from pdsim_backends.ipc.addresses import url_host
 from pdsim_backends.node.host import LoopHost, LoopSignal, Pending
 from pdsim_backends.node.records import Blocked
 from pdsim_backends.requirements import no_port
@@ -31,10 +32,11 @@ class ZmqMailbox:
         self._peers: dict[tuple[int, int], zmq.Socket[bytes]] = {}
         self._context = zmq.Context()
         self._context.setsockopt(zmq.LINGER, 0)
+        self._context.setsockopt(zmq.IPV6, ":" in bind_host)
         self._pull = self._context.socket(zmq.PULL)
         self._pull.setsockopt(zmq.MAXMSGSIZE, _LARGEST_MESSAGE_BYTES)
         try:
-            self._pull.bind(f"tcp://{bind_host}:*")
+            self._pull.bind(f"tcp://{url_host(bind_host)}:*")
         except zmq.ZMQError as error:
             self._context.destroy()
             raise no_port(bind_host, error) from error

@@ -13,6 +13,7 @@ import msgspec
 
 from pdsim.core.messages import Address
 from pdsim.core.ports import REFUSED, SILENT
+from pdsim_backends.ipc.addresses import family_of
 from pdsim_backends.node.host import LoopHost, Pending
 from pdsim_backends.node.records import Blocked, HostPort
 from pdsim_backends.node.serial_thread import in_thread
@@ -31,14 +32,14 @@ class RouteServer:
         self._loop = loop
         self._nodes = nodes
         self._server: _Server | None = None
-        self._reservation = socket.socket()
+        self._reservation = socket.socket(family_of(host))
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         try:
             self._reservation.bind((host, 0))
         except OSError as error:
             self._reservation.close()
             raise no_port(host, error) from error
-        self.address: HostPort = self._reservation.getsockname()
+        self.address: HostPort = self._reservation.getsockname()[:2]
 
     def start(self, epoch: int) -> None:
         self._server = _Server(self.address, self._nodes, epoch)
@@ -61,6 +62,7 @@ class _Server(ThreadingHTTPServer):
     timeout = 0
 
     def __init__(self, address: HostPort, nodes: list[int], epoch: int) -> None:
+        self.address_family = family_of(address[0])
         self.epoch = epoch
         self.table: dict[int, Address | None] = dict.fromkeys(nodes)
         self.lock = threading.Lock()

@@ -1,13 +1,17 @@
 """Mooncake's transfer engine: one-sided batch writes over TCP, CUDA IPC or RDMA."""
 
+import json
 import os
 from importlib import import_module
 from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
 
 from pdsim.core.errors import InputError
+from pdsim_backends.ipc.addresses import url_host
 from pdsim_backends.transports.mover import MoverConfig, allocate
 from pdsim_backends.transports.region import Region, pieces
 from pdsim_backends.transports.sizes import Space
@@ -17,6 +21,7 @@ DEVICES_VARIABLE = "PDSIM_MOONCAKE_DEVICES"  # RDMA devices, such as mlx5_0,mlx5
 # The engine picks its transport by these, whatever protocol it is asked for.
 _SWITCHES = {"tcp": "MC_FORCE_TCP", "nvlink_intra": "MC_INTRANODE_NVLINK"}
 _LOOPBACK = "127.0.0.1"
+_PEER_MEMORY_MODULES = (Path("/sys/module/nvidia_peermem"), Path("/sys/module/nv_peer_mem"))
 _MOST_PIECES = 1024  # in one batch; the TCP transport fails a batch that overflows its queue
 
 
@@ -39,9 +44,18 @@ class MooncakeMover:
             else config.host
         )
         os.environ["MC_TCP_BIND_ADDRESS"] = host
-        self._engine = import_module("mooncake.engine").TransferEngine()
-        devices = os.environ.get(DEVICES_VARIABLE, "")
-        if self._engine.initialize(host, "P2PHANDSHAKE", protocol, devices):
+        mooncake = import_module("mooncake.engine")
+        self._engine = mooncake.TransferEngine()
+        devices = ",".join(rdma_devices())
+        # Asked for a transport that it cannot provide, the engine installs TCP and reports success.
+        if protocol == "rdma":
+            _require_adapters(self._engine)
+        if protocol == "nvlink_intra" and not getattr(mooncake, "SUPPORT_INTRA_NVLINK", False):
+            raise InputError(
+                "this build of Mooncake has no intra-node transport; install its CUDA build, or "
+                "use `--transport mooncake`"
+            )
+        if self._engine.initialize(url_host(host), "P2PHANDSHAKE", protocol, devices):
             raise InputError(
                 f"Mooncake could not start its {protocol} transport on {host}; "
                 "run `pdsim doctor`, or use `--transport gloo`"
@@ -53,9 +67,9 @@ class MooncakeMover:
             if self._engine.register_memory(memory.data_ptr(), memory.nbytes):
                 raise InputError(
                     f"Mooncake could not register {memory.nbytes} bytes on {memory.device} for "
-                    f"{protocol}; lower max_total_tokens, or use another `--transport`"
+                    f"{protocol}; {_registration_advice(protocol, memory.device)}"
                 )
-        session = f"{host}:{self._engine.get_rpc_port()}"
+        session = f"{url_host(host)}:{self._engine.get_rpc_port()}"
         self.peer_info = msgspec.msgpack.encode(_PeerInfo(session, self._bases))
         self._peers: dict[int, _PeerInfo] = {}
 
@@ -79,3 +93,34 @@ class MooncakeMover:
             if self._engine.batch_transfer_sync_write(peer.session, *batch):
                 return False
         return True
+
+
+def rdma_devices() -> list[str]:
+    """Those that the user has named; none means all."""
+    return os.environ.get(DEVICES_VARIABLE, "").replace(",", " ").split()
+
+
+def _require_adapters(engine: Any) -> None:
+    named = rdma_devices()
+    topology = json.loads(engine.get_local_topology(",".join(named))) or {}
+    found = {name for tiers in topology.values() for tier in tiers for name in tier}
+    if unknown := [name for name in named if name not in found]:
+        problem = f"no active RDMA adapter named {', '.join(unknown)}, which {DEVICES_VARIABLE} has"
+    elif not found:
+        problem = "no active RDMA adapter"
+    else:
+        return
+    raise InputError(
+        f"Mooncake finds {problem}; check with `ibv_devinfo`, or use `--transport mooncake` for TCP"
+    )
+
+
+def _registration_advice(protocol: str, device: torch.device) -> str:
+    if protocol != "rdma":
+        return "lower max_total_tokens, or use another `--transport`"
+    if device.type == "cuda" and not any(map(Path.exists, _PEER_MEMORY_MODULES)):
+        return (
+            "the nvidia_peermem kernel module, through which an adapter reaches GPU memory, is not "
+            "loaded; run `sudo modprobe nvidia_peermem`"
+        )
+    return "raise the limit on locked memory (`ulimit -l`), or lower max_total_tokens"
