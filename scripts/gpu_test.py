@@ -25,16 +25,19 @@ TRANSPORTS = {
     name.replace("-", ""): name
     for name in ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
 }
+MATRIX = "tests/backends/test_matrix.py"
 ON_RANKS = [
     "tests/conformance",
-    "tests/backends/test_matrix.py",
+    MATRIX,
     "tests/backends/test_faults.py",
     "tests/backends/test_fault_plans.py",
 ]
+ALL_REDUCE = "tests/backends/test_all_reduce.py"
 COORDINATOR = "tests/backends/test_coordinator.py"
 COUNTEREXAMPLES = "tests/backends/test_counterexamples.py"
 TOPOLOGIES = ["tp2to2", "tp2to1", "tp1to2", "tp1to1"]  # the slowest first
-OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or llama)"
+OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or tp4to2 or llama)"
+NO_TESTS_STATUS = 5
 
 
 def rank_jobs(*transports: str) -> list[list[str]]:
@@ -47,15 +50,28 @@ def rank_jobs(*transports: str) -> list[list[str]]:
 
 # Each job is a pytest selection, or a benchmark whose table goes into the report as it is.
 STAGES = {
+    "collectives": [
+        *([ALL_REDUCE, "-k", f"ranks{ranks} and not mooncake"] for ranks in (2, 4)),
+        *([ALL_REDUCE, "-k", f"deadlock and {name}"] for name in ("custom", "lamport")),
+        [MATRIX, "-k", "llama_with and not by_mooncake_"],
+        [MATRIX, "-k", "llama_in"],
+        [MATRIX, "-k", "tp4to2 and (by_nccl or by_two-shot_)"],
+        [MATRIX, "-k", "tp4to2 and not (by_nccl or by_two-shot_ or by_mooncake_)"],
+        [COORDINATOR],
+        # Apart, because Mooncake compiles its process group at the first import.
+        [ALL_REDUCE, "-k", "mooncake"],
+        [MATRIX, "-k", "(tp4to2 or llama) and by_mooncake_"],
+    ],
     "ranks": [
-        [*ON_RANKS, "-k", "llama"],
         [COUNTEREXAMPLES],
         *rank_jobs("mooncake", "mooncakeintra", "nccl", "symmmem"),
-        [COORDINATOR],
     ],
     "gloo": rank_jobs("gloo"),
     "kernels": [
-        ["tests", *(f"--ignore={path}" for path in [*ON_RANKS, COORDINATOR, COUNTEREXAMPLES])]
+        [
+            "tests",
+            *(f"--ignore={path}" for path in [*ON_RANKS, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES]),
+        ]
     ],
     "transfer": [["benchmarks/transfer.py"]],
     "executor": [["benchmarks/executor.py"]],
@@ -64,8 +80,11 @@ STAGES = {
 # By the first of these that occurs in a test's file and name.
 SECTIONS = {
     "test_matrix.test_tokens": "`toy` tokens equal the simulator's, with chunking and retraction",
-    "test_matrix.test_all_reduce": "The same at TP 2 to 2, under each all-reduce",
+    "test_matrix.test_all_reduce": "The same under each all-reduce",
     "test_matrix.test_llama": "A small Llama at TP 2 to 2, with each all-reduce in its CUDA graphs",
+    "test_all_reduce.test_sums": "Each exact all-reduce against a plain sum: in three types, "
+    "from the symmetric pool, and in CUDA graphs",
+    "test_all_reduce": "What else the all-reduces promise",
     "test_fault_plans": "`reference` has no finding under fault plans drawn by the fuzzer",
     "test_counterexamples": "Counterexamples from the simulator, replayed",
     "test_faults": "A replica killed and restarted (the other transports refuse this fault)",
@@ -78,13 +97,24 @@ SECTIONS = {
 }
 
 
-def run_job(folder: Path, deadline: float, name: str, arguments: list[str]) -> list[ET.Element]:
+def narrowed(arguments: list[str], selection: str | None) -> list[str]:
+    """pytest heeds only its last `-k`."""
+    if not selection or arguments[0].startswith("benchmarks"):
+        return arguments
+    if "-k" in arguments:
+        selection = f"({arguments[arguments.index('-k') + 1]}) and ({selection})"
+    return [*arguments, "-k", selection]
+
+
+def run_job(
+    folder: Path, deadline: float, selection: str | None, name: str, arguments: list[str]
+) -> list[ET.Element]:
     junit, log = folder / f"{name}.xml", folder / f"{name}.log"
     junit.unlink(missing_ok=True)
     is_benchmark = arguments[0].startswith("benchmarks")
     pytest = ["-m", "pytest", "-v", "-m", "gpu", "-p", "no:cacheprovider", "--tb=short"]
     pytest += [f"--junitxml={junit}", "-o", "junit_family=xunit1", "--durations=5"]
-    command = [sys.executable, *([] if is_benchmark else pytest), *arguments]
+    command = [sys.executable, *([] if is_benchmark else pytest), *narrowed(arguments, selection)]
     with log.open("w") as output:
         job = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output)
         # An interrupt lets pytest write what it has.
@@ -96,6 +126,8 @@ def run_job(folder: Path, deadline: float, name: str, arguments: list[str]) -> l
         status = job.wait()
     cases = list(ET.parse(junit).iterfind(".//testcase[@name]")) if junit.exists() else []
     junit.unlink(missing_ok=True)
+    if selection and status == NO_TESTS_STATUS:
+        return []
     if is_benchmark or status not in (0, 1) or (status and not any(map(has_failed, cases))):
         label = arguments[0] if is_benchmark else f"the job for {arguments[-1]}"
         cases.append(case := ET.Element("testcase", classname="", name=label))
@@ -131,9 +163,11 @@ def table(cases: list[ET.Element]) -> list[str]:
         name = case.get("name", "")
         row = [*properties(case, "row"), re.sub(r"^test_|\[.*", "", name).replace("_", " ")][0]
         transport = re.search(r"[\[-]gpu_([a-z]+)_", name)
-        cells.setdefault((row, TRANSPORTS[transport[1]] if transport else "result"), []).append(
-            case
+        ranks = re.search(r"\[ranks(\d+)", name)
+        column = (
+            TRANSPORTS[transport[1]] if transport else f"{ranks[1]} ranks" if ranks else "result"
         )
+        cells.setdefault((row, column), []).append(case)
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     return [
         f"| | {' | '.join(columns)} |",
@@ -153,7 +187,7 @@ def sections(cases: list[ET.Element]) -> list[str]:
 
 def machine() -> tuple[str, list[str]]:
     """What this is, and what cannot have run on it."""
-    checks = {check.name: check for check in examine()}
+    checks = {check.name: check for check in examine(engines=())}
     if not checks["--backend gpu"].ok:
         print(f"error: {checks['--backend gpu'].detail}", file=sys.stderr)
         sys.exit(2)
@@ -162,7 +196,7 @@ def machine() -> tuple[str, list[str]]:
     if len(cards) == 1:
         not_run.append(
             "Several GPUs. Every rank shared one card, so NCCL ran over sockets and used none of "
-            "its symmetric kernels, and no byte crossed NVLink."
+            "its symmetric kernels, no byte crossed NVLink, and no barrier spanned two GPUs."
         )
     if not checks["all_reduce: multimem"].ok:
         not_run.append("The multimem all-reduce, which needs multicast.")
@@ -172,6 +206,7 @@ def machine() -> tuple[str, list[str]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument("-k", dest="selection", metavar="EXPRESSION", help="as for pytest")
     parser.add_argument("--out", type=Path, default=ROOT / "build/gpu-test", help="logs and JUnit")
     parser.add_argument("--report", type=Path, default=ROOT / "reports/gpu.md")
     parser.add_argument("--stage-timeout", type=float, default=3600, metavar="SECONDS")
@@ -184,7 +219,7 @@ def main() -> int:
     suites, done = ET.Element("testsuites"), []
     for stage in options.only:
         jobs, started = STAGES[stage], time.monotonic()
-        run = partial(run_job, options.out, started + options.stage_timeout)
+        run = partial(run_job, options.out, started + options.stage_timeout, options.selection)
         with ThreadPoolExecutor(options.jobs) as threads:
             results = threads.map(run, [f"{stage}-{n}" for n in range(len(jobs))], jobs)
             cases = [case for result in results for case in result]
@@ -198,6 +233,9 @@ def main() -> int:
         left_out = [f"`{each}`" for each in STAGES if each not in done]
         skipped = [f"In this run, the stages {', '.join(left_out)}."] * bool(left_out)
         command = "scripts/gpu_test.py" + f" --only {' '.join(done)}" * bool(left_out)
+        if options.selection:
+            command += f" -k '{options.selection}'"
+            skipped.append("Whatever tests that `-k` leaves out.")
         lines = [
             "# GPU validation",
             "",

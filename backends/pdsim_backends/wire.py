@@ -121,6 +121,13 @@ class Diverged(Frame):
     mismatch: Mismatch
 
 
+class GaveUp(Frame):
+    """An all-reduce has stopped waiting for these nodes."""
+
+    algorithm: str
+    missing: list[int]
+
+
 class Inspected(Frame):
     snapshot: Snapshot
 
@@ -132,6 +139,7 @@ class Returned(Frame):
 class Stopped(Frame):
     refused_messages: int
     all_reduces: list[str]
+    notes: list[str] = []
 
 
 class Failed(Frame):
@@ -142,7 +150,17 @@ class Failed(Frame):
 
 
 Report = (
-    Hello | Prepared | Ready | Events | Trigger | Diverged | Inspected | Returned | Stopped | Failed
+    Hello
+    | Prepared
+    | Ready
+    | Events
+    | Trigger
+    | Diverged
+    | GaveUp
+    | Inspected
+    | Returned
+    | Stopped
+    | Failed
 )
 
 

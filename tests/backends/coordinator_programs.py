@@ -1,9 +1,13 @@
 """Run on every rank, by test_coordinator.py. The prefill replica is the one under test."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from pdsim_backends.groups.layout import group_layout
 from pdsim_backends.groups.parallel import ParallelGroups
+from pdsim_backends.ipc.ring import CHUNK_BYTES, CHUNKS
 
 
 def device_of(backend):
@@ -44,6 +48,12 @@ def check_collectives(group):
     assert torch.equal(gathered, torch.cat(everyone, 1)) if rank == last else gathered is None
     assert torch.equal(group.broadcast(mine.clone(), source=last), everyone[last])
     assert group.broadcast_object({"from": rank}, source=last) == {"from": last}
+    assert group.all_gather_object([rank]) == [[r] for r in ranks]
+    values = {"plain": "text", "rows": everyone[last].T, "host": total.cpu(), "empty": total[:0]}
+    received = group.broadcast_tensor_dict(values if rank == last else None, source=last)
+    assert list(received) == list(values)
+    assert received.pop("plain") == "text"
+    assert all(torch.equal(tensor, values[key]) for key, tensor in received.items())
     group.barrier()
 
 
@@ -61,6 +71,7 @@ def check_sends(groups):
         pp.send_tensor_dict(values)
         pp.send_tensor_dict(values, gather_group=groups.tp)
         assert pp.recv_object() == "thanks"
+        pp.send(values["hidden"].T)
         return
     assert pp.recv_object() == {"rids": list(range(2000))}
     for received in (pp.recv_tensor_dict(), pp.recv_tensor_dict(gather_group=groups.tp)):
@@ -69,11 +80,21 @@ def check_sends(groups):
         for key, tensor in received.items():
             torch.testing.assert_close(tensor, values[key], rtol=0, atol=0)
     pp.send_object("thanks")
+    assert torch.equal(pp.recv(values["hidden"].new_empty(3, 4)), values["hidden"].T)
+
+
+def check_duplicate(groups):
+    """The two ranks enter the two groups in opposite orders, from a thread each."""
+    both = [(groups.tp, 1), (groups.prefill_tp, 10)][:: -1 if groups.tp.rank else 1]
+    with ThreadPoolExecutor(2) as threads:
+        sums = threads.map(lambda each: each[0].all_reduce(torch.tensor([each[1]])).item(), both)
+    assert list(sums) == [2 * term for _, term in both]
 
 
 async def tp_and_pp(ports, place, addresses, backend):
     if place.role == "prefill":
-        groups = ParallelGroups(group_layout(2, 2), device_of(backend))
+        groups = ParallelGroups(group_layout(2, 2), device_of(backend), duplicate_tp=True)
+        check_duplicate(groups)
         check_collectives(groups.tp)
         check_collectives(groups.moe_ep)  # a group of one
         check_sends(groups)
@@ -85,33 +106,30 @@ async def context_and_experts(ports, place, addresses, backend):
     groups = ParallelGroups(group_layout(4, cp_size=2, ep_size=2), device_of(backend))
     check_collectives(groups.tp)
     me = torch.tensor([place.rank], device=groups.tp.device)
-    names = ("attn_tp", "attn_cp", "moe_tp", "moe_ep")
+    names = ("attn_tp", "attn_cp", "moe_tp", "moe_ep", "moe_dp")
     return {name: getattr(groups, name).all_gather(me).tolist() for name in names}
 
 
-async def all_reduces(ports, place, addresses, forced):
-    """Gives the algorithm that each dtype got."""
+async def ring(ports, place, addresses, resources):
     if place.role == "decode":
         return None
-    tp = ParallelGroups(group_layout(2), device_of("gpu")).tp
-    tp.prefer(forced)
-    used = {}
-    for dtype in (torch.bfloat16, torch.float16, torch.float32):
-        tp.all_reduces.clear()
-        for count in (8, 4096, 200_000):
-            total = rows(0, count, tp.device, dtype) + rows(1, count, tp.device, dtype)
-            assert torch.equal(tp.all_reduce(rows(tp.rank, count, tp.device, dtype)), total)
-        used[str(dtype)] = list(tp.all_reduces)
-        # An odd size, and an address that is misaligned on one rank only.
-        odd = torch.ones(9, dtype=dtype, device=tp.device)
-        assert tp.all_reduce(odd[:7].clone()).tolist() == [2] * 7
-        assert tp.all_reduce(odd[tp.rank :][:8]).tolist() == [2] * 8
+    tp, over_sockets = resources.groups.tp, []
+    channel, gather = tp.channel, tp.channel._all_gather
+    channel._all_gather = lambda block: over_sockets.append(len(block)) or gather(block)
+    # The writer laps the ring many times, and has to wait for a slow reader.
+    for n in range(10 * CHUNKS):
+        time.sleep(0.01 * (tp.rank == 2 and n % 20 == 0))
+        message = bytes([n]) * (n * 997 % 5000)
+        assert channel.broadcast(message if tp.rank == 1 else b"", source=1) == message
+    assert channel.broadcast(b"x" * (CHUNK_BYTES - 4)) == b"x" * (CHUNK_BYTES - 4)
+    assert await ports.tp.broadcast("intake", []) == []
+    assert not over_sockets
 
-    graph, tensor = torch.cuda.CUDAGraph(), torch.ones(64, dtype=torch.bfloat16, device=tp.device)
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        summed = tp.all_reduce(tensor)
-    for value in (1, 2, 3):
-        tensor.fill_(value + tp.rank)
-        graph.replay()
-        assert summed.tolist() == [2 * value + 1] * 64
-    return used
+    large = bytes(range(256)) * (CHUNK_BYTES // 256)
+    assert channel.broadcast(large if tp.rank == 3 else b"", source=3) == large
+    messages = [b"", large, b"small", large[1:]]
+    assert channel.all_gather(messages[tp.rank]) == messages
+    assert channel.broadcast(b"after") == b"after"
+    assert over_sockets
+    del channel._all_gather
+    return "checked"

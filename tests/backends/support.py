@@ -60,6 +60,16 @@ def deployment_of(*overrides, **keys):
     return resolve(load_scenario({"model": "toy"} | keys, overrides))
 
 
+def small_llama(prefill=(), decode=(), **keys):
+    sizes = {"hidden_size": 1024, "intermediate_size": 2048, "vocab_size": 4096}
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    side = {"max_running_requests": 2, "max_total_tokens": 2048}
+    model = {"base": "llama-3.1-8b"} | sizes | heads
+    return deployment_of(
+        model=model, prefill=side | dict(prefill), decode=side | dict(decode), **keys
+    )
+
+
 def run_real(world, deployment, **options):
     backend, transport = world
     options = RunOptions(transport=transport, **{"timeout_s": 180} | options)

@@ -22,23 +22,15 @@ def test_collectives_and_sends(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_context_and_expert_groups(backend):
     members = call(backend, "context_and_experts", backend, tp_size=4)["prefill0/rank2"]
-    assert members == {"attn_tp": [2, 3], "attn_cp": [0, 2], "moe_tp": [2, 3], "moe_ep": [0, 2]}
+    assert members == {
+        "attn_tp": [2, 3],
+        "attn_cp": [0, 2],
+        "moe_tp": [2, 3],
+        "moe_ep": [0, 2],
+        "moe_dp": [0, 2],
+    }
 
 
-@pytest.mark.parametrize(
-    ("forced", "for_bf16", "for_fp16"),
-    [
-        pytest.param("nccl", {"nccl"}, "nccl", marks=ON_GPU),
-        pytest.param("nccl-window", {"nccl-window"}, "nccl-window", marks=ON_GPU),
-        pytest.param("two-shot", {"two-shot"}, "nccl", marks=ON_GPU),
-        pytest.param("multimem", {"multimem", "two-shot"}, "nccl", marks=ON_GPU),
-        pytest.param("lamport", {"lamport"}, "lamport", marks=ON_GPU),
-    ],
-)
-def test_each_all_reduce_sums_rightly_on_a_gpu(forced, for_bf16, for_fp16, record_property):
-    record_property("row", f"all-reduce forced to {forced}")
-    used = call("gpu", "all_reduces", forced, tp_size=2)["prefill0/rank0"]
-    record_property("cell", f"ok, as {used['torch.bfloat16'][0]}")
-    assert len(used["torch.bfloat16"]) == 1
-    assert used["torch.bfloat16"][0] in for_bf16
-    assert used["torch.float16"] == [for_fp16]
+@pytest.mark.real
+def test_the_broadcast_ring():
+    assert call("cpu", "ring", None, tp_size=4)["prefill0/rank1"] == "checked"

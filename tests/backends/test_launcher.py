@@ -157,8 +157,15 @@ def test_everything_listens_on_loopback_and_dies_with_the_launcher(command):
     command.assert_nothing_is_left()
 
 
-def test_two_torchrun_agents_on_loopback(command):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+@pytest.mark.parametrize(
+    ("master", "family"), [("127.0.1.1", socket.AF_INET), ("::1", socket.AF_INET6)]
+)
+def test_two_torchrun_agents_on_loopback(command, master, family):
+    try:
+        probe = socket.create_server((master, 0), family=family)
+    except OSError:
+        pytest.skip(f"this machine has no {master}")
+    with probe:
         port = probe.getsockname()[1]
     keys = {
         "decode": {"tp_size": 2},
@@ -168,8 +175,8 @@ def test_two_torchrun_agents_on_loopback(command):
     agents = [
         command.start(
             *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"),
-            *(f"--nproc-per-node={count}", "--master-addr=127.0.0.1", f"--master-port={port}"),
-            *("--local-addr=127.0.0.1", "--no-python", *PDSIM),
+            *(f"--nproc-per-node={count}", f"--master-addr={master}", f"--master-port={port}"),
+            *(f"--local-addr={master}", "--no-python", *PDSIM),
             *("run", "split.json", "--backend", "cpu", "--json"),
         )
         for node, count in enumerate((2, 1))  # so decode's TP group spans the two

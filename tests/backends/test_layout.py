@@ -19,9 +19,16 @@ def test_every_kind_of_group():
         "attn_cp": [13, 15],
         "moe_tp": [12, 13],
         "moe_ep": [9, 11, 13, 15],
+        "moe_dp": [13, 15],
     }
     for groups in layout.values():
         assert sorted(rank for group in groups for rank in group) == list(range(16))
+
+
+def test_experts_in_data_parallel_copies():
+    layout = group_layout(tp_size=8, ep_size=2, moe_dp_size=2)
+    firsts = [list(layout[name][0]) for name in ("moe_tp", "moe_ep", "moe_dp")]
+    assert firsts == [[0, 1], [0, 2], [0, 4]]
 
 
 @pytest.mark.parametrize(

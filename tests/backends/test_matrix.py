@@ -12,10 +12,11 @@ from tests.backends.support import (
     deployment_of,
     run_real,
     run_simulated,
+    small_llama,
     world,
 )
 
-ALL_REDUCES = ("nccl", "nccl-window", "two-shot", "lamport")
+ALL_REDUCES = ("nccl", "nccl-window", "two-shot", "lamport", "custom", "deterministic", "mooncake")
 
 
 def crowded(prefill, decode, **keys):
@@ -69,39 +70,60 @@ def test_heads_that_several_ranks_hold(backend, model, record_property):
     check_against_simulator(backend, deployment, record_property)
 
 
-@pytest.mark.parametrize("all_reduce", ALL_REDUCES)
+def check_all_reduce(backend, all_reduce, prefill_tp, record_property):
+    record_property("row", f"{all_reduce}, TP {prefill_tp} to 2")
+    sides = [{"tp_size": size, "all_reduce": all_reduce} for size in (prefill_tp, 2)]
+    _, real = check_against_simulator(backend, crowded(*sides), record_property)
+    assert f"all-reduce: {all_reduce}" in real.notes
+
+
+@pytest.mark.parametrize("all_reduce", ALL_REDUCES, ids="by_{}_".format)
 @pytest.mark.parametrize(
     "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name != "gloo"]
 )
 def test_all_reduce_at_tp2to2(backend, all_reduce, record_property):
-    record_property("row", all_reduce)
-    side = {"tp_size": 2, "all_reduce": all_reduce}
-    _, real = check_against_simulator(backend, crowded(side, side), record_property)
-    assert f"all-reduce: {all_reduce}" in real.notes
+    check_all_reduce(backend, all_reduce, 2, record_property)
+
+
+@pytest.mark.parametrize("all_reduce", ALL_REDUCES, ids="by_{}_".format)
+@pytest.mark.parametrize("backend", [world("gpu", "mooncake")])
+def test_all_reduce_at_tp4to2(backend, all_reduce, record_property):
+    check_all_reduce(backend, all_reduce, 4, record_property)
+
+
+@pytest.mark.parametrize("all_reduce", ["shm", "deterministic"])
+@pytest.mark.parametrize("backend", [world("cpu", "gloo")])
+def test_all_reduce_of_cpu_ranks(backend, all_reduce, record_property):
+    check_all_reduce(backend, all_reduce, 4, record_property)
 
 
 @cache
-def small_llama(backend, all_reduce):
+def serve_llama(backend, all_reduce, pp_size=1):
     """One request, so that the batches, and with them the rounding, are the same in every run."""
-    sizes = {"hidden_size": 1024, "intermediate_size": 2048, "vocab_size": 4096}
-    heads = {"num_attention_heads": 8, "num_key_value_heads": 2, "num_hidden_layers": 2}
-    side = {"tp_size": 2, "all_reduce": all_reduce, "max_running_requests": 2}
-    side["max_total_tokens"] = 2048
-    deployment = deployment_of(
-        model={"base": "llama-3.1-8b"} | sizes | heads,
-        prefill=side,
-        decode=side,
-        workload={"script": [{"at_s": 0, "input_tokens": 200, "output_tokens": 8}]},
-    )
-    return run_real(backend, deployment).result
+    side = {"tp_size": 2, "all_reduce": all_reduce}
+    workload = {"script": [{"at_s": 0, "input_tokens": 200, "output_tokens": 8}]}
+    deployment = small_llama(side | {"pp_size": pp_size}, side, workload=workload)
+    result = run_real(backend, deployment).result
+    assert (result.verdict, result.completed) == ("ok", 1)
+    return result
 
 
-@pytest.mark.parametrize("all_reduce", ALL_REDUCES)
+@pytest.mark.parametrize("all_reduce", [*ALL_REDUCES, "quick"], ids="by_{}_".format)
 @pytest.mark.parametrize("backend", [world("gpu", "mooncake")])
 def test_llama_with_the_all_reduce_in_its_graphs(backend, all_reduce, record_property):
-    """A sum of two has one order only, so every all-reduce must give the same tokens."""
+    """A sum of two has one order only, so every exact all-reduce must give the same tokens."""
     record_property("row", all_reduce)
-    result = small_llama(backend, all_reduce)
-    assert (result.verdict, result.completed) == ("ok", 1)
-    assert f"all-reduce: {all_reduce}" in result.notes
-    assert result.tokens_digest == small_llama(backend, "nccl").tokens_digest
+    result = serve_llama(backend, all_reduce)
+    if all_reduce == "quick":
+        record_property("cell", "served; being lossy, its tokens are not compared")
+        assert "all-reduce: custom, quick" in result.notes  # the vocabulary's gather stays exact
+    else:
+        assert f"all-reduce: {all_reduce}" in result.notes
+        assert result.tokens_digest == serve_llama(backend, "nccl").tokens_digest
+
+
+@pytest.mark.parametrize("backend", [world("cpu", "mooncake"), world("gpu", "mooncake")])
+def test_llama_in_two_pipeline_stages(backend, record_property):
+    record_property("row", "two pipeline stages give the tokens of one")
+    one_stage = serve_llama(backend, "nccl")
+    assert serve_llama(backend, "auto", pp_size=2).tokens_digest == one_stage.tokens_digest

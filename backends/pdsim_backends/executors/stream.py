@@ -2,8 +2,9 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
@@ -19,6 +20,11 @@ _WARM_HOST_BYTES = 2**30
 
 # The sum over the TP group, on the current stream. It may overwrite its argument.
 AllReduce = Callable[[torch.Tensor], torch.Tensor]
+
+# As GroupCoordinator.symmetric_pool: it gives `empty(shape, dtype)`, for tensors to be summed.
+SymmetricPool = Callable[
+    [], AbstractContextManager[Callable[[Sequence[int], torch.dtype], torch.Tensor]]
+]
 
 # Called off the host thread before each forward pass, which waits for it to return.
 Gate = Callable[[Batch], None]
@@ -38,7 +44,7 @@ class Forward(Protocol):
 class GpuLock(Protocol):
     """Held from just before work is enqueued until the device has finished it."""
 
-    def acquire(self) -> None: ...
+    def acquire(self) -> object: ...
 
     def release(self) -> None: ...
 

@@ -11,6 +11,7 @@ from pdsim.scenario import toy
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.schema import Timing
 from pdsim.scenario.topology import Place
+from pdsim_backends.executors import hidden_states
 from pdsim_backends.executors.filler import filler_batch
 from pdsim_backends.executors.pool import KVPool
 from pdsim_backends.executors.stream import AllReduce, Enqueue
@@ -42,8 +43,9 @@ class ToyForward:
         return enqueue
 
     def warm_up(self) -> None:
+        hidden = torch.zeros(1, dtype=torch.int64)
         for tokens in (1, min(_WARM_TOKENS, self._pool.shape.slots)):
-            self._run(filler_batch(self._place, self._pool.shape, tokens, hidden_bytes=8))
+            self._run(filler_batch(self._place, self._pool.shape, tokens, hidden))
 
     def _run_timed(self, batch: Batch, timing: Timing) -> Output:
         """KV is touched as late as can be, going by how long the last pass took to compute."""
@@ -64,9 +66,10 @@ class ToyForward:
         shares = [self._shard.checksum(self._read(row_slots)) for row_slots in slots]
         checksums = np.array(self._sum_over_ranks(batch, shares), dtype="<i8")
         if self._place.pp_rank > 0:
-            checksums += np.frombuffer(batch.hidden, dtype="<i8")
+            checksums += hidden_states.take(batch.hidden).cpu().numpy()
         if not self._place.is_last_stage:
-            return Output([], [], hidden=checksums.tobytes())
+            hidden = torch.from_numpy(checksums).to(self._pool.device)
+            return Output([], [], hidden=hidden_states.hold(hidden))
         rids = [row.rid for row in batch.rows]
         tokens = list(map(toy.sample, checksums.tolist(), rids))
         if batch.kind == "decode":

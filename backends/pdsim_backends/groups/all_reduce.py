@@ -1,176 +1,179 @@
-"""The all-reduces of a GPU group, and the buffers that they need.
+"""Gives each tensor of a group to the all-reduce that is chosen for it.
 
 Everything is allocated and registered before a run, by all ranks together. A buffer that grew on
 demand would be registered by only some of them, which hangs.
 """
 
-import socket
-from collections.abc import Callable
-from functools import partial
-from importlib import import_module
-from typing import Any
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, get_args
 
-import msgspec
 import torch
-import torch.distributed as dist
+from msgspec.structs import replace
+from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.distributed_c10d import _get_process_group_store
 
-from pdsim.protocols.choice import (
-    LAMPORT_BYTES,
-    WINDOW_BYTES,
-    Algorithm,
-    Fabric,
-    choose_all_reduce,
-)
+from pdsim.core.errors import InputError
+from pdsim.protocols.choice import CUSTOM_BYTES, Algorithm, Fabric, choose_all_reduce
 from pdsim.scenario.schema import AllReduceChoice
+from pdsim_backends.groups.fabric import has_multicast as has_multicast
+from pdsim_backends.groups.fabric import nccl_version as nccl_version
+from pdsim_backends.groups.fabric import survey_gpus
+from pdsim_backends.groups.reducers import shm
+from pdsim_backends.groups.reducers.custom import open_custom
+from pdsim_backends.groups.reducers.lamport import LamportReducer
+from pdsim_backends.groups.reducers.mooncake import MooncakeReducer
+from pdsim_backends.groups.reducers.plain import OrderedReducer, ProcessGroupReducer
+from pdsim_backends.groups.reducers.reducer import DTYPE_NAMES, Reducer, gather
+from pdsim_backends.groups.reducers.symmetric import open_symmetric_memory, open_window
 from pdsim_backends.ipc.channel import Channel
-from pdsim_backends.requirements import is_installed
+from pdsim_backends.ipc.shared_memory import share_memory
 
-SumInPlace = Callable[[torch.Tensor], object]
+TIMEOUT_VARIABLE = "PDSIM_ALL_REDUCE_TIMEOUT_S"
+_DEFAULT_TIMEOUT_S = 30
+_POOL_ALIGNMENT_BYTES = 512
 
-_DTYPE_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
+Empty = Callable[[Sequence[int], torch.dtype], Tensor]
 
 
-class _Member(msgspec.Struct, array_like=True):
-    host: str
-    device: int
-    compute_capability: int
-    multicast: bool
-    nccl_version: int
+class RanksMissing(TimeoutError):
+    """An all-reduce gave up on these ranks of its group. No sum of the group's holds after it."""
+
+    def __init__(self, algorithm: str, ranks: list[int]) -> None:
+        super().__init__(f"the {algorithm} all-reduce gave up on ranks {ranks} of its group")
+        self.algorithm = algorithm
+        self.ranks = ranks
 
 
 class DeviceAllReduce:
-    def __init__(self, host_group: Any, device_group: Any, device: torch.device) -> None:
+    def __init__(
+        self, host_group: Any, device_group: Any, device: torch.device, host: str = "127.0.0.1"
+    ) -> None:
         self._host_group = host_group
+        self._device_group = device_group
         self._channel = Channel(host_group)
         self._device = device
+        self._host = host
         self._forced: AllReduceChoice = "nccl"
-        self._sums: dict[Algorithm, SumInPlace] = {
-            "nccl": partial(dist.all_reduce, group=device_group)
-        }
-        self._warm: set[Algorithm] = set()
-        self.fabric = self._survey()
+        self._timeout_s = _timeout_s()
+        self._reducers: dict[Algorithm, Reducer] = {}
+        self._pool_used_bytes = 0
+        self.why_no_custom = ""
+        if device.type == "cuda":
+            self.fabric = survey_gpus(self._channel, device.index)
+        else:
+            size = self._channel.size
+            self.fabric = Fabric(world_size=size, compute_capability=0, multicast=False)
 
     def prefer(self, forced: AllReduceChoice) -> None:
-        self._forced = forced
-        if self._needs("multimem", "two-shot"):
-            self._open_symmetric_memory()
-        if self._needs("nccl-window"):
-            self._open_window()
-        if self._needs("lamport"):
-            self._open_lamport()
-        # NCCL connects at its first call, which must not fall inside a graph capture.
-        for algorithm, sum_in_place in self._sums.items():
-            if algorithm not in self._warm:
-                sum_in_place(torch.zeros(64, dtype=torch.bfloat16, device=self._device))
-        self._warm = set(self._sums)
-        torch.cuda.synchronize(self._device)
+        """Opening an algorithm may show that the group lacks it, which changes the choice."""
+        self._forced, self._timeout_s = forced, _timeout_s()
+        while unopened := self._choices() - self._reducers.keys():
+            self._open(min(unopened, key=get_args(Algorithm).index))
+        if self.why_no_custom and forced in ("custom", "quick"):
+            raise InputError(f"all_reduce: {forced} cannot start: {self.why_no_custom}")
 
-    def sum_in_place(self, tensor: torch.Tensor) -> Algorithm:
+    def sum(self, tensor: Tensor) -> tuple[Tensor, Algorithm]:
+        """Of a contiguous tensor, which it may overwrite."""
         # Another rank's tensor may lie elsewhere, so the address must not sway the choice. A
         # misaligned tensor is summed in a copy instead.
-        aligned = tensor.clone() if tensor.data_ptr() % 16 else tensor
-        dtype = _DTYPE_NAMES.get(tensor.dtype, "other")
-        algorithm = choose_all_reduce(self.fabric, dtype, tensor.nbytes, forced=self._forced)
-        self._sums[algorithm](aligned)
-        if aligned is not tensor:
-            tensor.copy_(aligned)
-        return algorithm
+        flat = tensor.view(-1).clone() if tensor.data_ptr() % 16 else tensor.view(-1)
+        algorithm = self._choose(tensor.dtype, tensor.nbytes)
+        reducer = self._reducers[algorithm]
+        total = reducer.sum(flat, self._timeout_s).view(tensor.shape)
+        if ranks := reducer.missing_ranks():
+            raise RanksMissing(algorithm, ranks)
+        return total, algorithm
 
-    def _needs(self, *algorithms: Algorithm) -> bool:
-        return not self._sums.keys() & set(algorithms) and any(
-            choose_all_reduce(self.fabric, dtype, 16, forced=self._forced) in algorithms
-            for dtype in _DTYPE_NAMES.values()
-        )
+    def raise_if_timed_out(self) -> None:
+        # The custom kernels' three uses share one report, which goes under the name in use.
+        for algorithm in sorted(self._reducers, key=lambda name: name != self._forced):
+            if ranks := self._reducers[algorithm].missing_ranks():
+                raise RanksMissing(algorithm, ranks)
 
-    def _survey(self) -> Fabric:
-        index = self._device.index
-        mine = _Member(
-            host=socket.gethostname(),
-            device=index,
-            compute_capability=torch.cuda.get_device_capability(index)[0],
-            multicast=has_multicast(index),
-            nccl_version=nccl_version() if is_installed("nccl.core") else 0,
-        )
-        members = self._gather(mine)
-        peer_access = all(member.host == mine.host for member in members) and all(
-            member.device == index or torch.cuda.can_device_access_peer(index, member.device)
-            for member in members
-        )
-        own_cards = len({member.device for member in members}) == len(members)
-        return Fabric(
-            world_size=len(members),
-            compute_capability=min(member.compute_capability for member in members),
-            multicast=own_cards and all(member.multicast for member in members),
-            peer_access=all(self._gather(peer_access)),
-            custom_kernels=False,
-            nccl_version=min(member.nccl_version for member in members),
-        )
+    @contextmanager
+    def symmetric_pool(self) -> Iterator[Empty]:
+        used_bytes = self._pool_used_bytes
+        try:
+            yield self._empty
+        finally:
+            self._pool_used_bytes = used_bytes
 
-    def _gather(self, value: Any) -> list[Any]:
-        payloads = self._channel.all_gather(msgspec.msgpack.encode(value))
-        return [msgspec.msgpack.decode(payload, type=type(value)) for payload in payloads]
+    def _empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        size_bytes, start = math.prod(shape) * dtype.itemsize, self._pool_used_bytes
+        pool = self._reducers[self._choose(dtype, size_bytes)].pool
+        if pool is None or start + size_bytes > len(pool):
+            return torch.empty(shape, dtype=dtype, device=self._device)
+        self._pool_used_bytes += size_bytes + -size_bytes % _POOL_ALIGNMENT_BYTES
+        return pool[start : start + size_bytes].view(dtype).view(*shape)
 
-    def _open_symmetric_memory(self) -> None:
-        symm_mem = import_module("torch.distributed._symmetric_memory")
-        buffer = symm_mem.empty(self.fabric.symmetric_bytes, dtype=torch.uint8, device=self._device)
-        handle = symm_mem.rendezvous(buffer, self._host_group)
-        name = self._host_group.group_name
-        two_shot = torch.ops.symm_mem.two_shot_all_reduce_
-        self._sums["two-shot"] = _staged(buffer, lambda staged: two_shot(staged, "sum", name))
-        # A device may claim multicast and still be refused it, say for want of a fabric manager.
-        if self.fabric.multicast and all(self._gather(handle.multicast_ptr != 0)):
-            multimem = torch.ops.symm_mem.multimem_all_reduce_
-            self._sums["multimem"] = _staged(buffer, lambda staged: multimem(staged, "sum", name))
-        else:
-            self.fabric = msgspec.structs.replace(self.fabric, multicast=False)
+    def _choose(self, dtype: torch.dtype, size_bytes: int) -> Algorithm:
+        name = DTYPE_NAMES.get(dtype, "other")
+        return choose_all_reduce(self.fabric, name, size_bytes, forced=self._forced)
 
-    def _open_window(self) -> None:
-        nccl = import_module("nccl.core")
+    def _choices(self) -> set[Algorithm]:
+        """Any other size gets what one of these does: empty, whole packets, or not."""
+        return {self._choose(dtype, size) for dtype in DTYPE_NAMES for size in (0, 4, 16)}
+
+    def _open(self, algorithm: Algorithm) -> None:
+        channel, device, fabric = self._channel, self._device, self.fabric
+        match algorithm:
+            case "nccl" | "gloo":
+                self._adopt({algorithm: ProcessGroupReducer(self._device_group)})
+            case "custom" | "deterministic" | "quick" if (
+                device.type == "cuda" and fabric.has_custom
+            ):
+                try:
+                    self._adopt(open_custom(channel, device, fabric))
+                except InputError as error:
+                    self.why_no_custom = str(error)
+                    self.fabric = replace(fabric, custom_kernels=False)
+            case "deterministic":
+                self._adopt({algorithm: OrderedReducer(self._device_group)})
+            case "multimem" | "two-shot":
+                self._adopt(open_symmetric_memory(self._host_group, device, fabric.symmetric_bytes))
+                self.fabric = replace(fabric, multicast="multimem" in self._reducers)
+            case "nccl-window":
+                if window := open_window(channel, device):
+                    self._adopt({algorithm: window})
+                else:
+                    self.fabric = replace(fabric, nccl_version=0)
+            case "lamport":
+                self._adopt({algorithm: LamportReducer(self._host_group, device, self._timeout_s)})
+            case "mooncake":
+                store = PrefixStore("mooncake", _get_process_group_store(self._host_group))
+                reducer = MooncakeReducer(channel, store, self._host, device, self._timeout_s)
+                self._adopt({algorithm: reducer})
+            case "shm":
+                if memory := share_memory(channel, shm.AREA_BYTES):
+                    self._adopt({algorithm: shm.ShmReducer(memory)})
+                else:
+                    self.fabric = replace(fabric, peer_access=False)
+
+    def _adopt(self, reducers: dict[Algorithm, Reducer]) -> None:
+        """Each must first get a known sum right, since a driver can claim peer access that does not
+        work. That is also when NCCL connects, which must not fall inside a graph capture.
+        """
         rank, size = self._channel.rank, self._channel.size
-        unique_id = self._channel.all_gather(bytes(nccl.get_unique_id()) if rank == 0 else b"")[0]
-        communicator = nccl.Communicator.init(size, rank, nccl.UniqueId.from_bytes(unique_id))
-        buffer = nccl.torch.empty(WINDOW_BYTES, dtype=torch.uint8, device=self._device)
-        window = communicator.register_window(buffer, nccl.WindowFlag.COLL_SYMMETRIC)
-        if not all(self._gather(bool(window.handle))):
-            # Registration can succeed and do nothing, as under NCCL_CUMEM_ENABLE=0.
-            self.fabric = msgspec.structs.replace(self.fabric, nccl_version=0)
-            return
-
-        def sum_in_window(staged: torch.Tensor) -> None:
-            stream = torch.cuda.current_stream(self._device).cuda_stream
-            communicator.allreduce(staged, staged, nccl.SUM, stream=stream)
-
-        self._sums["nccl-window"] = _staged(buffer, sum_in_window)
-
-    def _open_lamport(self) -> None:
-        from pdsim_backends.lamport.group import LamportAllReduce
-
-        lamport = LamportAllReduce(self._host_group, self._device, LAMPORT_BYTES)
-
-        def sum_in_place(tensor: torch.Tensor) -> None:
-            lamport.raise_if_timed_out()
-            lamport.all_reduce(tensor)
-
-        self._sums["lamport"] = sum_in_place
+        for algorithm, reducer in reducers.items():
+            for elements in (64, CUSTOM_BYTES // 4) if algorithm == "custom" else (64,):
+                # Powers of two, which even `quick` carries exactly, and small enough for bf16.
+                term = 2.0 ** (rank % 2)
+                terms = torch.full((elements,), term, dtype=torch.bfloat16, device=self._device)
+                total = reducer.sum(terms, max(self._timeout_s, _DEFAULT_TIMEOUT_S))
+                if not all(gather(self._channel, bool((total.cpu() == size + size // 2).all()))):
+                    raise InputError(f"the {algorithm} all-reduce got a trial sum wrong")
+        self._reducers |= reducers
 
 
-def _staged(buffer: torch.Tensor, sum_in_place: SumInPlace) -> SumInPlace:
-    """Every rank sums at the start of its buffer, as symmetric kernels require."""
-
-    def through_buffer(tensor: torch.Tensor) -> None:
-        staged = buffer[: tensor.nbytes].view(tensor.dtype)
-        staged.copy_(tensor.view(-1))
-        sum_in_place(staged)
-        tensor.view(-1).copy_(staged)
-
-    return through_buffer
-
-
-def has_multicast(device_index: int) -> bool:
-    cuda = torch._C._autograd.DeviceType.CUDA
-    return torch._C._distributed_c10d._SymmetricMemory.has_multicast_support(cuda, device_index)
-
-
-def nccl_version() -> int:
-    major, minor, patch = import_module("torch.cuda.nccl").version()[:3]
-    return int(major * 10000 + minor * 100 + patch)
+def _timeout_s() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE) or str(_DEFAULT_TIMEOUT_S)
+    try:
+        if 0 < float(text) < 1e9:
+            return float(text)
+    except ValueError:
+        pass
+    raise InputError(f"{TIMEOUT_VARIABLE} must be a positive number of seconds, not {text!r}")

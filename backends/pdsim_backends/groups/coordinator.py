@@ -1,7 +1,8 @@
 """Collectives and point-to-point on tensors, for one group of ranks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -9,8 +10,10 @@ import torch
 import torch.distributed as dist
 
 from pdsim.scenario.schema import AllReduceChoice
-from pdsim_backends.groups.all_reduce import DeviceAllReduce
-from pdsim_backends.ipc.channel import NO_TIMEOUT, Channel
+from pdsim_backends.groups.all_reduce import DeviceAllReduce, Empty
+from pdsim_backends.ipc.channel import NO_TIMEOUT
+from pdsim_backends.ipc.ring import open_channel
+from pdsim_backends.transports.catalog import MOONCAKE_WARNING
 
 
 class _Entry(msgspec.Struct, array_like=True):
@@ -29,8 +32,13 @@ class GroupCoordinator:
     Device work goes on the current stream. Objects are plain data: nothing is pickled.
     """
 
-    def __init__(self, members: Sequence[int], device: torch.device) -> None:
-        """Collective over `members`, which are ranks of the default process group."""
+    def __init__(
+        self, members: Sequence[int], device: torch.device, host: str = "127.0.0.1"
+    ) -> None:
+        """Collective over `members`, which are ranks of the default process group. `host` is the
+        address at which they reach this one.
+        """
+        self._host = host
         self.members = list(members)
         self.size = len(members)
         self.rank = self.members.index(dist.get_rank())
@@ -40,14 +48,16 @@ class GroupCoordinator:
         if self.size > 1:
             self.host_group = self.new_group("gloo")
             self.device_group = self.new_group("nccl" if device.type == "cuda" else "gloo")
-            self._objects = Channel(self.host_group)
+            self.channel = open_channel(self.host_group)
 
     def prefer(self, all_reduce: AllReduceChoice) -> None:
-        """Collective: set up what this choice needs. Until then every all-reduce is NCCL's."""
+        """Collective: set up what this choice needs. Until then, NCCL or gloo does every sum."""
         self.all_reduces.clear()
-        if self.size > 1 and self.device.type == "cuda":
+        if self.size > 1:
             if self._chooser is None:
-                self._chooser = DeviceAllReduce(self.host_group, self.device_group, self.device)
+                self._chooser = DeviceAllReduce(
+                    self.host_group, self.device_group, self.device, self._host
+                )
             self._chooser.prefer(all_reduce)
 
     def new_group(self, backend: str) -> Any:
@@ -59,12 +69,44 @@ class GroupCoordinator:
         if self.size == 1:
             return tensor
         tensor = tensor.contiguous()
-        if self._chooser and tensor.is_cuda:
-            self.all_reduces[self._chooser.sum_in_place(tensor)] += 1
+        if tensor.device.type != self.device.type:
+            dist.all_reduce(tensor, group=self.host_group)
+        elif self._chooser:
+            tensor, algorithm = self._chooser.sum(tensor)
+            self.all_reduces[algorithm] += 1
         else:
-            dist.all_reduce(tensor, group=self._group_for(tensor))
+            dist.all_reduce(tensor, group=self.device_group)
             self.all_reduces["nccl" if tensor.is_cuda else "gloo"] += 1
         return tensor
+
+    def raise_if_timed_out(self) -> None:
+        """Call it once the device has finished, and before trusting a sum: a kernel gives up long
+        after its launch has returned, and a replayed graph has no launch at all.
+        """
+        if self._chooser:
+            self._chooser.raise_if_timed_out()
+
+    @contextmanager
+    def symmetric_pool(self) -> Iterator[Empty]:
+        """Gives `empty(shape, dtype)`, for tensors that `all_reduce` sums without a copy.
+
+        Every rank must ask for the same ones in the same order. They last until the block ends, and
+        so may their sums. Where there is no pool, or no room in it, they are ordinary tensors.
+        """
+        if self._chooser:
+            with self._chooser.symmetric_pool() as empty:
+                yield empty
+        else:
+            yield lambda shape, dtype: torch.empty(shape, dtype=dtype, device=self.device)
+
+    def notes(self) -> list[str]:
+        """For a run's result."""
+        notes = []
+        if self._chooser and self._chooser.why_no_custom:
+            notes.append(f"the custom all-reduce could not start: {self._chooser.why_no_custom}")
+        if "mooncake" in self.all_reduces:
+            notes.append(MOONCAKE_WARNING)
+        return notes
 
     def all_gather(self, tensor: torch.Tensor, dim: int = 0) -> torch.Tensor:
         if self.size == 1:
@@ -114,19 +156,44 @@ class GroupCoordinator:
         if self.size == 1:
             return value
         payload = msgspec.msgpack.encode(value) if self.rank == source else b""
-        return msgspec.msgpack.decode(self._objects.all_gather(payload)[source])
+        return msgspec.msgpack.decode(self.channel.broadcast(payload, source))
+
+    def all_gather_object(self, value: Any) -> list[Any]:
+        if self.size == 1:
+            return [value]
+        payloads = self.channel.all_gather(msgspec.msgpack.encode(value))
+        return [msgspec.msgpack.decode(payload) for payload in payloads]
+
+    def broadcast_tensor_dict(
+        self, values: dict[str, Any] | None, source: int = 0
+    ) -> dict[str, Any]:
+        """Only the source's `values` are read."""
+        own = values or {} if self.rank == source else {}
+        entries = self.broadcast_object([_describe(*item) for item in own.items()], source)
+        return {
+            key: self.broadcast(value, source) if _has_elements(value) else value
+            for key, value in (own if self.rank == source else self._allocate(entries)).items()
+        }
 
     def barrier(self) -> None:
         """On the host: NCCL's barrier is an all-reduce that waits for the device too."""
         if self.size > 1:
             dist.barrier(self.host_group)
 
-    def send_object(self, value: Any, to: int | None = None) -> None:
+    def send(self, tensor: torch.Tensor, to: int | None = None) -> None:
         """To the next rank of the ring, by default."""
-        self._objects.send(self._peer(to, +1), msgspec.msgpack.encode(value))
+        dist.send(tensor.contiguous(), group=self._group_for(tensor), group_dst=self._peer(to, +1))
+
+    def recv(self, tensor: torch.Tensor, source: int | None = None) -> torch.Tensor:
+        """Into `tensor`, which is contiguous."""
+        dist.recv(tensor, group=self._group_for(tensor), group_src=self._peer(source, -1))
+        return tensor
+
+    def send_object(self, value: Any, to: int | None = None) -> None:
+        self.channel.send(self._peer(to, +1), msgspec.msgpack.encode(value))
 
     def recv_object(self, source: int | None = None) -> Any:
-        return msgspec.msgpack.decode(self._objects.recv(self._peer(source, -1)))
+        return msgspec.msgpack.decode(self.channel.recv(self._peer(source, -1)))
 
     def send_tensor_dict(
         self,
@@ -137,29 +204,29 @@ class GroupCoordinator:
         """If every rank of `gather_group` holds the same tensors, each sends only its slice."""
         to = self._peer(to, +1)
         self.send_object([_describe(key, value) for key, value in values.items()], to)
-        for value in values.values():
-            if isinstance(value, torch.Tensor) and value.numel():
-                part = _own_slice(value.contiguous(), gather_group)
-                dist.send(part, group=self._group_for(part), group_dst=to)
+        for tensor in filter(_has_elements, values.values()):
+            self.send(_own_slice(tensor.contiguous(), gather_group), to)
 
     def recv_tensor_dict(
         self, source: int | None = None, gather_group: "GroupCoordinator | None" = None
     ) -> dict[str, Any]:
         source = self._peer(source, -1)
-        values: dict[str, Any] = {}
-        for entry in msgspec.convert(self.recv_object(source), list[_Entry]):
-            if not entry.dtype:
-                values[entry.key] = entry.value
-                continue
-            device = "cpu" if entry.on_host else self.device
-            tensor = torch.empty(entry.shape, dtype=getattr(torch, entry.dtype), device=device)
-            if tensor.numel():
-                part = _own_slice(tensor, gather_group)
-                dist.recv(part, group=self._group_for(part), group_src=source)
+        values = self._allocate(self.recv_object(source))
+        for key, tensor in values.items():
+            if _has_elements(tensor):
+                part = self.recv(_own_slice(tensor, gather_group), source)
                 if gather_group and part.numel() < tensor.numel():
-                    tensor = gather_group.all_gather(part).view(entry.shape)
-            values[entry.key] = tensor
+                    values[key] = gather_group.all_gather(part).view(tensor.shape)
         return values
+
+    def _allocate(self, entries: Any) -> dict[str, Any]:
+        def value_of(entry: _Entry) -> Any:
+            if not entry.dtype:
+                return entry.value
+            device = "cpu" if entry.on_host else self.device
+            return torch.empty(entry.shape, dtype=getattr(torch, entry.dtype), device=device)
+
+        return {entry.key: value_of(entry) for entry in msgspec.convert(entries, list[_Entry])}
 
     def _all_gather(self, tensor: torch.Tensor) -> list[torch.Tensor]:
         tensor = tensor.contiguous()
@@ -185,6 +252,10 @@ def _padded(tensor: torch.Tensor, rows: int) -> torch.Tensor:
     if len(tensor) == rows:
         return tensor.contiguous()
     return torch.cat([tensor, tensor.new_zeros((rows - len(tensor), *tensor.shape[1:]))])
+
+
+def _has_elements(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.numel() > 0
 
 
 def _describe(key: str, value: Any) -> _Entry:

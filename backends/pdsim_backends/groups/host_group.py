@@ -1,10 +1,10 @@
-"""The group port, over gloo."""
+"""The group port, over shared-memory rings within a host and gloo between hosts."""
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -18,12 +18,30 @@ from pdsim_backends.node.serial_thread import SerialThread
 
 T = TypeVar("T")
 
-_CLOSING = b""
-
 _encode = msgspec.msgpack.Encoder().encode
 _decode_messages = msgspec.msgpack.Decoder(list[Message]).decode
 _decode_values = msgspec.msgpack.Decoder(list[int]).decode
-_decode_turn = msgspec.msgpack.Decoder(Turn).decode
+_decode_turn = msgspec.msgpack.Decoder(Turn | None).decode
+
+
+class TurnLink(Protocol):
+    """Carries a pipeline's turns. None says that the sender has closed."""
+
+    def send(self, to: int, turn: Turn | None) -> None: ...
+
+    def recv(self, source: int) -> Turn | None: ...
+
+
+class _HostLink:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def send(self, to: int, turn: Turn | None) -> None:
+        self._channel.send(to, _encode(turn))
+
+    def recv(self, source: int) -> Turn | None:
+        turn: Turn | None = _decode_turn(self._channel.recv(source))
+        return turn
 
 
 class Alone:
@@ -58,12 +76,13 @@ class GlooGroup:
         channel: Channel,
         nodes: Sequence[int],
         on_mismatch: Callable[[Mismatch], None],
+        link: TurnLink | None = None,
     ) -> None:
         self.size = channel.size
         self.rank = channel.rank
         self.order = CollectiveOrder(name, channel, nodes, on_mismatch)
         self._host = host
-        self._channel = channel
+        self._link = link or _HostLink(channel)
         self._nodes = nodes
         self._collectives = SerialThread(name)
         self._senders: dict[int, SerialThread] = {}
@@ -85,7 +104,8 @@ class GlooGroup:
         return list(map(_decode_values, await self._exchange(call, _encode(values))))
 
     async def send(self, to: int, turn: Turn, blocking: bool = False) -> None:
-        send = partial(self._channel.send, to, _encode(turn))
+        # A copy, because its lists may be the engine's own, which go on changing.
+        send = partial(self._link.send, to, _decode_turn(_encode(turn)))
         blocked = self._blocked_in("send", to)
         sent = self._submit(self._thread(self._senders, to), blocked, send)
         if blocking:
@@ -94,15 +114,13 @@ class GlooGroup:
     async def recv(self, source: int) -> Turn:
         blocked = self._blocked_in("recv", source)
         receive = partial(self._receive, source)
-        return _decode_turn(
-            await self._submit(self._thread(self._receivers, source), blocked, receive)
-        )
+        return await self._submit(self._thread(self._receivers, source), blocked, receive)
 
     def close(self) -> list[Future[None]]:
         closing = [self._collectives.close(self.order.close)]
         for peer in range(self.size):
             if peer != self.rank:
-                farewell = partial(self._channel.send, peer, _CLOSING)
+                farewell = partial(self._link.send, peer, None)
                 closing.append(self._thread(self._senders, peer).close(farewell))
                 closing.append(self._thread(self._receivers, peer).close(partial(self._skip, peer)))
         return closing
@@ -124,15 +142,15 @@ class GlooGroup:
             threads[peer] = SerialThread(f"{self.order.name}-{peer}")
         return threads[peer]
 
-    def _receive(self, source: int) -> bytes:
+    def _receive(self, source: int) -> Turn:
         if source not in self._closed_by:
-            if (payload := self._channel.recv(source)) != _CLOSING:
-                return payload
+            if (turn := self._link.recv(source)) is not None:
+                return turn
             self._closed_by.add(source)
         raise Abandoned
 
     def _skip(self, source: int) -> None:
         """Whatever it sent that nobody will read."""
         if source not in self._closed_by:
-            while self._channel.recv(source) != _CLOSING:
+            while self._link.recv(source) is not None:
                 pass

@@ -26,6 +26,9 @@ class Channel:
         self.size: int = group.size()
         self.rank: int = group.rank()
 
+    def broadcast(self, payload: bytes, source: int = 0) -> bytes:
+        return self.all_gather(payload if self.rank == source else b"")[source]
+
     def all_gather(self, payload: bytes) -> list[bytes]:
         blocks = self._all_gather(_first_block(payload))
         lengths = [_LENGTH.unpack_from(block)[0] for block in blocks]

@@ -156,6 +156,7 @@ class RunController:
             return
         if all_reduces := sorted({name for each in stopped for name in each.all_reduces}):
             self.notes.append(f"all-reduce: {', '.join(all_reduces)}")
+        self.notes += [note for each in stopped for note in each.notes]
         if refused := self.mailbox.refused + sum(each.refused_messages for each in stopped):
             self.notes.append(f"malformed control messages refused: {refused}")
         for rank in ranks:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=wire.Frame)
 
 # What a rank says unasked; None when it has gone.
-Notification = wire.Events | wire.Trigger | wire.Diverged | wire.Failed | None
+Notification = wire.Events | wire.Trigger | wire.Diverged | wire.GaveUp | wire.Failed | None
 
 _LARGEST_HELLO_BYTES = 65536
 
@@ -77,9 +77,11 @@ class RankProcess:
     async def _read(self, reader: asyncio.StreamReader) -> None:
         try:
             while report := await _read_report(reader):
-                if isinstance(report, wire.Events | wire.Trigger | wire.Diverged | wire.Failed):
+                if isinstance(
+                    report, wire.Events | wire.Trigger | wire.Diverged | wire.GaveUp | wire.Failed
+                ):
                     self.on_notification(self, report)
-                if not isinstance(report, wire.Events | wire.Trigger | wire.Diverged):
+                if not isinstance(report, wire.Events | wire.Trigger | wire.Diverged | wire.GaveUp):
                     self._answers.put_nowait(report)
         finally:
             self._writer.close()

@@ -5,7 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from pdsim.core.events import Crashed, Event, ReplicaKilled
-from pdsim.core.findings import Finding
+from pdsim.core.findings import Finding, Wait
 from pdsim.core.keys import Role, ns_from_s
 from pdsim.core.messages import ReplicaDown, ReplicaUp
 from pdsim.core.ports import NodePorts
@@ -26,7 +26,7 @@ from pdsim_backends.launch.merge import Merge
 from pdsim_backends.launch.process import Notification, RankProcess
 from pdsim_backends.launch.watchdog import LOOK_INTERVAL_NS, ClusterSnapshot, Watchdog
 from pdsim_backends.node.records import Mismatch
-from pdsim_backends.transports.catalog import TransportKind
+from pdsim_backends.transports.catalog import MOONCAKE_WARNING, TransportKind
 
 _TICK_S = 0.01
 # What the judge allows for a message between busy processes, whatever the scenario's link says.
@@ -48,6 +48,7 @@ class Supervisor:
         self._deployment = deployment = allocation.deployment
         self._replicas = list(allocation.incarnations)
         self._kind = kind
+        self._fleet = fleet
         self._options = options
         self._controller = RunController(fleet, allocation, self._emit)
         view = WorldView(backend, skipped_checks=_skipped_checks(deployment))
@@ -58,6 +59,7 @@ class Supervisor:
         self._merge = Merge[Event | int]()  # a number is how long a rank has been at work
         self._triggers: list[wire.Trigger] = []
         self._mismatch: Mismatch | None = None
+        self._gave_up: list[tuple[int, wire.GaveUp]] = []  # by node
         self._lost: list[tuple[RankProcess, wire.Failed | None]] = []
         self._killings: dict[Replica, asyncio.Future[None]] = {}
         self._being_killed: dict[RankProcess, int] = {}  # and when each was last heard from
@@ -77,6 +79,8 @@ class Supervisor:
             await self._watch(workload)
             await asyncio.gather(*self._killings.values())
             await controller.stop(in_doubt=self._judge.finding is not None)
+            if self._gave_up:  # its ranks no longer agree on their count of barriers
+                self._fleet.terminate_all()
             return self.conclude()
         finally:
             await controller.close()
@@ -88,7 +92,8 @@ class Supervisor:
         run.result.transport = self._kind.name
         run.result.notes += self._controller.notes
         if self._kind.mooncake_protocol:
-            run.result.notes.append("Mooncake listens on every interface, with no authentication")
+            run.result.notes.append(MOONCAKE_WARNING)
+        run.result.notes = list(dict.fromkeys(run.result.notes))
         return run
 
     async def _watch(self, workload: Workload) -> None:
@@ -105,6 +110,8 @@ class Supervisor:
                 unsettled_ns = known_ns
             if self._lost:
                 await self._report_loss(*self._lost[0])
+            elif self._gave_up:
+                self._report_missing(cluster := await self._snapshot(), *self._gave_up[0])
             elif self._mismatch:
                 self._watchdog.diverged(cluster := await self._snapshot(), self._mismatch)
             elif judge.settled() and known_ns > max(unsettled_ns, judge.faults_end_ns) + _GRACE_NS:
@@ -148,6 +155,12 @@ class Supervisor:
             )
         )
 
+    def _report_missing(self, cluster: ClusterSnapshot, node: int, gave_up: wire.GaveUp) -> None:
+        """The first to give up is believed: a rank that comes late then misses it in turn."""
+        name, operation = self._deployment.name, f"the {gave_up.algorithm} all-reduce"
+        wait = Wait(name(node), tuple(map(name, gave_up.missing)), operation)
+        self._judge.hang(self._controller.host.now_ns(), [wait], cluster.stuck())
+
     # What the nodes say
 
     def _emit(self, event: Event) -> None:
@@ -171,6 +184,9 @@ class Supervisor:
             self._announce(notification.index, notification.at_ns)
         elif isinstance(notification, wire.Diverged):
             self._mismatch = self._mismatch or notification.mismatch
+        elif isinstance(notification, wire.GaveUp):
+            if not is_being_killed:
+                self._gave_up.append((rank.node, notification))
         elif not is_being_killed:
             self._lost.append((rank, notification))
 

@@ -15,6 +15,7 @@ class TransportKind:
     crash_refusal: str = ""  # empty if a write to a dead peer merely fails
 
 
+MOONCAKE_WARNING = "Mooncake listens on every interface, with no authentication"
 _MAPPED = "a writer keeps the dead rank's GPU memory mapped"
 TRANSPORTS = {
     kind.name: kind

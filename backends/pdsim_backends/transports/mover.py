@@ -1,8 +1,9 @@
 """What a transport has to provide."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
@@ -22,6 +23,10 @@ class MoverConfig:
     device: torch.device
     store: Store
     sizes_bytes: dict[Space, int]
+    # NCCL may deadlock unless every GPU runs its communicators' operations in one order. So a rank
+    # holds this while any is on its device. The sender takes its own before the receiver does, and
+    # data only ever flows to a later stage or to decode, so no ring of ranks waits on itself.
+    nccl_lock: AbstractContextManager[object] = field(default_factory=threading.Lock)
 
 
 class Mover(Protocol):

@@ -41,8 +41,10 @@ class TwoSidedMover:
 
     def link(self, process: int, peer_info: bytes) -> None:
         name = "kv/{}/{}".format(*sorted((process, self._config.process)))
-        pair = _Pair(self._config, PrefixStore(name, self._config.store), self.memory)
-        if self._use_nccl:
+        pair = _Pair(
+            self._config, PrefixStore(name, self._config.store), self.memory, self._use_nccl
+        )
+        if self._use_nccl and self._config.device.type == "cuda":
             pair.connect_nccl()
         if self._config.writes:
             self._pairs[process] = pair
@@ -74,7 +76,7 @@ def _on_the_wire() -> Iterator[None]:
 
 class _Pair:
     def __init__(
-        self, config: MoverConfig, store: Store, memory: dict[Space, torch.Tensor]
+        self, config: MoverConfig, store: Store, memory: dict[Space, torch.Tensor], use_nccl: bool
     ) -> None:
         self._rank = _WRITER if config.writes else _RECEIVER
         self._store = store
@@ -84,6 +86,7 @@ class _Pair:
             PrefixStore("gloo", store), self._rank, 2, NO_TIMEOUT
         )
         self._nccl: Any = None
+        self._lock = config.nccl_lock if use_nccl else contextlib.nullcontext()
         self._channel = Channel(self._gloo)
         self._stream = SideStream(config.device)
         staging_bytes = _STAGING_BYTES[config.device.type]
@@ -101,9 +104,10 @@ class _Pair:
 
     def write(self, source: Region, target: Region) -> None:
         packed = not (source.is_contiguous and target.is_contiguous)
-        with _on_the_wire():
-            self._channel.send(_RECEIVER, msgspec.msgpack.encode(_Header(target, packed)))
-        self._transfer_region(source, packed)
+        with self._lock_for(source):
+            with _on_the_wire():
+                self._channel.send(_RECEIVER, msgspec.msgpack.encode(_Header(target, packed)))
+            self._transfer_region(source, packed)
         with _on_the_wire():
             self._channel.recv(_RECEIVER)
 
@@ -112,9 +116,13 @@ class _Pair:
             while True:
                 with _on_the_wire():
                     header = msgspec.msgpack.decode(self._channel.recv(_WRITER), type=_Header)
-                self._transfer_region(header.target, header.packed)
+                with self._lock_for(header.target):
+                    self._transfer_region(header.target, header.packed)
                 with _on_the_wire():
                     self._channel.send(_WRITER, b"")
+
+    def _lock_for(self, region: Region) -> contextlib.AbstractContextManager[object]:
+        return self._lock if region.space == "kv" else contextlib.nullcontext()
 
     def _transfer_region(self, region: Region, packed: bool) -> None:
         memory = self._memory[region.space]

@@ -26,7 +26,10 @@ class GatedExecutor:
         order: CollectiveOrder | None,
         attn_tp_size: int,
         open_executor: Callable[[Gate], StreamExecutor],
+        has_given_up: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`has_given_up` says whether an all-reduce has, in which case no pass ends any more."""
+        self._has_given_up = has_given_up
         self._host = host
         self._work = work
         self._order = order
@@ -43,8 +46,15 @@ class GatedExecutor:
             self._entered.append(call)
             blocked = self._order.blocked_in(call)
         forward = self._executor.launch(batch)
-        forward.add_done_callback(lambda _: self._work.end())
-        return Pending[Output](self._host, blocked).follow(forward)
+        output = Pending[Output](self._host, blocked)
+
+        def end(_: object) -> None:
+            self._work.end()
+            if not self._has_given_up():
+                output.follow(forward)
+
+        forward.add_done_callback(end)
+        return output
 
     def offload(self, pages: Pages, tokens: int) -> Awaitable[object]:
         copied = self._executor.offload(pages, tokens)

@@ -15,12 +15,13 @@ from pdsim.engine.scheduler import Scheduler
 from pdsim.faults.injector import Injector
 from pdsim.patches.load import load_parts
 from pdsim_backends import wire
+from pdsim_backends.executors import hidden_states
 from pdsim_backends.executors.factory import open_executor
 from pdsim_backends.executors.pool import KVPool, PoolShape
+from pdsim_backends.groups.all_reduce import RanksMissing
 from pdsim_backends.groups.coordinator import GroupCoordinator
 from pdsim_backends.groups.host_group import Alone, GlooGroup
 from pdsim_backends.groups.order import CollectiveOrder
-from pdsim_backends.ipc.channel import Channel
 from pdsim_backends.node.host import LoopHost
 from pdsim_backends.node.mailbox import ZmqMailbox
 from pdsim_backends.node.records import Mismatch, Snapshot
@@ -56,6 +57,7 @@ class RankRun:
         self._scheduler: Scheduler[Any] | None = None
         self._stop = asyncio.Event()
         self._executor = self._open_executor()
+        resources.groups.tp.raise_if_timed_out()  # in warming up
         self.peer_info = wire.PeerInfo(
             resources.assignment.process, self._mailbox.address, resources.mover.peer_info
         )
@@ -120,7 +122,9 @@ class RankRun:
         closing = [in_thread("closing", self._executor.close), *self._transport.close()]
         closing += [future for group in self._groups for future in group.close()]
         await asyncio.gather(*map(asyncio.wrap_future, closing))
-        return wire.Stopped(self._mailbox.refused, list(self._resources.groups.tp.all_reduces))
+        hidden_states.drop_all()
+        tp = self._resources.groups.tp
+        return wire.Stopped(self._mailbox.refused, list(tp.all_reduces), tp.notes())
 
     async def _start(self) -> None:
         if self._program is None:
@@ -135,6 +139,7 @@ class RankRun:
             value = await self._program(
                 self._ports, self._place, self._addresses, *arguments, **keywords
             )
+            self._resources.groups.tp.raise_if_timed_out()
             self._uplink.send(wire.Returned(value))
         except Exception:
             self._uplink.send(wire.Failed(traceback.format_exc(), bad_input=False))
@@ -157,18 +162,34 @@ class RankRun:
             resources.groups.tp.all_reduce,
             capturable=True,
             turns=resources.turns,
+            symmetric_pool=resources.groups.tp.symmetric_pool,
+            nccl_lock=resources.forward_lock,
         )
         attn_tp_size = self._place.layout.attn_tp_size
         return GatedExecutor(
-            self._host, self._uplink.work, order, attn_tp_size, lambda gate: opener(gate=gate)
+            self._host,
+            self._uplink.work,
+            order,
+            attn_tp_size,
+            lambda gate: opener(gate=gate),
+            self._has_given_up,
         )
+
+    def _has_given_up(self) -> bool:
+        try:
+            self._resources.groups.tp.raise_if_timed_out()
+        except RanksMissing as error:
+            nodes = self._nodes("tp")
+            self._uplink.send(wire.GaveUp(error.algorithm, [nodes[rank] for rank in error.ranks]))
+            return True
+        return False
 
     def _open_group(self, kind: str, coordinator: GroupCoordinator) -> Alone | GlooGroup:
         if coordinator.size == 1:
             return Alone()
-        channel = Channel(coordinator.host_group)
+        link = self._resources.stage_link if kind == "pp" else None
         name, nodes = self._group_name(kind), self._nodes(kind)
-        group = GlooGroup(name, self._host, channel, nodes, self._diverged)
+        group = GlooGroup(name, self._host, coordinator.channel, nodes, self._diverged, link)
         self._groups.append(group)
         self._orders.append(group.order)
         return group

@@ -1,6 +1,7 @@
 """What a rank keeps from one run to the next: its device, its groups and its transport."""
 
 import os
+import threading
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,8 @@ from pdsim.scenario.deployment import Deployment
 from pdsim_backends.executors.turns import Turns
 from pdsim_backends.groups.layout import group_layout
 from pdsim_backends.groups.parallel import ParallelGroups
-from pdsim_backends.ipc.channel import NO_TIMEOUT, Channel
+from pdsim_backends.ipc.channel import NO_TIMEOUT
+from pdsim_backends.ipc.ring import open_channel
 from pdsim_backends.requirements import import_mooncake
 from pdsim_backends.transports.catalog import TransportKind, find_transport
 from pdsim_backends.transports.host_slots import HostSlotsMover
@@ -23,6 +25,8 @@ from pdsim_backends.transports.mover import Mover, MoverConfig
 from pdsim_backends.transports.symm_mem import SymmetricMover
 from pdsim_backends.transports.two_sided import TwoSidedMover
 from pdsim_backends.wire import PeerInfo, RankAssignment
+from pdsim_backends.worker.network import choose_interface
+from pdsim_backends.worker.pipeline import StageLink
 
 _STORE_TIMEOUT = timedelta(minutes=30)  # a peer may be loading weights
 
@@ -32,6 +36,7 @@ class RankResources:
 
     def __init__(self, assignment: RankAssignment, deployment: Deployment, host: str) -> None:
         os.environ.update(assignment.environment)
+        choose_interface(host, under_torchrun=not isinstance(assignment.store, str))
         torch.set_num_threads(assignment.threads)
         self.assignment = assignment
         self.device = (
@@ -53,14 +58,20 @@ class RankResources:
             group_layout(layout.tp_size, layout.pp_size, layout.dp_size),
             self.device,
             first_rank=assignment.world_rank - place.rank,
+            host=host,
         )
         # The stream's thread keeps an order of its own.
         tp = self.groups.tp
-        self.forward_channel = Channel(tp.new_group("gloo")) if tp.size > 1 else None
+        self.forward_channel = open_channel(tp.new_group("gloo")) if tp.size > 1 else None
         self.turns = Turns(Path(assignment.turns)) if assignment.turns else None
+        nccl_lock, pp = threading.Lock(), self.groups.pp
+        self.stage_link = StageLink(pp, nccl_lock) if pp.size > 1 else None
+        sends_on_nccl = assignment.transport == "nccl" or pp.size > 1
+        has_several = self.device.type == "cuda" and tp.size > 1 and sends_on_nccl
+        self.forward_lock = nccl_lock if has_several else None
         writes = place.role == "prefill"
         config = MoverConfig(
-            assignment.process, writes, host, self.device, store, assignment.sizes_bytes
+            assignment.process, writes, host, self.device, store, assignment.sizes_bytes, nccl_lock
         )
         try:
             self.mover = open_mover(find_transport(assignment.transport), config)

@@ -8,6 +8,7 @@ from torch import Tensor
 from pdsim.core.batch import Batch, Output, TokenDetails
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
+from pdsim_backends.executors import hidden_states
 from pdsim_backends.executors.filler import filler_batch
 from pdsim_backends.executors.llama.attention_metadata import (
     AttentionMetadata,
@@ -19,7 +20,7 @@ from pdsim_backends.executors.llama.graphs import Graphs, decode_graph_rows
 from pdsim_backends.executors.llama.network import Network
 from pdsim_backends.executors.llama.ops import TORCH_OPS
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.stream import AllReduce, Enqueue
+from pdsim_backends.executors.stream import AllReduce, Enqueue, SymmetricPool
 
 # cuBLAS works in tiles about this tall, and padding to them leaves few enough shapes to warm.
 _GPU_TOKEN_MULTIPLE = 128
@@ -42,6 +43,7 @@ class LlamaForward:
         pool: KVPool,
         all_reduce: AllReduce,
         capturable: bool = False,
+        symmetric_pool: SymmetricPool | None = None,
     ) -> None:
         self._deployment, self._place, self._pool = deployment, place, pool
         is_on_gpu = pool.device.type == "cuda"
@@ -59,7 +61,7 @@ class LlamaForward:
         self._planner = AttentionMetadataBuilder(
             pool.shape, model.vocab_size, decode_splits, is_on_gpu
         )
-        self._network = Network(model, place, pool, ops, all_reduce, rows)
+        self._network = Network(model, place, pool, ops, all_reduce, rows, symmetric_pool)
         self._graphs: Graphs | None = None
 
     def warm_up(self) -> None:
@@ -93,14 +95,15 @@ class LlamaForward:
 
     def _run_filler(self, tokens: int, rows: int) -> None:
         shape = self._pool.shape
-        hidden_bytes = tokens * self._deployment.model.hidden_size * shape.dtype.itemsize
-        self.prepare(filler_batch(self._place, shape, tokens, hidden_bytes, rows))()
+        width = self._deployment.model.hidden_size
+        hidden = self._pool.kv.new_zeros(rows * tokens if self._place.pp_rank else 0, width)
+        self.prepare(filler_batch(self._place, shape, tokens, hidden, rows))()
 
     def prepare(self, batch: Batch) -> Enqueue[Output]:
         tokens = sum([row.count for row in batch.rows])
         sizes = self._sizes(batch, tokens)
         packed = self._planner.pack(batch, sizes)
-        hidden = self._received(batch, sizes.tokens) if self._place.pp_rank > 0 else None
+        hidden = hidden_states.take(batch.hidden) if self._place.pp_rank > 0 else None
 
         def enqueue() -> Callable[[], Output]:
             if self._graphs and self._graphs.fits(packed, sizes):
@@ -108,10 +111,11 @@ class LlamaForward:
             else:
                 device = self._pool.device
                 plan = AttentionMetadata.over(packed.to(device, non_blocking=True), sizes)
-                inputs = None if hidden is None else hidden.to(device, non_blocking=True)
+                inputs = None if hidden is None else _padded(hidden, sizes.tokens)
                 result = self._network.run(plan, inputs, batch.dp_tokens)
-            used = len(batch.rows) if self._place.is_last_stage else tokens
-            on_host = result[:used].to("cpu", non_blocking=True)
+            if not self._place.is_last_stage:
+                return lambda: Output([], [], hidden=hidden_states.hold(result[:tokens]))
+            on_host = result[: len(batch.rows)].to("cpu", non_blocking=True)
             return lambda: self._output(batch, on_host)
 
         return enqueue
@@ -125,14 +129,7 @@ class LlamaForward:
         multiple = token_multiple(self._pool.device)
         return self._planner.prefill_sizes(round_up(max(tokens, 1), multiple), rows)
 
-    def _received(self, batch: Batch, padded_tokens: int) -> Tensor:
-        width, dtype = self._deployment.model.hidden_size, self._pool.shape.dtype
-        padded = bytearray(batch.hidden).ljust(padded_tokens * width * dtype.itemsize, b"\0")
-        return torch.frombuffer(padded, dtype=dtype).view(padded_tokens, width)
-
     def _output(self, batch: Batch, result: Tensor) -> Output:
-        if not self._place.is_last_stage:
-            return Output([], [], hidden=result.view(torch.uint8).numpy().tobytes())
         best = result.numpy()
         tokens, details = best[:, 0].astype(int), None
         if batch.kind == "prefill":
@@ -141,3 +138,9 @@ class LlamaForward:
                 for top, logprobs in zip(tokens.tolist(), best[:, 1].tolist(), strict=True)
             ]
         return Output(tokens[:, 0].tolist(), [row.rid for row in batch.rows if row.ends], details)
+
+
+def _padded(hidden: Tensor, tokens: int) -> Tensor:
+    if hidden.is_cuda:  # the stream that received it must not reuse its memory before this copy
+        hidden.record_stream(torch.cuda.current_stream(hidden.device))
+    return torch.nn.functional.pad(hidden, (0, 0, 0, tokens - len(hidden)))

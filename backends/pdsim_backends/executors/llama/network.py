@@ -11,7 +11,7 @@ from pdsim_backends.executors.llama.config import LlamaConfig
 from pdsim_backends.executors.llama.ops import Ops
 from pdsim_backends.executors.llama.weights import Head, Layer, Share, load_weights
 from pdsim_backends.executors.pool import KVPool
-from pdsim_backends.executors.stream import AllReduce
+from pdsim_backends.executors.stream import AllReduce, SymmetricPool
 
 TOP_LOGPROBS = 5
 _WARM_ROWS = 32
@@ -19,7 +19,14 @@ _WARM_ROWS = 32
 
 class Network:
     def __init__(
-        self, model: Model, place: Place, pool: KVPool, ops: Ops, all_reduce: AllReduce, rows: int
+        self,
+        model: Model,
+        place: Place,
+        pool: KVPool,
+        ops: Ops,
+        all_reduce: AllReduce,
+        rows: int,
+        symmetric_pool: SymmetricPool | None = None,
     ) -> None:
         config = LlamaConfig.of(model)
         self._share = Share.of(model, place)
@@ -30,14 +37,33 @@ class Network:
         self._place = place
         self._ops = ops
         self._all_reduce: AllReduce = all_reduce if place.layout.tp_size > 1 else lambda x: x
+        # Under DP attention the ranks' tensors differ in size, so they have no common offset.
+        is_symmetric = place.layout.tp_size > 1 and place.layout.dp_size == 1
+        self._symmetric_pool = symmetric_pool if is_symmetric else None
         self._last_sampled = torch.zeros(rows, dtype=torch.int32, device=pool.device)
 
     def run(
         self, plan: AttentionMetadata, hidden: Tensor | None = None, dp_tokens: tuple[int, ...] = ()
     ) -> Tensor:
         """Hidden states for the next stage, or on the last, what `_sample` gives."""
-        ops, epsilon = self._ops, self._epsilon
         residual = self._embed(plan) if hidden is None else hidden
+        if self._symmetric_pool:
+            with self._symmetric_pool() as empty:
+                self._layers(plan, residual, dp_tokens, empty(residual.shape, residual.dtype))
+        else:
+            self._layers(plan, residual, dp_tokens, None)
+        head = self._weights.head
+        return residual if head is None else self._sample(head, residual, plan)
+
+    def _layers(
+        self,
+        plan: AttentionMetadata,
+        residual: Tensor,
+        dp_tokens: tuple[int, ...],
+        out: Tensor | None,
+    ) -> None:
+        """Every partial sum is written to `out`: by then the last one has joined the residual."""
+        ops, epsilon = self._ops, self._epsilon
         angles = plan.positions[:, None] * self._frequencies
         rotation = torch.cat([angles.cos(), angles.sin()], dim=1)
         update = None
@@ -46,15 +72,13 @@ class Network:
                 ops.add_and_norm(residual, update, layer.attention_norm, epsilon), layer.qkv
             )
             q = ops.rotate_and_store(qkv, rotation, layer.qk_norm, epsilon, cache, plan.write_slots)
-            partial = linear(ops.attend(q, cache, plan), layer.out)
+            partial = torch.mm(ops.attend(q, cache, plan), layer.out.T, out=out)
             if self._place.layout.dp_size == 1:
-                update = self._mlp(layer, residual, self._all_reduce(partial))
+                update = self._mlp(layer, residual, self._all_reduce(partial), out)
             else:
                 self._mlp_over_groups(layer, residual, partial, dp_tokens)
         if update is not None:
             residual += update
-        head = self._weights.head
-        return residual if head is None else self._sample(head, residual, plan)
 
     def load_matrix_kernels(self, token_counts: range) -> None:
         """cuBLAS picks a kernel by shape and loads it on first use, which takes milliseconds."""
@@ -74,10 +98,12 @@ class Network:
             ids = torch.where(ids < 0, self._last_sampled.index_select(0, (~ids).clamp(min=0)), ids)
         return embedding(ids, self._weights.embedding)
 
-    def _mlp(self, layer: Layer, residual: Tensor, update: Tensor | None) -> Tensor:
+    def _mlp(
+        self, layer: Layer, residual: Tensor, update: Tensor | None, out: Tensor | None = None
+    ) -> Tensor:
         normed = self._ops.add_and_norm(residual, update, layer.mlp_norm, self._epsilon)
         gated = self._ops.gated_silu(linear(normed, layer.gate_up))
-        return self._all_reduce(linear(gated, layer.down))
+        return self._all_reduce(torch.mm(gated, layer.down.T, out=out))
 
     def _mlp_over_groups(
         self, layer: Layer, residual: Tensor, partial: Tensor, dp_tokens: tuple[int, ...]
