@@ -23,8 +23,10 @@ MOST_REQUESTS, MOST_FAULTS = 4, 3
 class Hunt(Explorer):
     """Differs from `pdsim fuzz` only in when it stops."""
 
-    def __init__(self, name: str, seed: int, limit_s: float) -> None:
-        super().__init__(pdsim.load(name, [f"seed={seed}"]), Budget(keep_going=True))
+    def __init__(self, name: str, seed: int, limit_s: float, page_size: int, shrinks: bool) -> None:
+        pinned = [f"fuzz.ranges={{page_size: [{page_size}]}}"] * bool(page_size)
+        scenario = pdsim.load(name, [f"seed={seed}", *pinned])
+        super().__init__(scenario, Budget(keep_going=True, shrinks=shrinks))
         self._name, self._end_cpu_s = name, time.process_time() + limit_s
 
     @property
@@ -36,8 +38,8 @@ class Hunt(Explorer):
         return self.case is not None or time.process_time() > self._end_cpu_s
 
 
-def measure(name: str, seed: int, limit_s: float) -> dict:
-    hunt, started_s = Hunt(name, seed, limit_s), time.process_time()
+def measure(name: str, seed: int, limit_s: float, page_size: int, shrinks: bool) -> dict:
+    hunt, started_s = Hunt(name, seed, limit_s, page_size, shrinks), time.process_time()
     if hunt.run().was_interrupted:
         raise KeyboardInterrupt
     case = hunt.case
@@ -56,7 +58,7 @@ def measure(name: str, seed: int, limit_s: float) -> dict:
     }
 
 
-def report(rows: dict[str, list[dict]]) -> bool:
+def report(rows: dict[str, list[dict]], shrinks: bool) -> bool:
     """Prints the table, and says whether every target is met. A miss counts as endless."""
     print("| Incident | Verdict | Found | CPU-s | Worst | Executions | Requests | Faults |")
     print("|---|---|---|---|---|---|---|---|")
@@ -73,15 +75,17 @@ def report(rows: dict[str, list[dict]]) -> bool:
         )
         if sum(each <= LIMIT_S for each in seconds) < FOUND_SHARE * len(runs):
             misses.append(f"{name} is found too rarely")
-        if max(requests, default=0) > MOST_REQUESTS or max(faults, default=0) > MOST_FAULTS:
+        if shrinks and (
+            max(requests, default=0) > MOST_REQUESTS or max(faults, default=0) > MOST_FAULTS
+        ):
             misses.append(f"{name} does not always shrink far enough")
     if median(medians) > MEDIAN_S:
         misses.append("the median incident takes too long")
     found = [run for runs in rows.values() for run in runs if run["found"]]
-    shrinks = [run["shrink_s"] for run in found] or [math.nan]
+    shrink_s = [run["shrink_s"] for run in found] or [math.nan]
     print(f"\nThe median incident takes {median(medians):.2f} CPU-seconds.")
     print(
-        f"Shrinking takes a median of {median(shrinks):.2f} more, and at most {max(shrinks):.2f}."
+        f"Shrinking takes a median of {median(shrink_s):.2f} more, and at most {max(shrink_s):.2f}."
     )
     first = sum(not run["others"] for run in found)
     print(f"In {first} of {len(found)} finds, no other mechanism came first.")
@@ -103,7 +107,10 @@ def main() -> int:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=LIMIT_S, help="of CPU for each search")
     parser.add_argument("--state", type=Path, help="gets a line for each search, to resume from")
+    parser.add_argument("--page-size", type=int, default=0, help="pin it; by default it is drawn")
+    parser.add_argument("--no-shrinking", action="store_true", help="stop at the find")
     arguments = parser.parse_args()
+    shrinks = not arguments.no_shrinking
     if unknown := set(arguments.names) - set(EXPECTED):
         parser.error(f"no such serving incident: {', '.join(sorted(unknown))}")
     if arguments.seeds < 1:
@@ -115,13 +122,13 @@ def main() -> int:
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         for name, runs in rows.items():
             if not (row := done.get((name, seed))):
-                row = measure(name, seed, arguments.seconds)
+                row = measure(name, seed, arguments.seconds, arguments.page_size, shrinks)
                 print(json.dumps(row), file=sys.stderr)
                 if state:
                     with state.open("a") as file:
                         print(json.dumps(row), file=file)
             runs.append(row)
-    return not report(rows)
+    return not report(rows, shrinks)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Looking for bugs: by drawing cases, or by trying every interleaving."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from pdsim.api.common import (
     FilePath,
@@ -12,8 +13,9 @@ from pdsim.api.common import (
     with_seed,
 )
 from pdsim.core.errors import InputError
+from pdsim.core.interrupts import watching_interrupts
 from pdsim.protocols.results import CheckResult
-from pdsim.report.counterexample import save_counterexample
+from pdsim.report.counterexample import EarlySaver, save_counterexample
 from pdsim.report.store import REPORTED_FILES
 from pdsim.scenario.load import Source, load_scenario, open_scenario
 from pdsim.scenario.schema import Scenario
@@ -42,12 +44,13 @@ def fuzz(
     on_progress: OnProgress | None = None,
     on_done: Callable[[FuzzResult], None] | None = None,
 ) -> FuzzResult:
-    """A search, as `pdsim fuzz` does it: for 30 seconds, unless given another limit.
+    """A search, as `pdsim fuzz` does it: until it stops seeing anything new, unless given a limit.
 
     Counterexamples are saved in `out`, or else in ./counterexamples. `on_done` is given the result
-    even if saving fails.
+    even if saving fails. Without `seed`, the failures of earlier searches are tried first.
     """
-    from pdsim.search.fuzz import FuzzOptions, search
+    from pdsim.search.fuzz import FuzzOptions
+    from pdsim.search.orderly import search_in_good_order
 
     overrides = with_seed(overrides, seed)
     base = None if against is None else load_scenario(against)
@@ -64,22 +67,26 @@ def fuzz(
         cluster,
         engine=EngineOptions.of(engine_python, engine_path, against_path, out),
     )
-    with open_scenario(scenario, overrides) as loaded:
-        prepare_out(out, REPORTED_FILES, loaded, scenario)
-        result, counterexamples = search(loaded, options)
-    with delivering(result, on_done):
-        for bug, counterexample in zip(result.findings, counterexamples, strict=True):
-            bug.counterexample = save_counterexample(counterexample, bug.finding, scenario, out)
-            bug.finding.replay = replay_command(
-                bug.counterexample,
-                [],
-                backend,
-                None,
-                options.engine.to_replay(bug, options.for_run),
+    with watching_interrupts() as interrupts:
+        with open_scenario(scenario, overrides) as loaded:
+            prepare_out(out, REPORTED_FILES, loaded, scenario)
+            saver = EarlySaver(scenario, out)
+            result, counterexamples = search_in_good_order(
+                loaded, replace(options, on_case=saver), interrupts, saver.cases, seed is None
             )
-            if bug.finding is result.finding:
-                result.counterexample = bug.counterexample
-        store(out, result, loaded, scenario)
+        with delivering(result, on_done):
+            for bug, counterexample in zip(result.findings, counterexamples, strict=True):
+                bug.counterexample = save_counterexample(counterexample, bug.finding, scenario, out)
+                bug.finding.replay = replay_command(
+                    bug.counterexample,
+                    [],
+                    backend,
+                    None,
+                    options.engine.to_replay(bug, options.for_run),
+                )
+                if bug.finding is result.finding:
+                    result.counterexample = bug.counterexample
+            store(out, result, loaded, scenario)
     return result
 
 
@@ -87,12 +94,12 @@ def assert_no_findings(
     scenario: Source,
     overrides: Iterable[str] = (),
     *,
-    examples: int = 1000,
+    examples: int | None = None,
     against: "Source | None" = None,
     seed: int | None = None,
     out: FilePath | None = None,
 ) -> FuzzResult:
-    """For a test suite: a search that is the same every time, and fails with what it found."""
+    """For a test suite: a search whose length no clock decides. It fails with what it found."""
     from pdsim.report.fuzz import render_fuzz
 
     __tracebackhide__ = True
@@ -121,14 +128,14 @@ def check(
     from pdsim.search.exhaustive.check import check_protocol
 
     overrides = with_seed(overrides, seed)
-    with open_scenario(scenario, overrides) as loaded:
+    with watching_interrupts() as interrupts, open_scenario(scenario, overrides) as loaded:
         if isinstance(loaded, Scenario):
             raise InputError(
                 "`check` takes a flag protocol, such as `kind: allreduce`; "
                 "search a serving scenario with `fuzz`"
             )
         prepare_out(out, REPORTED_FILES, loaded, scenario)
-        result, counterexample = check_protocol(loaded, on_progress)
+        result, counterexample = check_protocol(loaded, interrupts.checking(on_progress))
     with delivering(result, on_done):
         if counterexample and result.finding:
             result.counterexample = save_counterexample(

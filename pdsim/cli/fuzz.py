@@ -18,7 +18,12 @@ def fuzz(
     scenario: options.ScenarioName,
     seconds: Annotated[
         float | None,
-        Option("--seconds", metavar="N", min=0, help="Search this long. 30 without --examples."),
+        Option(
+            "--seconds",
+            metavar="N",
+            min=0,
+            help="Search this long. By default, until little is new.",
+        ),
     ] = None,
     examples: Annotated[
         int | None, Option("--examples", metavar="N", min=1, help="Stop after N executions.")

@@ -98,7 +98,7 @@ class WriteEnded(BaseEvent):
     rid: int
     to: int
     part: str
-    ok: bool
+    ok: bool | None  # None: it timed out, and may still land
 
 
 class AbortSeen(BaseEvent):
@@ -159,6 +159,12 @@ class Violated(BaseEvent):
     detail: str
 
 
+class PieceRan(BaseEvent):
+    """A patch's piece was called for the first time on this node. It is no part of the digest."""
+
+    piece: str
+
+
 class Crashed(BaseEvent):
     error: str
     traceback: tuple[str, ...]  # "file:line in function", outermost first
@@ -187,6 +193,7 @@ Event = (
     | ReplicaKilled
     | ReplicaRestarted
     | Violated
+    | PieceRan
     | Crashed
 )
 

@@ -102,7 +102,7 @@ class ReplicaDown(BaseMessage):
 
 
 class Destinations(BaseMessage):
-    """Decode rank to prefill rank: where to write. Each gets one last word, a `Status`."""
+    """Decode rank to prefill rank: where to write. It is answered by a `Status`."""
 
     rid: int
     room: int
@@ -111,6 +111,7 @@ class Destinations(BaseMessage):
     pages: Pages
     heads: HeadSlice | None  # None for a dummy, which writes no KV
     slot: int | None  # None unless this prefill rank writes the metadata
+    serial: int = 0  # rises with each that the sender makes, so that a repeat can be told
 
 
 class Cancel(BaseMessage):

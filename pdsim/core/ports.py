@@ -134,15 +134,16 @@ class Transport(Protocol):
     """One-sided writes. They heed no stream, land in any order and cannot be recalled.
 
     True means landed. False means that it failed, perhaps part-way, and nothing more will land.
+    None means that it timed out, and may still land within `timeouts.late_write_s`.
     `delay_ns` holds a write back on the wire, for faults.
     """
 
-    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
+    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
         """Starts at once."""
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
-    ) -> Awaitable[bool]:
+    ) -> Awaitable[bool | None]:
         """Starts at once."""
 
     def store_metadata(self, slot: int, metadata: Metadata | None) -> None: ...

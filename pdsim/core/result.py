@@ -105,6 +105,7 @@ class Run:
     result: Result
     requests: list[RequestRecord]
     life_cycle: LifeCycle = PUSH
+    pieces_run: frozenset[str] = frozenset()  # of patches
 
 
 @dataclass(frozen=True)

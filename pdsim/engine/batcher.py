@@ -33,9 +33,7 @@ class PrefillBatcher(Part):
             spent = self.round_up(rows[0].count)
         resumed = len(reqs)
         for req in self.order_waiting():
-            if spent >= self.chunk_tokens or not self.has_row(len(reqs)):
-                break
-            if not self.admit(req, spent):
+            if spent >= self.chunk_tokens or not self.offer(req, len(reqs), spent):
                 break
             reqs.append(req)
             rows.append(self.extend(req, self.chunk_tokens - spent))
@@ -43,6 +41,17 @@ class PrefillBatcher(Part):
         for req in reqs[resumed:]:
             self.scheduler.move(req, PREFILL_FORWARD)
         return rows, reqs
+
+    def offer(self, req: PrefillReq, batch_size: int, spent_tokens: int) -> bool:
+        """Whether it was admitted. A patch may refuse for reasons that only it knows."""
+        req.refusal = None
+        if not self.has_row(batch_size):
+            self.scheduler.refuse(req, "a row; {} are in use", self.kv.rows_in_use)
+        elif self.admit(req, spent_tokens):
+            return True
+        elif not req.refusal:
+            self.scheduler.refuse(req, "to be accepted by `admit`, which refused it")
+        return False
 
     def order_waiting(self) -> Iterable[PrefillReq]:
         return self.scheduler.queues[PREFILL_WAITING].values()
@@ -55,9 +64,13 @@ class PrefillBatcher(Part):
         """Lock its cached prefix if the rest fits. The last token is always computed."""
         cached_tokens = self.kv.lock_prefix(req, req.input_tokens - 1)
         uncached = req.input_tokens - cached_tokens
-        if not self.fits(req, uncached) or (
+        if not (fits := self.fits(req, uncached)) or (
             spent_tokens and spent_tokens + self.round_up(uncached) >= self.keys.max_prefill_tokens
         ):
+            if fits:
+                self.scheduler.refuse(req, "room in a batch, within max_prefill_tokens")
+            elif not req.refusal:
+                self.scheduler.refuse(req, "to be accepted by `fits`, which refused it")
             self.kv.unlock_prefix(req)
             return False
         req.kv_tokens = req.cached_tokens = cached_tokens
@@ -66,8 +79,10 @@ class PrefillBatcher(Part):
 
     def fits(self, req: PrefillReq, uncached_tokens: int) -> bool:
         """The whole prompt must fit, even if one chunk runs now: nothing is retracted here."""
-        if self.tokens_needed(uncached_tokens) <= self.available_tokens():
+        need, available = self.tokens_needed(uncached_tokens), self.available_tokens()
+        if need <= available:
             return True
+        self.scheduler.refuse(req, "{} tokens; {} are available", need, available)
         self.scheduler.reach("prefill_pool_full", req.rid)
         return False
 

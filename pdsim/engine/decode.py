@@ -28,6 +28,8 @@ from pdsim.scenario.topology import Place
 
 
 class DecodeScheduler(Scheduler[DecodeReq]):
+    request_tables = (*Scheduler.request_tables, "handshaking", "first_tokens")
+
     def __init__(
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
     ) -> None:
@@ -99,9 +101,12 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         budget = memory.admission_budget(retractable)
         while req := self.next_to_admit():
             if not memory.has_row() or not self.kv.slots.free:
+                lacks = "a row and a metadata slot; {} rows are in use, and {} slots are free"
+                self.refuse(req, lacks, self.kv.rows_in_use, self.kv.slots.free)
                 self.reach("decode_rows_full", req.rid)
                 return
-            if memory.admission_need(req, retractable) > budget:
+            if (need := memory.admission_need(req, retractable)) > budget:
+                self.refuse(req, "{} tokens; the budget is {}", need, budget)
                 self.reach("decode_pool_full", req.rid)
                 # As running requests grow they become more retractable, which alone may admit it.
                 if self.running and memory.admission_charge(req) <= memory.resume_budget():
@@ -250,7 +255,11 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         budget = memory.resume_budget()
         for req in list(self.retracted.values()):
             need = memory.resume_need(req)
-            if need > budget or not memory.has_row():
+            if need > budget:
+                self.refuse(req, "{} tokens; the budget is {}", need, budget)
+                return
+            if not memory.has_row():
+                self.refuse(req, "a row; {} are in use", self.kv.rows_in_use)
                 return
             budget -= need
             self.reach("resumed", req.rid)
@@ -289,16 +298,14 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self.receiver.close(req)
 
     def needs(self, req: DecodeReq) -> str:
-        memory = self.memory
         if req.rid in self.handshaking:
             return "routes to prefill"
+        if req.queue == DECODE_PREALLOC and self.retracted:
+            return f"the {len(self.retracted)} retracted requests to be resumed first"
         if req.queue == DECODE_PREALLOC:
-            retractable = memory.retractable_tokens()
-            need = memory.admission_need(req, retractable)
-            behind = ", and no retracted request" if self.retracted else ""
-            return f"{need} tokens{behind}; the budget is {memory.admission_budget(retractable)}"
+            return self.why_refused(req, "next_to_admit")
         if req.queue == DECODE_RETRACTED:
-            return f"{memory.resume_need(req)} tokens; the budget is {memory.resume_budget()}"
+            return self.why_refused(req, "resume")
         if need_of_transfer := self.receiver.needs(req):
             return need_of_transfer
         return "a place in the running batch" if req.queue == DECODE_WAITING else "a decode step"

@@ -25,7 +25,7 @@ def start_rank(
         kind = PipelineScheduler if place.layout.pp_size > 1 else PrefillScheduler
     elif deployment.scenario.colocated:
         kind = ColocatedScheduler
-    parts = parts.for_node()
+    parts = parts.for_node(ports.emit)
     scheduler = parts.make(kind, parts.declared_in(deployment), place, ports, parts)
 
     async def run() -> None:
@@ -42,7 +42,7 @@ def start_router(
 ) -> Router:
     """Without a workload, the caller submits requests itself."""
     kind = ColocatedRouter if deployment.scenario.colocated else Router
-    parts = parts.for_node()
+    parts = parts.for_node(ports.emit)
     router = parts.make(kind, deployment, ports, parts)
 
     async def run() -> None:

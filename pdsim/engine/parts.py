@@ -1,17 +1,33 @@
 """The engine is built from parts, and a patch replaces methods of those parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from msgspec.structs import replace
 
+from pdsim.core.events import Event, PieceRan
 from pdsim.core.keys import Role
 from pdsim.core.life_cycle import LifeCycle, LifeCycleChanges
 from pdsim.scenario.deployment import Deployment
 
 LegOrder = tuple[tuple[Role, ...], ...]
+
+
+class PieceCalls:
+    """The pieces that patches have run on one node."""
+
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self.recent: set[str] = set()  # since a shortcut last emptied it
+        self._ever: set[str] = set()
+        self._emit = emit
+
+    def add(self, piece: str) -> None:
+        self.recent.add(piece)
+        if piece not in self._ever:
+            self._ever.add(piece)
+            self._emit(PieceRan(piece))
 
 
 class Part:
@@ -20,8 +36,9 @@ class Part:
     Its private names have two underscores, which keeps them apart from those of any patch.
     """
 
-    # The pieces that patches have run on this node, since a shortcut last emptied the set.
-    pieces_run: set[str]
+    # Its tables of requests, which must be empty once all have ended.
+    request_tables: ClassVar[tuple[str, ...]] = ()
+    piece_calls: PieceCalls
 
     def setup(self) -> None:
         """Runs once the node is assembled. A patch adds its state and tasks here."""
@@ -58,11 +75,11 @@ class Parts:
         self._changes = changes
         self._classes: dict[type[Part], type[Part]] = {}
         self._life_cycles: dict[LifeCycle, LifeCycle] = {}
-        self._pieces_run: set[str] = set()
+        self._piece_calls = PieceCalls(lambda event: None)
 
-    def for_node(self) -> Self:
+    def for_node(self, emit: Callable[[Event], None]) -> Self:
         parts = copy(self)
-        parts._pieces_run = set()
+        parts._piece_calls = PieceCalls(emit)
         return parts
 
     def make(self, part: type[P], *args: Any) -> P:
@@ -72,10 +89,12 @@ class Parts:
                 for mixin in (*self.mixins, *self._shortcuts)
                 if issubclass(part, engine_base(mixin))
             ]
-            self._classes[part] = type(part.__name__, (*mixins, part), {}) if mixins else part
+            # Not of the engine's modules, or it would pass for one of the engine's own parts.
+            names = {"__module__": "pdsim"}
+            self._classes[part] = type(part.__name__, (*mixins, part), names) if mixins else part
         kind: Any = self._classes[part]
         made = kind.__new__(kind)
-        made.pieces_run = self._pieces_run  # first, since a constructor may call a piece
+        made.piece_calls = self._piece_calls  # first, since a constructor may call a piece
         made.__init__(*args)
         return cast(P, made)
 

@@ -88,6 +88,7 @@ class PrefillScheduler(Scheduler[PrefillReq]):
 
     def leave_bootstrap(self, req: PrefillReq) -> None:
         if not self.kv.slots.free:
+            self.refuse(req, "a metadata slot; all {} are in use", self.kv.slots.size)
             self.reach("prefill_slots_full", req.rid)
             return
         self.kv.take_slot(req)
@@ -173,9 +174,9 @@ class PrefillScheduler(Scheduler[PrefillReq]):
         if need := self.sender.needs(req):
             return need
         if req.queue == PREFILL_BOOTSTRAP:
-            return f"the other ranks' votes and a metadata slot; {self.kv.slots.free} are free"
+            return self.why_refused(req, "poll_bootstrap")
         if req.queue == PREFILL_WAITING:
-            return f"{req.input_tokens} tokens; {self.batcher.available_tokens()} are available"
+            return self.why_refused(req, "order_waiting")
         if req.queue == PREFILL_FORWARD:
             return f"its forward pass; {req.kv_tokens} of {req.input_tokens} tokens were launched"
         return "to be polled, and the other ranks' votes"

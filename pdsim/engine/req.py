@@ -5,6 +5,9 @@ from pdsim.core.messages import Generate
 from pdsim.core.pages import Pages
 from pdsim.engine.radix import Node
 
+# When, what it lacked, and the numbers that go into those words.
+Refusal = tuple[int, str, tuple[int, ...]]
+
 
 class Req:
     def __init__(self, leg: Generate) -> None:
@@ -20,6 +23,7 @@ class Req:
         self.capacity_tokens = 0  # what its pages can hold
         self.node: Node | None = None  # its lock in the prefix cache
         self.host_copy: object | None = None
+        self.refusal: Refusal | None = None  # the latest, since it entered its queue
         self.kv_tokens = 0  # positions that are cached, received or launched
         self.cached_tokens = 0
 

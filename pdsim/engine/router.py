@@ -37,6 +37,8 @@ class Leg:
 
 
 class Router(Part):
+    request_tables = ("legs", "samples", "_Router__later_legs")
+
     def __init__(self, deployment: Deployment, ports: NodePorts, parts: Parts) -> None:
         self.deployment = deployment
         self.ports = ports

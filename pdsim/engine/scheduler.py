@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from pdsim.core.messages import (
 )
 from pdsim.core.points import FAULT_POINT, NOTE
 from pdsim.core.ports import RankPorts
+from pdsim.core.request import rid_label
 from pdsim.engine.courier import Courier
 from pdsim.engine.kv_memory import KVMemory
 from pdsim.engine.parts import Part, Parts
@@ -62,6 +63,7 @@ class Scheduler(Part, Generic[R]):
         "ports",
         "queues",
     )
+    request_tables: ClassVar[tuple[str, ...]] = ("requests", "queues")
 
     def __init__(
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
@@ -219,7 +221,7 @@ class Scheduler(Part, Generic[R]):
             del queues[req.queue][rid]
         if queue in queues:
             queues[queue][rid] = req
-        req.queue = queue
+        req.queue, req.refusal = queue, None
         self.changed = True
         self.emit(Moved(rid, queue))
 
@@ -286,7 +288,7 @@ class Scheduler(Part, Generic[R]):
     def token_count(self, batch: Batch | None) -> int:
         if batch is None:
             return 0
-        return len(batch.rows) if batch.kind == "decode" else sum([r.count for r in batch.rows])
+        return sum([row.count for row in batch.rows])
 
     def launch(self, batch: Batch, reqs: list[R]) -> None:
         self.emit(Launched(batch.kind, [req.rid for req in reqs], self.token_count(batch)))
@@ -353,6 +355,19 @@ class Scheduler(Part, Generic[R]):
             Stuck(req.rid, self.place.name, req.queue, self.holds(req), self.needs(req))
             for req in self.requests.values()
         ]
+
+    def refuse(self, req: R, lacks: str, *numbers: int) -> None:
+        """Every decision that leaves a request waiting says why, for a finding to quote."""
+        req.refusal = self.now_ns, lacks, numbers
+
+    def why_refused(self, req: R, decision: str) -> str:
+        if req.refusal:
+            at_ns, lacks, numbers = req.refusal
+            return f"{lacks.format(*numbers)}, as of {at_ns / 1e6:.3f} ms"
+        for other in self.queues[req.queue].values():
+            if other.refusal:
+                return f"its turn, after {rid_label(other.rid)}"
+        return f"to be considered by `{decision}`, which has not refused it"
 
     def holds(self, req: R) -> str:
         return self.kv.holds(req)

@@ -10,7 +10,7 @@ from pdsim.core.points import MARKING_EVENTS, point_of
 from pdsim.core.ports import Group, NodePorts, RankPorts
 from pdsim.core.problems import BadKey, suggestion
 from pdsim.engine.router import Router
-from pdsim.faults import mailbox, transfer
+from pdsim.faults import mailbox, timing, transfer
 from pdsim.faults.schedule import Schedule, hits, is_about, matches
 from pdsim.faults.timed import ReplicaAction, TimedFaults
 from pdsim.faults.timing import FaultyGroup, FaultyHost
@@ -53,10 +53,7 @@ class Injector:
         if schedule.has(*transfer.ROUTE_KINDS):
             wrapped.routes = transfer.FaultyRoutes(schedule, place, ports)
         host = FaultyHost(schedule, place, ports)
-        if any(
-            isinstance(fault, faults.Pause | faults.Slow | faults.ClockSkew) and hits(fault, place)
-            for fault in schedule.faults
-        ):
+        if any(isinstance(fault, timing.KINDS) and hits(fault, place) for fault in schedule.faults):
             wrapped.host = host
         if wrapped.host is host or schedule.has(faults.BlockingSends):
             groups: list[Group] = [ports.attn_tp, ports.tp, ports.pp]
@@ -135,6 +132,6 @@ def check_names(deployment: Deployment) -> None:
         if fault.when and fault.when.point not in life_cycle.points:
             hint = suggestion(fault.when.point, sorted(life_cycle.points))
             raise BadKey(("faults", index, "when", "point"), f"there is no such point; {hint}")
-        if isinstance(fault, faults.DelayMessage) and fault.message not in life_cycle.messages:
+        if isinstance(fault, faults.MessageFault) and fault.message not in life_cycle.messages:
             hint = suggestion(fault.message, life_cycle.messages)
             raise BadKey(("faults", index, "message"), f"there is no such message; {hint}")

@@ -1,11 +1,11 @@
-"""Late and lost messages, full sockets and partitions, at the sender."""
+"""Late, lost and repeated messages, full sockets and partitions, at the sender."""
 
 from collections import deque
 from collections.abc import Awaitable
 
 from pdsim.core.events import FaultStarted
 from pdsim.core.keys import ns_from_ms
-from pdsim.core.messages import Address, Generate, Message, Note
+from pdsim.core.messages import Address, Generate, LegEnded, Message, Note
 from pdsim.core.ports import NodePorts
 from pdsim.faults.schedule import Schedule, is_about, matches
 from pdsim.scenario import faults
@@ -14,7 +14,8 @@ from pdsim.scenario.topology import ROUTER, Place
 KINDS = (
     faults.DelayLeg,
     faults.LoseLeg,
-    faults.DelayMessage,
+    faults.RefuseLeg,
+    faults.MessageFault,
     faults.FullSocket,
     faults.Partition,
 )
@@ -30,6 +31,7 @@ class FaultyMailbox:
         self._schedule = schedule
         self._place = place  # None for the router
         self._ports = ports
+        self._spent: set[int] = set()
         self._held: dict[Address, deque[tuple[int, Message]]] = {}
 
     def drain(self) -> list[Message]:
@@ -69,14 +71,24 @@ class FaultyMailbox:
         if isinstance(message, Generate) and self._intercept_leg(to, target, message, now_ns):
             return True
         delay_ns = schedule.cut_off_ns(self._place, target, now_ns) if self._place else 0
-        for index, fault in schedule.started(faults.DelayMessage, now_ns):
-            if (
+        for index, fault in schedule.started(faults.MessageFault, now_ns):
+            if not (
                 fault.message == message_name(message)
                 and is_about(fault.request, rid)
                 and matches(fault.rank, target.rank)
             ):
+                continue
+            if isinstance(fault, faults.DelayMessage):
                 delay_ns += ns_from_ms(fault.by_ms)
                 self._ports.emit(FaultStarted(index, delay_ns, rid))
+            elif index not in self._spent and to != self.address:  # which crosses no network
+                self._spent.add(index)
+                if not isinstance(fault, faults.DuplicateMessage):
+                    self._ports.emit(FaultStarted(index, 0, rid))
+                    return True
+                again_ns = delay_ns + ns_from_ms(fault.by_ms)
+                self._ports.emit(FaultStarted(index, again_ns, rid))
+                self._ports.host.spawn("fault", self._repeat(to, message, again_ns))
         if to not in self._held:
             if not delay_ns:
                 return False
@@ -90,6 +102,13 @@ class FaultyMailbox:
             if loss.role == target.role and is_about(loss.request, leg.rid):
                 self._ports.emit(FaultStarted(index, 0, leg.rid))
                 return True
+        for index, refusal in self._schedule.started(faults.RefuseLeg, now_ns):
+            if refusal.role == target.role and is_about(refusal.request, leg.rid):
+                self._ports.emit(FaultStarted(index, ns_from_ms(refusal.by_ms), leg.rid))
+                ended = LegEnded(leg.rid, target.role, "failed", "the server refused the request")
+                answer = self._send_late(self.address, ended, ns_from_ms(refusal.by_ms))
+                self._ports.host.spawn("fault", answer)
+                return True
         for index, delay in self._schedule.started(faults.DelayLeg, now_ns):
             if delay.role == target.role and is_about(delay.request, leg.rid):
                 self._ports.emit(FaultStarted(index, ns_from_ms(delay.by_ms), leg.rid))
@@ -97,10 +116,17 @@ class FaultyMailbox:
                 return True
         return False
 
-    async def _send_late(self, to: Address, leg: Generate, delay_ns: int) -> None:
+    async def _send_late(self, to: Address, leg: Generate | LegEnded, delay_ns: int) -> None:
         # Each leg is an HTTP call of its own, so later ones and even its abort overtake it.
         await self._ports.host.sleep(delay_ns)
         await self._ports.mailbox.send(to, leg, None)
+
+    async def _repeat(self, to: Address, message: Message, delay_ns: int) -> None:
+        await self._ports.host.sleep(delay_ns)
+        if to in self._held:  # perhaps the first is still among these
+            self._held[to].append((0, message))
+        else:
+            await self._ports.mailbox.send(to, message, None)
 
     async def _release(self, to: Address) -> None:
         held = self._held[to]

@@ -24,7 +24,7 @@ class TimedFaults:
 
     def start(self) -> None:
         for index, fault in enumerate(self._schedule.faults):
-            if isinstance(fault, faults.ClockSkew):
+            if isinstance(fault, faults.ClockSkew | faults.ClockDrift):
                 continue  # the rank whose clock it is records it
             if isinstance(fault, faults.Abort | faults.ReplicaFault | faults.BlockingSends):
                 self._host.spawn("fault", self._run(index, fault))

@@ -1,11 +1,12 @@
 """Slow and failed writes, and bootstrap servers that do not answer."""
 
 from collections import Counter
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
+from functools import partial
 from typing import Any
 
 from pdsim.core.events import FaultStarted
-from pdsim.core.keys import ns_from_ms
+from pdsim.core.keys import ns_from_ms, ns_from_s
 from pdsim.core.messages import Address
 from pdsim.core.metadata import Metadata
 from pdsim.core.ports import SILENT, KVWrite, RankPorts
@@ -13,14 +14,17 @@ from pdsim.faults.schedule import Schedule, is_about, matches
 from pdsim.scenario import faults
 from pdsim.scenario.topology import Place
 
-WRITE_KINDS = (faults.DelayWrite, faults.FailWrite, faults.Partition)
+WRITE_KINDS = (faults.WriteFault, faults.Partition)
 ROUTE_KINDS = (faults.FailLookup, faults.Partition)
 
 
-class _Failed:
-    def __await__(self) -> Generator[Any, Any, bool]:
+class _Outcome:
+    def __init__(self, outcome: bool | None) -> None:
+        self._outcome = outcome
+
+    def __await__(self) -> Generator[Any, Any, bool | None]:
         yield from ()
-        return False
+        return self._outcome
 
 
 class FaultyTransport:
@@ -29,21 +33,17 @@ class FaultyTransport:
         self._place = place
         self._ports = ports
         self._spent: set[int] = set()
+        self._writes: Counter[tuple[str, int, int]] = Counter()  # by part, node and rid
 
-    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
-        extra_ns = self._disturb("kv", to, write.rid)
-        if extra_ns is None:
-            return _Failed()
-        return self._ports.transport.write_kv(to, write, delay_ns + extra_ns)
+    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
+        start = partial(self._ports.transport.write_kv, to, write)
+        return self._disturb("kv", to, write.rid, start, delay_ns)
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
-    ) -> Awaitable[bool]:
-        extra_ns = self._disturb("metadata", to, rid)
-        if extra_ns is None:
-            return _Failed()
-        transport = self._ports.transport
-        return transport.write_metadata(to, rid, source_slot, target_slot, delay_ns + extra_ns)
+    ) -> Awaitable[bool | None]:
+        start = partial(self._ports.transport.write_metadata, to, rid, source_slot, target_slot)
+        return self._disturb("metadata", to, rid, start, delay_ns)
 
     def store_metadata(self, slot: int, metadata: Metadata | None) -> None:
         self._ports.transport.store_metadata(slot, metadata)
@@ -51,27 +51,48 @@ class FaultyTransport:
     def load_metadata(self, slot: int) -> Metadata | None:
         return self._ports.transport.load_metadata(slot)
 
-    def _disturb(self, part: str, to: Address, rid: int) -> int | None:
-        """The write's delay, or None if it fails."""
+    def _disturb(
+        self,
+        part: str,
+        to: Address,
+        rid: int,
+        start: Callable[[int], Awaitable[bool | None]],
+        delay_ns: int,
+    ) -> Awaitable[bool | None]:
         schedule, now_ns = self._schedule, self._ports.host.now_ns()
-        target, delay_ns = schedule.deployment.place(to.node), 0
+        target = schedule.deployment.place(to.node)
         if schedule.cut_off_ns(self._place, target, now_ns):
-            return None
+            return _Outcome(False)
+        self._writes[part, to.node, rid] += 1
         for index, fault in schedule.started(faults.WriteFault, now_ns):
-            if (
+            if not (
                 fault.part == part
                 and index not in self._spent
                 and is_about(fault.request, rid)
                 and matches(fault.rank, self._place.rank)
                 and matches(fault.to_rank, target.rank)
             ):
-                if not isinstance(fault, faults.DelayWrite):
-                    self._spent.add(index)
-                    self._ports.emit(FaultStarted(index, 0, rid))
-                    return None
-                delay_ns += ns_from_ms(fault.by_ms)
-                self._ports.emit(FaultStarted(index, delay_ns, rid))
-        return delay_ns
+                continue
+            if isinstance(fault, faults.DelayWrite):
+                if matches(fault.chunk, self._writes[part, to.node, rid]):
+                    delay_ns += ns_from_ms(fault.by_ms)
+                    self._ports.emit(FaultStarted(index, delay_ns, rid))
+                continue
+            self._spent.add(index)
+            if not isinstance(fault, faults.TimeoutWrite):
+                self._ports.emit(FaultStarted(index, 0, rid))
+                return _Outcome(False)
+            # Whoever heeds the timeout waits as long as such a write may take.
+            lands_ns = ns_from_ms(fault.by_ms)
+            limit_ns = ns_from_s(schedule.deployment.scenario.timeouts.late_write_s)
+            self._ports.emit(FaultStarted(index, max(lands_ns, limit_ns), rid))
+            self._ports.host.spawn("fault", _see_out(start(lands_ns)))
+            return _Outcome(None)
+        return start(delay_ns)
+
+
+async def _see_out(write: Awaitable[bool | None]) -> None:
+    await write
 
 
 class FaultyRoutes:

@@ -14,7 +14,15 @@ from pdsim.scenario.deployment import Deployment
 
 
 class Ownership:
-    def __init__(self, deployment: Deployment, report: Callable[[Finding], None]) -> None:
+    def __init__(
+        self,
+        deployment: Deployment,
+        report: Callable[[Finding], None],
+        on_first_held: Callable[[int, str, int], None],
+        on_all_freed: Callable[[int, int, str, int], None],
+    ) -> None:
+        self._on_first_held = on_first_held  # node, pool and rid
+        self._on_all_freed = on_all_freed  # the same, after the time
         self.holdings: dict[tuple[int, str, int], int] = {}  # by node, pool and rid
         self.aborted: set[tuple[int, int]] = set()  # node and rid
         self._deployment = deployment
@@ -38,6 +46,8 @@ class Ownership:
             key = node, pool, event.owner
             held = self.holdings.get(key, 0)
             self.holdings[key] = held + amount
+            if not held:
+                self._on_first_held(node, pool, event.owner)
             if self.aborted and not held and pool == "pages":
                 self._check_not_aborted(node, event.owner)
 
@@ -51,11 +61,15 @@ class Ownership:
                     return
                 in_use[first : first + count] = bytes(count)
                 amount += count
-        if event.owner != CACHE and not self._take(node, event.pool, event.owner, amount):
-            self._misuse(node, event, "freed", "that it does not hold")
+        if event.owner != CACHE:
+            left = self._take(node, event.pool, event.owner, amount)
+            if left < 0:
+                self._misuse(node, event, "freed", "that it does not hold")
+            elif not left:
+                self._on_all_freed(at_ns, node, event.pool, event.owner)
 
     def on_cached(self, at_ns: int, node: int, event: Cached) -> None:
-        if not self._take(node, "pages", event.rid, page_count(event.runs)):
+        if self._take(node, "pages", event.rid, page_count(event.runs)) < 0:
             given = Released("pages", event.rid, event.runs)
             self._misuse(node, given, "gave the cache", "that it does not hold")
 
@@ -77,6 +91,8 @@ class Ownership:
         leaked = [(key, n) for key, n in self.holdings.items() if (key[0], key[2]) not in live]
         if not leaked:
             return None
+        # Memory first, so that a leak of entries in a table cannot hide one of pages.
+        leaked.sort(key=lambda each: each[0][:2] not in self._in_use)
         lines = [
             f"{self._deployment.name(node)} still holds {amount} of its {pool} for {rid_label(rid)}"
             for (node, pool, rid), amount in leaked[:10]
@@ -90,11 +106,11 @@ class Ownership:
             details=lines[1:],
         )
 
-    def _take(self, node: int, pool: str, owner: int, amount: int) -> bool:
+    def _take(self, node: int, pool: str, owner: int, amount: int) -> int:
         left = self.holdings.pop((node, pool, owner), 0) - amount
         if left > 0:
             self.holdings[node, pool, owner] = left
-        return left >= 0
+        return left
 
     def _check_not_aborted(self, node: int, rid: int) -> None:
         if (node, rid) in self.aborted:

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pdsim.core.events import FirstToken
 from pdsim.core.findings import Finding
-from pdsim.core.request import Request, rid_label
+from pdsim.core.request import Request, rid_label, sample_of
 from pdsim.core.result import RequestRecord
 from pdsim.judge.history import History
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.model import Model
+
+_PRIME = 2**31 - 1
 
 if TYPE_CHECKING:
     from pdsim.scenario.toy import Oracle
@@ -38,9 +40,9 @@ class Misread(NamedTuple):
     source_writer: Writer | None = None  # of the memory that `writer` copied
 
 
-def placeholder_token(rid: int) -> int:
-    """The first token where none is computed: enough to tell whose metadata was read."""
-    return rid + 1
+def placeholder_token(request: Request, rid: int) -> int:
+    """The first token where none is computed. Like a real one, it follows from the prompt."""
+    return (request.spans[-1][0] * 1_000_003 + request.input_tokens * 131 + sample_of(rid)) % _PRIME
 
 
 @lru_cache(maxsize=16)
@@ -103,8 +105,12 @@ class Tokens:
             if records[rid].output_tokens > index:
                 self._report(self.spoiled[rid])
 
-    def check_first(self, event: FirstToken) -> None:
-        if not self._has_tokens and event.token != placeholder_token(event.rid):
+    def check_first(self, event: FirstToken, request: Request | None) -> None:
+        if (
+            not self._has_tokens
+            and request
+            and event.token != placeholder_token(request, event.rid)
+        ):
             self._wrong(event.rid, "a first token that is not its own", "first token")
         elif self._has_oracle and event.details:
             from pdsim.scenario.toy import details_of

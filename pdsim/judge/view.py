@@ -10,4 +10,7 @@ class WorldView:
     # Whether events of all nodes come in the order in which they happened. If not, a request's
     # end may be seen before its last tokens.
     is_in_order: bool = False
+    # Whether every arrival, move, pass, allocation, write, abort and flush is told by an event.
+    # The judge then checks that it was told.
+    tells_all: bool = False
     skipped_checks: tuple[str, ...] = ()

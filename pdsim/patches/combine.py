@@ -1,6 +1,6 @@
 """Lays a user's patches over a scheduler's, and both over the shortcuts that still hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pdsim.core.aliases import PIECES
 from pdsim.core.errors import InputError
@@ -8,14 +8,15 @@ from pdsim.core.life_cycle import LifeCycleChanges
 from pdsim.core.queues import PUSH
 from pdsim.engine.parts import Part, Parts, TransferPair, engine_base
 from pdsim.patches import checks, watch
-from pdsim.patches.bytecode import names_used
+from pdsim.patches.bytecode import methods_of, names_used
 from pdsim.patches.checks import Mixin
 from pdsim.patches.patch import Patch, mixins_of
 from pdsim.shortcuts import choice
 
 
 class PatchedParts(Parts):
-    own_mixins: tuple[type[Part], ...] = ()  # without the scheduler's
+    # What the user's patches replace: by label, each piece's class and name.
+    own_pieces: Mapping[str, tuple[type[Part], str]] = {}
     notes: tuple[str, ...] = ()
     treats_ranks_alike = True
 
@@ -48,7 +49,7 @@ def combine(
     listed = [*patches, *([scheduler] if scheduler else [])]
     changes = _changes([*base_patches, *reversed(own_patches)], listed) if listed else None
     parts = PatchedParts(all_parts, shortcuts, transfer, changes)
-    parts.own_mixins, parts.notes = tuple(own_parts), tuple(checks.overwritten(own, base))
+    parts.own_pieces, parts.notes = _own_pieces(own, base), tuple(checks.overwritten(own, base))
     # Each must say so itself: a promise about a patch is none about what extends it.
     parts.treats_ranks_alike = all(vars(each).get("treats_ranks_alike") for each in listed)
     return parts
@@ -72,6 +73,20 @@ def _mixins(patches: Sequence[type[Patch]]) -> list[Mixin]:
                 setattr(part, new, vars(part)[old])
                 delattr(part, old)
     return mixins
+
+
+def _own_pieces(own: list[Mixin], base: list[Mixin]) -> dict[str, tuple[type[Part], str]]:
+    """Without helpers, or what a later patch replaces again and so may keep from running."""
+    pieces = {}
+    for index, mixin in enumerate(own):
+        beneath = checks.attributes_of(mixin.part).union(
+            *(b.pieces for b in base if mixin.meets(b))
+        )
+        above = {name for each in own[:index] if each.meets(mixin) for name in each.pieces}
+        for name in methods_of(mixin.part):
+            if name in beneath and name not in above and name != "setup" and name[0] != "_":
+                pieces[watch.label_of(mixin.part, name)] = mixin.part, name
+    return pieces
 
 
 def _transfer(patches: Sequence[type[Patch]]) -> TransferPair | None:

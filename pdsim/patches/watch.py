@@ -14,7 +14,7 @@ _UNWATCHED = ("__init__", "setup")
 def watch(mixin: type[Part]) -> None:
     for name, method in methods_of(mixin).items():
         if name not in _UNWATCHED and not name.startswith("_") and vars(mixin)[name] is method:
-            setattr(mixin, name, _watched(method))
+            setattr(mixin, name, _watched(method, label_of(mixin, name)))
 
 
 def acts_unseen(mixins: Sequence[type[Part]]) -> bool:
@@ -32,13 +32,15 @@ def acts_unseen(mixins: Sequence[type[Part]]) -> bool:
     return False
 
 
-def _watched(piece: Callable[..., Any]) -> Callable[..., Any]:
-    name = piece.__qualname__
+def label_of(mixin: type[Part], name: str) -> str:
+    return f"{mixin.__qualname__}.{name}"
 
+
+def _watched(piece: Callable[..., Any], label: str) -> Callable[..., Any]:
     # Not a coroutine even if the piece is one, so that it adds nothing to a task's stack.
     @wraps(piece)
     def watched(self: Part, *args: Any, **keywords: Any) -> Any:
-        self.pieces_run.add(name)
+        self.piece_calls.add(label)
         return piece(self, *args, **keywords)
 
     return watched

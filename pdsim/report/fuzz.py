@@ -14,6 +14,8 @@ def render_fuzz(result: FuzzResult) -> str:
     paragraphs = [_finding(result, result.finding) if result.finding else _headline(result)]
     if len(result.findings) > 1 or any(bug.status for bug in result.findings):
         paragraphs.append("\n".join(["Findings by mechanism", *map(_line, result.findings)]))
+    if result.not_exercised:
+        paragraphs.append("\n  ".join(["Not exercised", *result.not_exercised]))
     paragraphs.append("\n".join(_effort(result)))
     return printable("\n\n".join(paragraphs))
 
@@ -24,6 +26,8 @@ def _finding(result: FuzzResult, finding: Finding) -> str:
 
 
 def _headline(result: FuzzResult) -> str:
+    if result.verdict == "inconclusive" and not result.interrupted and result.not_exercised:
+        return "inconclusive: nothing was found, but part of what you changed never ran"
     if result.verdict == "inconclusive":
         return "inconclusive: the search was stopped before it had found anything"
     nothing = "nothing new" if result.findings else "nothing"

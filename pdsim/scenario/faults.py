@@ -1,6 +1,8 @@
 """The `faults` list of a scenario."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from pdsim.core.keys import Count, Keys, NonNegative, Positive, Role, Size
 
@@ -48,13 +50,34 @@ class LoseLeg(BaseFault, tag="lose_leg", kw_only=True):
     role: Role
 
 
-class DelayMessage(BaseFault, tag="delay_message", kw_only=True):
-    """Later messages between the same two ranks wait behind it, as on a socket."""
+class RefuseLeg(BaseFault, tag="refuse_leg", kw_only=True):
+    """The server answers with an error after `by_ms`, and its scheduler never has the request."""
 
-    message: str  # destinations, status, cancel, abort, or a patch's own
-    by_ms: Positive
+    request: Count
+    role: Role
+    by_ms: NonNegative = 0
+
+
+class MessageFault(BaseFault, kw_only=True):
+    message: str  # one of the life cycle's, or a patch's own
     request: Count | None = None
     rank: Count | None = None  # of the receiver
+
+
+class DelayMessage(MessageFault, tag="delay_message", kw_only=True):
+    """Later messages between the same two ranks wait behind it, as on a socket."""
+
+    by_ms: Positive
+
+
+class LoseMessage(MessageFault, tag="lose_message", kw_only=True):
+    """Each sender's first matching message never arrives."""
+
+
+class DuplicateMessage(MessageFault, tag="duplicate_message", kw_only=True):
+    """Each sender's first matching message is sent again `by_ms` later, as a retry would be."""
+
+    by_ms: NonNegative = 0
 
 
 class WriteFault(BaseFault, kw_only=True):
@@ -65,6 +88,13 @@ class WriteFault(BaseFault, kw_only=True):
 
 
 class DelayWrite(WriteFault, tag="delay_write", kw_only=True):
+    by_ms: Positive
+    chunk: Size | None = None  # only a request's nth write to that rank, so that the next can pass
+
+
+class TimeoutWrite(WriteFault, tag="timeout_write", kw_only=True):
+    """The first matching write reports a timeout at once, and lands `by_ms` later all the same."""
+
     by_ms: Positive
 
 
@@ -92,6 +122,12 @@ class ClockSkew(RankFault, tag="clock_skew", kw_only=True):
     """The clock steps forward."""
 
     by_ms: Positive
+
+
+class ClockDrift(RankFault, tag="clock_drift", kw_only=True):
+    """From now on the clock runs fast, or slow if `percent` is negative."""
+
+    percent: Annotated[float, Meta(ge=-50, le=1000)]
 
 
 class FullSocket(RankFault, tag="full_socket", kw_only=True):
@@ -148,4 +184,9 @@ Fault = (
     | HealthCheck
     | BlockingSends
     | FirePoint
+    | RefuseLeg
+    | LoseMessage
+    | DuplicateMessage
+    | TimeoutWrite
+    | ClockDrift
 )

@@ -92,6 +92,7 @@ class Timeouts(Keys):
     waiting_s: Positive = 300
     heartbeat_interval_s: Positive = 5
     heartbeat_max_failures: Size = 2
+    late_write_s: Positive = 30  # how long a write that has timed out may still land
     http_s: Positive = 3  # for one route lookup or health probe
 
 

@@ -24,13 +24,16 @@ class Corpus:
         self._counts: Counter[Feature] = Counter()
         self._holders: dict[Feature, Execution] = {}  # the smallest run with each feature
 
-    def add(self, execution: Execution) -> None:
+    def add(self, execution: Execution) -> list[Feature]:
+        """Gives the features that no run had before."""
         features, holders = features_of(execution), self._holders
+        new = [feature for feature in features if feature not in holders]
         self._counts.update(features)
         size = _size(execution)
         for feature in features:
             if feature not in holders or size <= _size(holders[feature]):
                 holders[feature] = execution
+        return new
 
     def pick(self, random: Random) -> Execution:
         """The rarer the feature, the likelier. Being picked counts as being seen."""

@@ -1,13 +1,13 @@
 """One run of one candidate, and what a search learns from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from msgspec import structs
 
 from pdsim.backends import Backend
-from pdsim.core.events import Event, Moved
+from pdsim.core.events import Event, Moved, Streamed
 from pdsim.core.findings import Finding
 from pdsim.core.points import MARKING_EVENTS, point_of
 from pdsim.core.request import request_of
@@ -21,6 +21,7 @@ from pdsim.workloads import open_workload
 
 # The longest honest run of a plan takes a few thousand.
 _STEPS_WITHOUT_PROGRESS = 100_000
+_STEPS_AIMED_AT = 8  # of those that ran in one go
 _STAY_NS = 2_000_000  # more than a few idle iterations, and less than any forward pass
 
 Visit = tuple[int, int, int]  # time, node and request; the request is -1 if there is none
@@ -31,6 +32,7 @@ class Execution:
     deployment: Deployment
     finding: Finding | None
     events: list[Stamped]
+    pieces_run: Set[str] = frozenset()  # of patches
 
     @property
     def scenario(self) -> Scenario:
@@ -43,8 +45,16 @@ class Execution:
         for at_ns, node, event in self.events:
             if type(event) in MARKING_EVENTS and (reached := point_of(event)):
                 known = visits.setdefault(reached[0], [])
-                for rid in reached[1]:
-                    known.append((at_ns, node, request_of(rid) if rid > 0 else rid))
+                times_ns = [at_ns]
+                if type(event) is Streamed and event.cadence:
+                    times_ns = list(
+                        map(event.cadence.token_ns, range(min(event.steps, _STEPS_AIMED_AT)))
+                    )
+                known += [
+                    (t, node, request_of(rid) if rid > 0 else rid)
+                    for t in times_ns
+                    for rid in reached[1]
+                ]
         return visits
 
     @cached_property
@@ -72,7 +82,7 @@ def execute(scenario: Scenario, with_tokens: bool = False) -> Execution:
     judge = simulate(
         deployment, workload, RunOptions(), with_tokens, _STEPS_WITHOUT_PROGRESS, may_slice=False
     )
-    return Execution(judge.deployment, judge.finding, judge.history.recent)
+    return Execution(judge.deployment, judge.finding, judge.history.recent, judge.pieces_run)
 
 
 def executor_for(backend: str, run: Backend, options: RunOptions) -> Executor:
@@ -88,6 +98,6 @@ def executor_for(backend: str, run: Backend, options: RunOptions) -> Executor:
         recording = replace(options, observers=(record,))
         outcome = run(deployment, open_workload(scenario), recording)
         deployment = structs.replace(deployment, life_cycle=outcome.life_cycle)
-        return Execution(deployment, outcome.result.finding, events)
+        return Execution(deployment, outcome.result.finding, events, outcome.pieces_run)
 
     return execute_there

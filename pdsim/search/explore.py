@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from copy import copy
 from itertools import islice
 from random import Random
 
@@ -19,6 +19,9 @@ from pdsim.scenario.schema import Scenario
 from pdsim.search import profiles
 from pdsim.search.corpus import Corpus
 from pdsim.search.execution import Execution, Executor, execute
+from pdsim.search.exploration import Budget as Budget
+from pdsim.search.exploration import Case as Case
+from pdsim.search.exploration import Exploration as Exploration
 from pdsim.search.keys import with_keys
 from pdsim.search.moves import Mover, abort_sweep, allowed_kinds, stragglers
 from pdsim.search.plans import Plan, draw_plans
@@ -34,39 +37,6 @@ _MOST_OWN_REQUESTS = 64
 _SMALL_REQUESTS, _SMALL_FAULTS = 4, 3
 
 
-@dataclass
-class Case:
-    """The smallest scenario found so far for one mechanism."""
-
-    scenario: Scenario
-    finding: Finding
-    executions: int  # when it was first found
-    cpu_seconds: float
-    hits: int = 1
-
-
-@dataclass
-class Exploration:
-    executions: int = 0  # shrinking left out
-    shrink_executions: int = 0
-    events: int = 0
-    cut_off: int = 0
-    reached: Counter[str] = field(default_factory=Counter)  # executions that reached each point
-    rare_states: tuple[str, ...] = ()  # those of the engine's life cycle
-    cases: dict[str, Case] = field(default_factory=dict)  # by mechanism
-    was_interrupted: bool = False
-
-
-@dataclass(frozen=True)
-class Budget:
-    seconds: float | None = None
-    examples: int | None = None
-    keep_going: bool = False
-    shrinks: bool = True
-    most_shrink_executions: int = 600
-    most_executions_for_a_small_case: int = 4000
-
-
 class Explorer:
     def __init__(
         self,
@@ -76,6 +46,7 @@ class Explorer:
         on_progress: Callable[[int, int | None], None] | None = None,
         profile: EngineProfile | None = None,
     ) -> None:
+        self._replays = profile is None  # an outside engine always computes tokens
         self._profile = profile = profile or profiles.named_by(base)
         if profile:
             base, executor = profiles.narrowed(base, profile), profiles.screened(executor, profile)
@@ -106,6 +77,7 @@ class Explorer:
 
     def executions(self) -> Iterator[Execution]:
         base, invalid = self._base, 0
+        yield from map(self._run, filter(self._can_run, self._budget.tried_first))
         if 0 < len(base.workload.script or ()) <= _MOST_OWN_REQUESTS and self._can_run(base):
             yield self._run(replace(base, fuzz=FuzzKeys()))
         for plan in draw_plans(base, self._kinds, base.seed):
@@ -131,25 +103,27 @@ class Explorer:
         is_unusual = self._is_unusual(first)
         moves = _MOVES_PER_UNUSUAL_PLAN if is_unusual else _MOVES_PER_PLAN
         if parents:
-            corpus.add(first)
+            self._learn_from(first)
             if self._profile and "abort" in self._kinds and keys.max_faults:
                 yield from map(self._run, abort_sweep(first, random))
             if is_unusual and "delay_write" in self._kinds and keys.max_faults:
                 for late in map(self._run, filter(self._can_run, stragglers(first))):
                     yield late
-                    if not late.finding:
-                        corpus.add(late)
+                    self._learn_from(late)
         for _ in range(moves if parents else 0):
             parent = parents[-1] if random.random() < 0.5 else random.choice(parents)
             yield (child := self._run(self._move(parent, random, plan.fault_kinds)))
-            if not child.finding:
-                corpus.add(child)
-                if len(child.events) != len(parent.events) + 1:  # else the move changed nothing
-                    parents.append(child)
+            self._learn_from(child)
+            # With one event more, the fault's own, the move changed nothing.
+            if not child.finding and len(child.events) != len(parent.events) + 1:
+                parents.append(child)
         for _ in range(_MOVES_FROM_CORPUS if corpus else 0):
             yield (child := self._run(self._move(corpus.pick(random), random, self._kinds)))
-            if not child.finding:
-                corpus.add(child)
+            self._learn_from(child)
+
+    def _learn_from(self, execution: Execution) -> None:
+        if not execution.finding:
+            self.found.discover(self._corpus.add(execution))
 
     def _is_unusual(self, undisturbed: Execution) -> bool:
         """Whether, with no fault yet, it reached a point that few plans do."""
@@ -166,15 +140,24 @@ class Explorer:
                 return moved
 
     def _can_run(self, scenario: Scenario) -> bool:
+        try:
+            resolve(scenario)
+        except InputError:
+            return False
         return not self._profile or profiles.can_run(scenario, self._profile)
 
     def _run(self, scenario: Scenario) -> Execution:
         found = self.found
-        execution = self._execute(scenario, found.executions % _TOKENS_EVERY == 0)
-        found.executions += 1
-        found.events += len(execution.events)
-        found.rare_states = execution.deployment.life_cycle.rare_states
-        found.reached.update(execution.visits.keys())
+        with_tokens = found.executions % _TOKENS_EVERY == 0
+        execution = self._execute(scenario, with_tokens)
+        if self._replays and (finding := execution.finding) and not with_tokens:
+            try:
+                execution = self._execute(scenario, True)  # as `pdsim run` will replay it
+            except KeyboardInterrupt:
+                case = Case(scenario, finding, found.executions + 1, self._cpu_s())
+                found.cases.setdefault(finding.mechanism, case)
+                raise
+        found.count(execution)
         if self._on_progress:
             self._on_progress(found.executions, self._budget.examples)
         return execution
@@ -185,8 +168,8 @@ class Explorer:
         if known := self._known.get(finding.mechanism):
             known.hits += 1
             return
-        cpu_s = time.process_time() - self._started_cpu_s
-        case = Case(execution.scenario, finding, found.executions, cpu_s)
+        case = Case(execution.scenario, finding, found.executions, self._cpu_s())
+        self._budget.on_case(unshrunk := copy(case), unshrunk)
         try:
             if self._budget.shrinks and finding.verdict != "inconclusive":
                 self._shrink(execution, case)
@@ -195,6 +178,7 @@ class Explorer:
             known = found.cases.setdefault(case.finding.mechanism, case)
             known.hits += known is not case
             self._known[finding.mechanism] = self._known[case.finding.mechanism] = known
+            self._budget.on_case(unshrunk, case if known is case else None)
 
     def _shrink(self, failing: Execution, case: Case) -> None:
         shrinker = Shrinker(failing, self._base, self._execute)
@@ -222,11 +206,15 @@ class Explorer:
                         case.scenario, case.finding = other.scenario, other.finding
                     break
 
+    def _cpu_s(self) -> float:
+        return time.process_time() - self._started_cpu_s
+
     def _is_spent(self) -> bool:
         budget, found = self._budget, self.found
         has_finding = any(case.finding.verdict != "inconclusive" for case in found.cases.values())
         return (
             (has_finding and not budget.keep_going)
+            or (budget.ends_when_dry and found.has_run_dry())
             or (budget.examples is not None and found.executions >= budget.examples)
             or (budget.seconds is not None and time.monotonic() - self._started_s >= budget.seconds)
         )

@@ -1,6 +1,7 @@
 """Chooses the search for a scenario's kind."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pdsim.backends import open_backend
@@ -12,7 +13,7 @@ from pdsim.scenario.load import AnyScenario
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import executor_for
-from pdsim.search.explore import Budget
+from pdsim.search.explore import Budget, Case
 from pdsim.search.gate.options import EngineOptions
 from pdsim.search.gate.search import search_engine
 from pdsim.search.parallel import fuzz_protocol_on
@@ -23,7 +24,7 @@ from pdsim.search.serving_fuzz import OnProgress, fuzz_serving
 from pdsim.workers.base import Workers
 from pdsim.workers.choice import open_workers
 
-_DEFAULT_SECONDS = 30
+_DEFAULT_SECONDS = 30  # for a flag protocol, or on real processes
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,20 @@ class FuzzOptions:
     jobs: int | None = None
     cluster: str | None = None
     engine: EngineOptions = field(default_factory=EngineOptions)
+    tried_first: Sequence[Scenario] = ()
+    on_case: Callable[[Case, Case | None], None] = lambda found, smaller: None
 
     @property
     def budget(self) -> Budget:
         is_open = self.seconds is None and self.examples is None
-        return Budget(_DEFAULT_SECONDS if is_open else self.seconds, self.examples, self.keep_going)
+        seconds = _DEFAULT_SECONDS if is_open else self.seconds
+        return Budget(
+            seconds,
+            self.examples,
+            self.keep_going,
+            tried_first=self.tried_first,
+            on_case=self.on_case,
+        )
 
     @property
     def for_run(self) -> RunOptions:
@@ -77,6 +87,8 @@ def _search(
     budget = options.budget
     if options.backend == "sim":
         scenario = with_a_toy(scenario)
+        if options.seconds is None and options.examples is None:
+            budget = replace(budget, seconds=None, ends_when_dry=True)
     else:
         budget = replace(budget, most_executions_for_a_small_case=0)
     with open_backend(options.backend) as run:
@@ -129,6 +141,8 @@ def _search_protocol(
         finding=found.finding,
         executions=found.executions,
         seconds=time.monotonic() - started_s,
+        not_exercised=found.not_exercised,
+        interrupted=found.interrupted,
     )
     if not found.finding or not found.counterexample:
         return result, []

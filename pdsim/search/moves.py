@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from pdsim.core.events import FaultStarted
 from pdsim.core.keys import ROLES, Role, ns_from_ms
+from pdsim.core.pages import pages_for
 from pdsim.core.points import FAULT_POINT, NOTE
 from pdsim.core.problems import BadKey, suggestion
 from pdsim.core.request import request_of
@@ -33,6 +34,7 @@ _WEIGHTS = {
     "crash": 2,
     "pause": 2,
     "clock_skew": 2,
+    "lose_message": 2,
 }
 # Timers are what mostly reads the clock, and a scheduler that is not running shows little else.
 _OUTLASTS_A_TIMER: dict[type, float] = {faults.ClockSkew: 0.9, faults.Pause: 0.5}
@@ -78,8 +80,10 @@ class Mover:
         # By name first, so that a rare point is a likelier target than a common one. A stay in a
         # queue counts apart from a passage through it, which is over before a fault can act.
         aims: dict[tuple[str, bool], list[Visit]] = {}
-        for point, alike in (visits or parent.visits).items():
-            for visit in alike:
+        points = parent.deployment.life_cycle.points
+        is_patched = self._scenario.patches or self._scenario.scheduler != "reference"
+        for point, alike in (visits if points & visits.keys() else parent.visits).items():
+            for visit in alike if is_patched or point in points else ():
                 aims.setdefault((point, (point, visit) in parent.stays), []).append(visit)
         [self._aim] = random.choices(list(aims), [1 / (4 + tried[each]) for each in aims])
         tried[self._aim] += 1
@@ -90,14 +94,17 @@ class Mover:
 
     def move(self, kinds: tuple[str, ...], keys: FuzzKeys) -> Scenario:
         scenario, random = self._scenario, self._random
-        kinds = tuple(kind for kind in kinds if self._applies(kind))
+        kinds = tuple(filter(self._applies, kinds))
         has_room = len(scenario.faults) < keys.max_faults
         moves: dict[Callable[[], Scenario], int] = {
-            lambda: self._add_fault(kinds): 12 * bool(kinds and has_room),
+            lambda: self.add_fault(kinds): 12 * bool(kinds and has_room),
             self._add_request: (4 if scenario.faults else 1)
             * (len(self._script) < keys.max_requests),
             self._mirror_fault: 1 * bool(self._mirror_images() and has_room),
             self._retime_fault: 3 * bool(self._lasting_faults()),
+            self._add_request_after_recovery: 2
+            * bool(scenario.faults)
+            * (len(self._script) < keys.max_requests),
             self._change_request: 1,
             lambda: self._resize_pool(keys): 1,
         }
@@ -122,8 +129,10 @@ class Mover:
                 return {point: visits for point, visits in near.items() if visits}
         return {}
 
-    def _add_fault(self, kinds: tuple[str, ...]) -> Scenario:
-        tried, aim = self._tried, self._aim
+    def add_fault(self, kinds: tuple[str, ...]) -> Scenario:
+        tried, aim, kinds = self._tried, self._aim, tuple(filter(self._applies, kinds))
+        if not kinds:
+            return self._scenario
         weights = [_WEIGHTS.get(kind, 1) ** 2 / (1 + tried[kind, aim]) for kind in kinds]
         if aim[1] and "clock_skew" in kinds:  # a clock matters where something waits
             weights[kinds.index("clock_skew")] *= 4
@@ -135,7 +144,9 @@ class Mover:
         """For each fault that strikes one side alone, the same on the other side."""
         own, mirrored = self._scenario.faults, list[faults.Fault]()
         for fault in own:
-            if isinstance(fault, faults.DelayLeg | faults.LoseLeg | faults.ReplicaFault):
+            if isinstance(
+                fault, faults.DelayLeg | faults.LoseLeg | faults.RefuseLeg | faults.ReplicaFault
+            ):
                 plainest = {"replica": 0, "rank": None}
                 keys = {key: each for key, each in plainest.items() if hasattr(fault, key)}
                 mirrored.append(replace(fault, role=ROLES[1 - ROLES.index(fault.role)], **keys))
@@ -152,9 +163,9 @@ class Mover:
             (event.index, at_ns, key)
             for at_ns, _, event in self._parent.events
             if type(event) is FaultStarted and event.for_ns
-            for key in (
-                "for_ms" if hasattr(self._scenario.faults[event.index], "for_ms") else "by_ms",
-            )
+            for fault in [self._scenario.faults[event.index]]
+            if not isinstance(fault, faults.TimeoutWrite)  # whose length has a bound
+            for key in ["for_ms" if hasattr(fault, "for_ms") else "by_ms"]
         ]
 
     def _retime_fault(self) -> Scenario:
@@ -175,17 +186,20 @@ class Mover:
         key = self._random.choice(("decode", "decode", "prefill")) + ".max_total_tokens"
         if key in (keys.ranges or ()):
             return self._change_request()
-        tokens = sum(each.input_tokens + each.output_tokens for each in self._script)
-        pages = min(get_key(self._scenario, key), tokens) // self._scenario.page_size
+        size = self._scenario.page_size
+        pages = sum(
+            pages_for(each.input_tokens + each.output_tokens, size) for each in self._script
+        )
+        pages = min(get_key(self._scenario, key) // size, pages)
         pages = max(1, pages + self._random.choice((-4, -2, -1, 1)))
-        return with_keys(self._scenario, {key: pages * self._scenario.page_size})
+        return with_keys(self._scenario, {key: pages * size})
 
     def _applies(self, kind: str) -> bool:
         if kind == "blocking_sends":
             is_on = any(isinstance(each, faults.BlockingSends) for each in self._scenario.faults)
             return self._scenario.prefill.pp_size > 1 and not is_on
-        if kind == "delay_message":
-            return bool(self._messages())
+        if issubclass(KINDS[kind], faults.MessageFault):
+            return bool(self._messages(KINDS[kind]))
         return kind != "fire_point" or bool(self._named(FAULT_POINT))
 
     def _add_request(self) -> Scenario:
@@ -197,10 +211,21 @@ class Mover:
             like = replace(
                 like,
                 input_tokens=tokens,
-                output_tokens=min(like.output_tokens + like.input_tokens - tokens, 12),
+                output_tokens=min(
+                    like.output_tokens + like.input_tokens - tokens, max(12, like.output_tokens)
+                ),
                 max_new_tokens=None,
                 prefix_tokens=min(like.prefix_tokens, tokens),
             )
+        return with_keys(self._scenario, {"workload.script": (*self._script, like)})
+
+    def _add_request_after_recovery(self) -> Scenario:
+        """Once every fault is over, none excuses anything: damage that outlasts it then shows."""
+        ends_ns = [at + e.for_ns for at, _, e in self._parent.events if type(e) is FaultStarted]
+        timeouts = self._scenario.timeouts
+        wait_s = self._random.choice((0.3, 1, 3)) * max(timeouts.bootstrap_s, timeouts.waiting_s)
+        at_s = round(max(ends_ns, default=0) / 1e9 + wait_s, 3)
+        like = replace(self._random.choice(self._script), at_s=at_s, reject_first_token=False)
         return with_keys(self._scenario, {"workload.script": (*self._script, like)})
 
     def _change_request(self) -> Scenario:
@@ -209,7 +234,9 @@ class Mover:
         if self._random.random() < 0.5:
             script[index] = replace(script[index], at_s=self._arrival_s())
         else:
-            tokens = min(script[index].output_tokens + self._random.randint(1, 6), 24)
+            tokens = script[index].output_tokens + self._random.choice(
+                (1, 2, 4, 6, self._scenario.page_size)
+            )
             script[index] = replace(script[index], output_tokens=tokens, max_new_tokens=None)
         return with_keys(self._scenario, {"workload.script": tuple(script)})
 
@@ -231,12 +258,14 @@ class Mover:
             last_chunk = life_cycle.last_chunk_queue
             if last_chunk and "prefill.chunk" in self._parent.visits and random.random() < 0.3:
                 keys["when"] = faults.Anchor(last_chunk, request)
-        elif kind is faults.DelayMessage:
-            message = random.choice(self._messages())
+            elif kind is faults.DelayWrite and "prefill.chunk" in self._parent.visits:
+                keys |= random.choice(({}, {"part": "kv", "chunk": 1}, {"part": "kv", "chunk": 2}))
+        elif issubclass(kind, faults.MessageFault):
+            message = random.choice(self._messages(kind))
             is_declared, receiver = message in life_cycle.messages, life_cycle.messages.get(message)
             keys = {"message": message, "request": request if is_declared else None}
             keys["rank"] = receiver and self._some_rank(receiver)
-        elif kind is faults.DelayLeg or kind is faults.LoseLeg:
+        elif kind in (faults.DelayLeg, faults.LoseLeg, faults.RefuseLeg):
             keys = {"request": request, "role": random.choice(ROLES)}
         elif kind is faults.FailLookup:
             keys = {"times": random.choice((1, 1, 3)), "rank": self._some_rank("decode")}
@@ -248,7 +277,13 @@ class Mover:
         for key in ("by_ms", "for_ms"):
             if key in kind.__struct_fields__:
                 keys[key] = self._duration_ms(_OUTLASTS_A_TIMER.get(kind, 0.2))
-        if kind is faults.Crash and random.random() < 0.8:
+        if kind is faults.TimeoutWrite:
+            keys["by_ms"] = min(
+                self._duration_ms(0), round(900 * self._scenario.timeouts.late_write_s)
+            )
+        elif kind is faults.ClockDrift:
+            keys["percent"] = random.choice((1, 10, 100, -10, -50))
+        elif kind is faults.Crash and random.random() < 0.8:
             keys["restart_after_ms"] = random.choice((5, 5, self._duration_ms(0.2)))
         return kind(**keys)
 
@@ -271,7 +306,9 @@ class Mover:
         deployment, node = self._parent.deployment, self._visit[1]
         role = self._random.choice(ROLES)
         replica = self._random.randrange(deployment.layouts[role].replicas)
-        is_local = self._random.random() < (0.9 if kind is faults.ClockSkew else 0.4)
+        is_local = self._random.random() < (
+            0.9 if kind in (faults.ClockSkew, faults.ClockDrift) else 0.4
+        )
         if node and is_local:  # where the point was reached
             role, replica = deployment.place(node).role, deployment.place(node).replica
         with_rank = issubclass(kind, faults.RankFault)
@@ -300,14 +337,14 @@ class Mover:
         long = (1100 * timeouts.bootstrap_s, 1100 * timeouts.waiting_s, 1000 * heartbeat_s)
         return round(self._random.choice(long if self._random.random() < long_share else short), 1)
 
-    def _messages(self) -> tuple[str, ...]:
-        """Those between the sides count twice, since every request sends them."""
+    def _messages(self, kind: type[faults.Fault]) -> tuple[str, ...]:
+        """The router's abort is an HTTP call, which may be late but is never lost unnoticed."""
         messages = self._parent.deployment.life_cycle.messages
         between = tuple(name for name, receiver in messages.items() if receiver)
         return (
             *between,
             *between,
-            *(name for name in messages if name == "abort"),
+            *(name for name in messages if name == "abort" and kind is faults.DelayMessage),
             *self._named(NOTE),
         )
 

@@ -1,8 +1,8 @@
 """One search on several workers. Each explores from a seed of its own, and this process shrinks."""
 
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
@@ -37,14 +37,12 @@ class Share(Generic[S]):
     scenario: S
     examples: int | None
     lines_beyond: Scenario | None = None  # watch the lines of the patches that this one lacks
+    tried_first: Sequence[Scenario] = ()
 
 
 @dataclass
 class Round:
-    executions: int = 0
-    events: int = 0
-    reached: Counter[str] = field(default_factory=Counter)
-    rare_states: tuple[str, ...] = ()
+    found: Exploration
     failure: tuple[Scenario, Finding] | None = None  # of its last execution
     lines_not_run: list[str] = field(default_factory=list)
     cpu_seconds: float = 0
@@ -76,10 +74,7 @@ class ParallelExplorer(Explorer):
 
     def _merge(self, round: Round) -> None:
         found = self.found
-        found.executions += round.executions
-        found.events += round.events
-        found.reached += round.reached
-        found.rare_states = round.rare_states
+        found.merge(round.found)
         self.lines_not_run = [line for line in self.lines_not_run if line in round.lines_not_run]
         self._started_cpu_s -= round.cpu_seconds
         if round.failure:
@@ -96,13 +91,17 @@ def fuzz_protocol_on(
 ) -> Campaign:
     deadline_s = time.monotonic() + (float("inf") if budget.seconds is None else budget.seconds)
     campaign, executions = Campaign(), 0
-    with closing(_rounds(_fuzz_protocol, scenario, budget, workers)) as rounds:
-        for campaign in rounds:
-            executions += campaign.executions
-            if campaign.verdict != "ok" or time.monotonic() > deadline_s:
-                break
-            if on_progress:
-                on_progress(executions, budget.examples)
+    try:
+        with closing(_rounds(_fuzz_protocol, scenario, budget, workers)) as rounds:
+            for campaign in rounds:
+                executions += campaign.executions
+                if campaign.verdict != "ok" or time.monotonic() > deadline_s:
+                    break
+                if on_progress:
+                    on_progress(executions, budget.examples)
+    except KeyboardInterrupt:
+        campaign.interrupted = True
+        campaign.verdict = campaign.finding.verdict if campaign.finding else "inconclusive"
     campaign.executions = executions
     return campaign
 
@@ -124,6 +123,7 @@ def _rounds(
             replace(scenario, seed=_seed(scenario.seed, index)),
             total and len(range(index, total, size)),
             lines_beyond,
+            () if index else budget.tried_first,
         )
         for index in range(size)
     ]
@@ -157,20 +157,20 @@ def _explore(share: Share[Scenario]) -> Iterator[Round | None]:
         with lines.watching() if share.lines_beyond else nullcontext():
             return execute(candidate, with_tokens)
 
-    executions = islice(Explorer(share.scenario, Budget(), watched).executions(), share.examples)
+    explorer = Explorer(share.scenario, Budget(tried_first=share.tried_first), watched)
+    executions, features_told = islice(explorer.executions(), share.examples), 0
     while True:
-        round, started_cpu_s = Round(), time.process_time()
+        round, started_cpu_s = Round(Exploration()), time.process_time()
         for execution in islice(executions, _ROUND_EXECUTIONS):
-            round.executions += 1
-            round.events += len(execution.events)
-            round.rare_states = execution.deployment.life_cycle.rare_states
-            round.reached.update(execution.visits.keys())
+            round.found.count(execution)
             if execution.finding:
                 round.failure = execution.scenario, execution.finding
                 break
-        if not round.executions:
+        if not round.found.executions:
             yield None
             return
+        round.found.discover(islice(explorer.found.features, features_told, None))
+        features_told = len(explorer.found.features)
         round.lines_not_run = lines.not_run()
         round.cpu_seconds = time.process_time() - started_cpu_s
         yield round

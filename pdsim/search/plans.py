@@ -1,71 +1,65 @@
-"""Hypothesis draws a plan: a few tiny requests, pools that barely hold them, and fault kinds.
+"""A plan: a few requests, pools that barely hold them, speeds, timers, and some kinds of fault.
 
 Nothing is drawn during a run, where Hypothesis would discard a livelock as an overrun.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
-from typing import Any, TypeVar
+from itertools import count, islice
+from random import Random
+from typing import Any
 
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pdsim.core.pages import pages_for
+from pdsim.core.errors import InputError
+from pdsim.core.pages import round_up
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.model_config import load_model
-from pdsim.scenario.schema import Scenario, Timeouts, Timing
+from pdsim.scenario.schema import Link, Scenario, Timeouts, Timing
 from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
-from pdsim.search.keys import checked_ranges, with_keys
-
-T = TypeVar("T")
+from pdsim.search import traffic
+from pdsim.search.draws import Draws
+from pdsim.search.keys import checked_ranges, get_key, with_keys
+from pdsim.search.traffic import Shape, Units
+from pdsim.workloads import open_workload
 
 # Slow enough for a wall clock to keep the order of events, so that cases replay on real processes.
 TIMING = Timing(prefill_ms=60, decode_ms=20)
-TIMEOUTS = Timeouts(bootstrap_s=2, waiting_s=2, heartbeat_interval_s=0.5, http_s=0.2)
+TIMEOUTS = Timeouts(
+    bootstrap_s=2, waiting_s=2, heartbeat_interval_s=0.5, late_write_s=0.5, http_s=0.2
+)
 
 # The first of each is the plainest. Repeats are weights.
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "page_size": (1, 1, 1, 2, 4),
-    "decode.num_reserved_decode_tokens": (0, 0, 1, 2, 2, 4, 4, 8, 16),
-    "decode.clip_max_new_tokens": (4096, 4096, 1, 3),
-    "decode.max_running_requests": (None, None, None, 1, 2),
-    "prefill.max_running_requests": (None, None, None, 1, 2),
-    "prefill.max_prefill_tokens": (16384, 16384, 16384, 8),
+    "page_size": (1, 1, 1, 1, 1, 2, 4, 4, 16),
     "link.socket_buffer_messages": (1000, 1000, 1000, 1, 1, 2),
     "timing.prefill_ms": (60, 60, 10, 10, 150),
     "timing.decode_ms": (20, 20, 90),
     "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
     "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
 }
-_MOST_OVERRUN_TOKENS = 16
 _ROOMY_TOKENS = 1024
-_FIRST_BATCH, _BATCH = 10, 100
-
-
-@dataclass(frozen=True)
-class _Traffic:
-    """Requests drawn one by one seldom add up to any pressure, so a plan draws a shape for all."""
-
-    counts: tuple[int, ...]
-    arrivals_s: tuple[float, ...]
-    input_tokens: range
-    output_tokens: range
-    outgrows_admission: bool = False  # all are admitted at once, and then overrun their reserve
-    chunk_pages: tuple[int, ...] = (8192, 8192, 2, 3, 5, 8)
-
-
-_MIXED = _Traffic(
-    (1, 2, 2, 2, 3, 3, 4), (0, 0, 0, 0.01, 0.05, 0.07, 0.11, 0.2, 0.4), range(1, 15), range(1, 10)
+_OWN_SIZES_EVERY = 16  # plans
+_OWN_REQUESTS_READ = 32
+_OWN_KEYS = (
+    "page_size",
+    "prefill.chunked_prefill_size",
+    "prefill.max_prefill_tokens",
+    "decode.num_reserved_decode_tokens",
+    "decode.clip_max_new_tokens",
 )
-_BURST = _Traffic((2, 3, 3, 4), (0,), range(1, 15), range(1, 6))  # fills queues
-_GROWING = _Traffic((2, 3, 3, 4), (0,), range(1, 4), range(2, 8), outgrows_admission=True)
-# Requests of different ages wait together behind a prompt's chunks.
-_STAGGERED = _Traffic(
-    (3, 3, 4), (0, 0.005, 0.015, 0.025, 0.07), range(2, 13), range(1, 3), chunk_pages=(1, 2, 3)
-)
-_TRAFFIC = (_MIXED, _MIXED, _MIXED, _BURST, _GROWING, _GROWING, _STAGGERED)
+PLAINEST = {key: choices[0] for key, choices in _CHOICES.items()} | {
+    "context_length": None,
+    "link.bandwidth_gb_per_s": Link().bandwidth_gb_per_s,
+    "prefill.chunked_prefill_size": 8192,
+    "prefill.max_prefill_tokens": 16384,
+    "prefill.max_running_requests": None,
+    "prefill.max_total_tokens": _ROOMY_TOKENS,
+    "decode.clip_max_new_tokens": 4096,
+    "decode.max_running_requests": None,
+    "decode.max_total_tokens": _ROOMY_TOKENS,
+    "decode.num_reserved_decode_tokens": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -75,26 +69,11 @@ class Plan:
     seed: int  # for the faults, which are aimed at what a run of the scenario was seen to do
 
 
-def draw_plans(base: Scenario, kinds: tuple[str, ...], seed_number: int) -> Iterator[Plan]:
+def draw_plans(base: Scenario, kinds: tuple[str, ...], seed: int) -> Iterator[Plan]:
     """Without end, and the same for the same seed."""
-    strategy = _plans(plain(base), base.fuzz, checked_ranges(base), kinds)
-    for batch in count():
-        plans: list[Plan] = []
-
-        @seed(f"{seed_number}/{batch}")
-        @settings(
-            max_examples=_BATCH if batch else _FIRST_BATCH,
-            database=None,
-            deadline=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-        )
-        @given(strategy)
-        def collect(plan: Plan) -> None:
-            plans.append(plan)  # noqa: B023  (it is called before the next batch)
-
-        collect()
-        yield from plans
+    planner, draws = Planner(base, kinds), Draws(Random(f"{seed}/plans").randrange)
+    for number in count():
+        yield planner.draw(draws, has_own_sizes=number % _OWN_SIZES_EVERY == 1)
 
 
 def plain(base: Scenario) -> Scenario:
@@ -121,107 +100,102 @@ def with_a_toy(base: Scenario) -> Scenario:
     return with_keys(base, {"fuzz.ranges": ranges | {"model": models}})
 
 
-PLAINEST = {key: choices[0] for key, choices in _CHOICES.items()} | {
-    "context_length": None,
-    "prefill.chunked_prefill_size": 8192,
-    "prefill.max_total_tokens": _ROOMY_TOKENS,
-    "decode.max_total_tokens": _ROOMY_TOKENS,
-}
+class Planner:
+    def __init__(self, base: Scenario, kinds: tuple[str, ...]) -> None:
+        self._base, self._plain, self._kinds = base, plain(base), kinds
+        self._ranges = checked_ranges(base)
+        own_pages = (base.page_size,) * 9 * (base.page_size > 1)
+        self._choices = _CHOICES | {"page_size": _CHOICES["page_size"] + own_pages} | self._ranges
+        arrivals = islice(open_workload(base).arrivals(), _OWN_REQUESTS_READ)
+        self._own = [Scripted(0, a.request.input_tokens, a.request.output_tokens) for a in arrivals]
 
-
-class _Digits:
-    """Small choices, read off bytes that Hypothesis drew in one go. Zero gives the first option.
-
-    Hypothesis takes as long over each separate draw as the simulator does over several events.
-    """
-
-    def __init__(self, drawn: bytes) -> None:
-        self._number = int.from_bytes(drawn, "little")
-
-    def below(self, limit: int) -> int:
-        self._number, digit = divmod(self._number, limit)
-        return digit
-
-    def pick(self, options: Sequence[T]) -> T:
-        return options[self.below(len(options))]
-
-    def one_in(self, odds: int) -> bool:
-        return self.below(odds) == odds - 1
-
-
-def _plans(
-    scenario: Scenario, keys: FuzzKeys, ranges: dict[str, list[Any]], kinds: tuple[str, ...]
-) -> st.SearchStrategy[Plan]:
-    def build(digits: _Digits) -> Plan:
-        values = {key: digits.pick(choices) for key, choices in (_CHOICES | ranges).items()}
-        traffic = digits.pick(_TRAFFIC)
-        script = _script(digits, traffic, keys, values["decode.num_reserved_decode_tokens"])
-        values = _sizes(digits, traffic, script, values) | {"workload.script": script}
-        planned = with_keys(scenario, values)
+    def draw(self, draws: Draws, has_own_sizes: bool) -> Plan:
+        """A value of `fuzz.ranges` wins over any other, and the sizes are drawn to suit it."""
+        values = {key: draws.pick(choices) for key, choices in self._choices.items()}
+        if has_own_sizes and self._own:
+            shape, values = traffic.MIXED, values | self._own_values()
+            script = traffic.draw_own_script(draws, self._own, self._base.fuzz)
+        else:
+            shape = draws.pick(traffic.SHAPES)
+            units = Units.draw(draws, values["page_size"], shape)
+            values = _limits(draws, shape, units) | values
+            reserved = values["decode.num_reserved_decode_tokens"]
+            script = traffic.draw_script(draws, shape, units, self._base.fuzz, reserved)
+            if "timing.decode_ms" not in self._ranges:  # a unit of output takes as long as ever
+                values["timing.decode_ms"] = max(
+                    1, values["timing.decode_ms"] // units.output_tokens
+                )
+        values = _pools(draws, shape, script, values) | values | {"workload.script": script}
+        scenario = with_keys(self._plain, values)
+        if draws.one_in(6) and "link.bandwidth_gb_per_s" not in values:
+            scenario = _with_a_slow_link(draws, scenario)
         # Swarm testing: with few kinds at a time, each gets to combine with itself and the rest.
-        odds = digits.pick((1, 2, 4))
-        enabled = tuple(kind for kind in kinds if digits.one_in(odds)) or kinds
-        return Plan(planned, enabled, digits.below(1 << 48))
+        odds = draws.pick((1, 2, 4))
+        enabled = tuple(kind for kind in self._kinds if draws.one_in(odds)) or self._kinds
+        return Plan(scenario, enabled, draws.below(1 << 48))
 
-    # One draw: given several, Hypothesis spends half of its examples on zeroing or repeating them.
-    size = 32 + 2 * len(ranges) + 4 * keys.max_requests
-    return st.binary(min_size=size, max_size=size).map(_Digits).map(build)
-
-
-def _script(
-    digits: _Digits, traffic: _Traffic, keys: FuzzKeys, reserved_tokens: int
-) -> tuple[Scripted, ...]:
-    count = keys.max_requests if digits.one_in(12) else digits.pick(traffic.counts)
-    overrun_tokens = min(2 * reserved_tokens, _MOST_OVERRUN_TOKENS) * traffic.outgrows_admission
-    return tuple(
-        _request(digits, traffic, keys, overrun_tokens)
-        for _ in range(min(count, keys.max_requests))
-    )
+    def _own_values(self) -> dict[str, Any]:
+        return {key: get_key(self._base, key) for key in _OWN_KEYS if key not in self._ranges}
 
 
-def _request(digits: _Digits, traffic: _Traffic, keys: FuzzKeys, overrun_tokens: int) -> Scripted:
-    input_tokens = digits.pick(traffic.input_tokens)
-    output_tokens = digits.pick(traffic.output_tokens) + overrun_tokens
-    return Scripted(
-        at_s=digits.pick(traffic.arrivals_s),
-        input_tokens=input_tokens,
-        output_tokens=output_tokens,
-        max_new_tokens=digits.pick((None,) * 5 + (output_tokens + 4, 1 + output_tokens // 2)),
-        prefix_tokens=digits.pick((0, 0, 0, input_tokens // 2, input_tokens)),
-        samples=keys.max_samples if digits.one_in(12) else 1,
-        reject_first_token=digits.one_in(24) and keys.reject_first_token,
-    )
+def _limits(draws: Draws, shape: Shape, units: Units) -> dict[str, Any]:
+    unit = units.output_tokens
+    return {
+        "prefill.chunked_prefill_size": min(8192, units.page_size * draws.pick(shape.chunk_pages)),
+        "prefill.max_prefill_tokens": draws.pick((16384, 16384, 16384, 8 * units.input_tokens)),
+        "prefill.max_running_requests": draws.pick(shape.max_running),
+        "decode.max_running_requests": draws.pick(shape.max_running),
+        "decode.num_reserved_decode_tokens": unit * draws.pick(shape.reserve_units),
+        "decode.clip_max_new_tokens": draws.pick((4096, 4096, unit, 3 * unit)),
+    }
 
 
-def _sizes(
-    digits: _Digits, traffic: _Traffic, script: tuple[Scripted, ...], values: dict[str, Any]
+def _pools(
+    draws: Draws, shape: Shape, script: tuple[Scripted, ...], values: dict[str, Any]
 ) -> dict[str, Any]:
     page_size: int = values["page_size"]
     reserved: int = values["decode.num_reserved_decode_tokens"]
-
-    def whole_pages(tokens: int) -> int:
-        return max(1, pages_for(tokens, page_size)) * page_size
+    prompts = [each.input_tokens for each in script]
 
     def pool(needs: list[int], roomy_odds: int) -> int:
         """Mostly between what the largest request needs and what all need together."""
-        if digits.below(roomy_odds) == 0:
-            return whole_pages(max(_ROOMY_TOKENS, sum(needs)))
-        spare = digits.below(1 + sum(needs) - max(needs)) >> digits.below(3)
-        if digits.one_in(6):
-            return whole_pages(max(needs) - 1 - digits.below(4))
-        return whole_pages(max(needs) + spare)
+        needs = [round_up(need, page_size) for need in needs]
+        if draws.below(roomy_odds) == 0:
+            return max(_ROOMY_TOKENS, sum(needs))
+        if draws.one_in(5):  # too small: by a page or so, or for all but the prompt itself
+            by_pages = max(needs) - page_size * draws.between(1, 4)
+            return draws.pick((by_pages, draws.between(max(prompts), max(needs) - page_size)))
+        return max(needs) + (draws.below(1 + sum(needs) - max(needs)) >> draws.below(3))
 
-    prompts = [each.input_tokens for each in script]
-    growths = [max(each.max_new_tokens or each.output_tokens, reserved) for each in script]
-    totals = list(map(int.__add__, prompts, growths))
+    outputs = [each.max_new_tokens or each.output_tokens for each in script]
+    totals = [
+        prompt + max(tokens, reserved) for prompt, tokens in zip(prompts, outputs, strict=True)
+    ]
     decode_tokens = pool(totals, 5)
-    if traffic.outgrows_admission:
-        admitted_tokens = sum(prompts) + reserved * len(script)
-        decode_tokens = whole_pages(max(*totals, admitted_tokens) + digits.below(2))
-    drawn = {
-        "prefill.chunked_prefill_size": page_size * digits.pick(traffic.chunk_pages),
-        "prefill.max_total_tokens": pool([tokens + 2 for tokens in prompts], 2),
-        "decode.max_total_tokens": decode_tokens,
-        "context_length": 16 if digits.one_in(30) else None,
+    if shape.outgrows_admission:
+        # The last to come must fit beside the pages that the others have, and their reserves.
+        held = [round_up(prompt, page_size) for prompt in prompts]
+        admitted = max(sum(held), sum(held[:-1]) + prompts[-1] + reserved * len(script))
+        decode_tokens = max(*totals, admitted) + page_size * draws.one_in(3)
+    longest = max(map(int.__add__, prompts, outputs))
+    return {
+        "prefill.max_total_tokens": round_up(max(1, pool([n + 2 for n in prompts], 2)), page_size),
+        "decode.max_total_tokens": round_up(max(1, decode_tokens), page_size),
+        "context_length": max(2, longest + draws.pick((0, -1, 1))) if draws.one_in(20) else None,
     }
-    return drawn | values
+
+
+def _with_a_slow_link(draws: Draws, scenario: Scenario) -> Scenario:
+    """A chunk takes about as long to send as to compute, or longer, so that writes pile up."""
+    try:
+        model = load_model(scenario)
+    except InputError:
+        return scenario
+    longest = max(each.input_tokens for each in scenario.workload.script or ())
+    chunk = scenario.prefill.chunked_prefill_size
+    tokens = round_up(min(longest, chunk) if chunk > 0 else longest, scenario.page_size)
+    heads = max(1, model.kv_heads // scenario.prefill.tp_size)
+    size_bytes = tokens * model.layers * heads * model.kv_head_bytes
+    takes_ms = (scenario.timing or TIMING).prefill_ms * draws.pick((0.5, 1.5, 4))
+    gb_per_s = float(f"{max(1e-6, size_bytes / takes_ms / 1e6):.2g}")
+    return with_keys(scenario, {"link.bandwidth_gb_per_s": gb_per_s})

@@ -17,6 +17,7 @@ from pdsim.search.explore import Budget, Case, Exploration, Explorer
 from pdsim.search.parallel import ParallelExplorer
 from pdsim.search.results import FoundBug, FuzzResult, Status
 from pdsim.search.shrink import is_same_bug
+from pdsim.search.unexercised import unexercised
 from pdsim.sim.run import run
 from pdsim.workers.base import Workers
 from pdsim.workloads import open_workload
@@ -49,8 +50,10 @@ def fuzz_serving(
     cases.sort(key=lambda each: (order.index(each[1]), each[0].finding.verdict == "inconclusive"))
     bugs = [_replayed(case, status, executor) for case, status in cases]
     first = next((bug.finding for bug in bugs if bug.status in (None, "new")), None)
+    not_exercised = unexercised(scenario, found.pieces_run)
+    is_open = found.was_interrupted or not_exercised
     result = FuzzResult(
-        verdict=first.verdict if first else "inconclusive" if found.was_interrupted else "ok",
+        verdict=first.verdict if first else "inconclusive" if is_open else "ok",
         finding=first,
         executions=found.executions,
         seconds=time.monotonic() - started_s,
@@ -62,6 +65,7 @@ def fuzz_serving(
             state: found.reached[state] for state in found.rare_states if found.reached[state]
         },
         not_reached=[state for state in found.rare_states if not found.reached[state]],
+        not_exercised=not_exercised,
         lines_not_run=lines_not_run,
         interrupted=found.was_interrupted,
     )
@@ -103,7 +107,9 @@ def _compare(
         lines_not_run = lines.not_run()
     before = Exploration()
     if not found.was_interrupted:
-        before = _explorer(base, budget, executor, None, workers).run()
+        before = _explorer(
+            base, replace_field(budget, tried_first=()), executor, None, workers
+        ).run()
     found.was_interrupted |= before.was_interrupted
     cases: list[tuple[Case, Status | None]] = [
         (case, "already there" if fails_too(case, base) else "new") for case in found.cases.values()
@@ -136,15 +142,21 @@ def _replayed(case: Case, status: Status | None, executor: Executor) -> FoundBug
     finding, digest = case.finding, None
     if executor is execute and finding.verdict != "inconclusive":
         replay = run(resolve(case.scenario), open_workload(case.scenario), RunOptions()).result
-        assert replay.finding, f"a counterexample for {finding.mechanism!r} did not replay"
-        finding, digest = replay.finding, replay.digest
+        if replay.finding:
+            finding, digest = replay.finding, replay.digest
+        else:
+            finding.details.append(
+                "it did not replay: a patch reads a clock, or state of its own that outlasts a run"
+            )
+    return replace(found_bug(case), finding=finding, digest=digest, status=status)
+
+
+def found_bug(case: Case) -> FoundBug:
     return FoundBug(
-        finding=finding,
-        digest=digest,
+        finding=case.finding,
         requests=len(case.scenario.workload.script or ()),
         faults=len(case.scenario.faults),
         hits=case.hits,
         first_execution=case.executions,
         first_cpu_seconds=case.cpu_seconds,
-        status=status,
     )

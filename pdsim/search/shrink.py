@@ -1,7 +1,7 @@
 """Makes a failing scenario as small as it can be while it fails in the same way.
 
 It works on the scenario itself, since faults refer to requests and pools must tighten as requests
-go: a shrinker that saw only the drawn bytes would keep neither in step.
+go: a shrinker that saw only the draws would keep neither in step.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from msgspec.structs import fields, replace
 
 from pdsim.core.errors import InputError
 from pdsim.core.findings import Finding
+from pdsim.core.pages import pages_for, round_up
 from pdsim.scenario.faults import Fault
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import Scripted
@@ -21,6 +22,15 @@ from pdsim.search.plans import PLAINEST
 
 _POOLS = ("decode.max_total_tokens", "prefill.max_total_tokens")
 _BUDGET = ("decode.max_total_tokens", "decode.num_reserved_decode_tokens")
+_IN_TOKENS = (
+    *_POOLS,
+    "page_size",
+    "context_length",
+    "prefill.chunked_prefill_size",
+    "prefill.max_prefill_tokens",
+    "decode.clip_max_new_tokens",
+    "decode.num_reserved_decode_tokens",
+)
 _FEW_REQUESTS = 3  # no more than this are worth a costly pass
 
 
@@ -36,13 +46,13 @@ class Shrinker:
         self._plainest = PLAINEST | {key: values[0] for key, values in ranges.items()}
         if "model" not in ranges and not failing.deployment.model.is_toy:
             self._plainest["model"] = "toy"  # which real processes can run on any machine
-        self._with_tokens = self.finding.mechanism.startswith("wrong")
 
     def run(self, most_executions: int) -> None:
         self._most_executions = most_executions
         passes = (
             self._fewer_faults,
             self._fewer_requests,
+            self._smaller_pages,
             self._plainer_keys,
             self._plainer_items,
             self._fewer_requests_rebudgeted,
@@ -60,7 +70,7 @@ class Shrinker:
             return False
         self._tried.add(name)
         try:
-            finding = self._execute(candidate, self._with_tokens).finding
+            finding = self._execute(candidate, True).finding
         except InputError:
             return False
         self.executions += 1
@@ -93,19 +103,43 @@ class Shrinker:
         is_crowded = len(self.scenario.workload.script or ()) > _FEW_REQUESTS
         if not is_crowded or self._pinned & {*_BUDGET} or tokens in (None, PLAINEST[_BUDGET[0]]):
             return
+        page = self.scenario.page_size
         for more in (0, 1, 2):
             for smaller, gone in self._less_one_request():
                 share = gone.input_tokens + max(gone.output_tokens, reserved)
-                for pool in range(max(1, tokens - share), tokens + 3 * more + 1):
-                    yield with_keys(smaller, {_BUDGET[0]: pool, _BUDGET[1]: reserved + more})
+                for pool in range(
+                    max(page, tokens - round_up(share, page)), tokens + 3 * more * page + 1, page
+                ):
+                    yield with_keys(
+                        smaller, {_BUDGET[0]: pool, _BUDGET[1]: reserved + more * max(1, page // 4)}
+                    )
 
     def _tightened(self, scenario: Scenario, *amounts: int) -> Iterator[Scenario]:
         for key in _POOLS:
             tokens = get_key(scenario, key)
             if key not in self._pinned and tokens and tokens != PLAINEST[key]:
-                for less in dict.fromkeys((amounts[0], sum(amounts))):
+                for less in dict.fromkeys(
+                    round_up(n, scenario.page_size) for n in (amounts[0], sum(amounts))
+                ):
                     if tokens > less:
                         yield with_keys(scenario, {key: tokens - less})
+
+    def _smaller_pages(self) -> Iterator[Scenario]:
+        """Every length shrinks with the page."""
+        scenario = self.scenario
+        for factor in (scenario.page_size, 4, 2) if "page_size" not in self._pinned else ():
+            if factor > 1 and scenario.page_size % factor == 0:
+                keys = [
+                    key
+                    for key in _IN_TOKENS
+                    if get_key(scenario, key) not in (None, -1, PLAINEST[key])
+                ]
+                values: dict[str, Any] = {
+                    key: pages_for(get_key(scenario, key), factor) for key in keys
+                }
+                script = tuple(_scaled(each, factor) for each in scenario.workload.script or ())
+                if self._pinned.isdisjoint(values):
+                    yield with_keys(scenario, values | {"workload.script": script})
 
     def _plainer_keys(self) -> Iterator[Scenario]:
         for key, value in self._plainest.items():
@@ -116,7 +150,7 @@ class Shrinker:
         scenario = self.scenario
         script, faults = scenario.workload.script or (), scenario.faults
         for index, request in enumerate(script):
-            for plainer, saved_tokens in _plainer_requests(request):
+            for plainer, saved_tokens in _plainer_requests(request, scenario.page_size):
                 smaller = with_keys(scenario, {"workload.script": _put(script, index, plainer)})
                 yield smaller
                 if saved_tokens:
@@ -134,13 +168,22 @@ def is_same_bug(smaller: Finding, larger: Finding) -> bool:
     return ours[0] == theirs[0] and set(ours[2].split(", ")) <= set(theirs[2].split(", "))
 
 
-def _plainer_requests(request: Scripted) -> Iterator[tuple[Scripted, int]]:
+def _scaled(request: Scripted, factor: int) -> Scripted:
+    keys = ("input_tokens", "output_tokens", "max_new_tokens", "prefix_tokens")
+    return replace(
+        request, **{key: pages_for(n, factor) for key in keys if (n := getattr(request, key))}
+    )
+
+
+def _plainer_requests(request: Scripted, page_size: int) -> Iterator[tuple[Scripted, int]]:
     for key in ("samples", "reject_first_token", "max_new_tokens", "prefix_tokens", "at_s"):
         if getattr(request, key) != getattr(Scripted(), key):
             yield replace(request, **{key: getattr(Scripted(), key)}), 0
     for key in ("output_tokens", "input_tokens"):
         tokens = getattr(request, key)
-        for fewer in dict.fromkeys((1, tokens // 2, tokens - 1)):
+        for fewer in dict.fromkeys(
+            (1, tokens // 2, tokens - page_size, tokens - 1 if tokens < 32 else tokens * 7 // 8)
+        ):
             if 1 <= fewer < tokens:
                 yield replace(request, **{key: fewer}), tokens - fewer
 

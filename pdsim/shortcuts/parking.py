@@ -17,8 +17,8 @@ class Parking(Scheduler[Any]):
     async def rest(self, launched: bool) -> None:
         self.check_invariants()
         quiet, horizon = not self.changed, None
-        if self.pieces_run:
-            self.pieces_run.clear()
+        if patched := self.piece_calls.recent:
+            patched.clear()
             quiet = quiet and not launched
         else:
             quiet = quiet or self.is_caught_up()

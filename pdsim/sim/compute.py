@@ -66,7 +66,7 @@ class Compute:
         if self._is_toy:
             output = self._prefill_toy(batches, ranks, ended)
         elif self._place.is_last_stage:
-            output = Output([placeholder_token(row.rid) for row in batch.rows], ended)
+            output = Output([placeholder_token(row.request, row.rid) for row in batch.rows], ended)
         else:
             output = Output([], [])
         return [output] * len(ranks)

@@ -31,6 +31,7 @@ class Forward(Struct, eq=False):
     steps_to_an_end: int = _NEVER  # the offset at which a sequence first ends
     linear_steps: int = _NEVER  # after which a sliding window or the like bends a line
     is_prefill: bool = False
+    is_plain_step: bool = True
 
 
 class Device:
@@ -86,7 +87,7 @@ class Device:
     def multi_step(self, horizon: Horizon, tick_ns: int) -> "MultiStep | None":
         """Take up the offer to repeat the last decode step, if it can be done in closed form."""
         forward, now_ns = self._last, self.kernel.env._now
-        if forward is None or not forward.lines or self._gathering:
+        if forward is None or not forward.lines or not forward.is_plain_step or self._gathering:
             return None
         step_ns, growth_ns = forward.lines[0]
         tick_ns += forward.launch_ns
@@ -111,7 +112,7 @@ class Device:
             forward.end_ns = -1
         else:
             return None
-        self.judge.busy(now_ns, cadence.token_ns(steps))
+        self.judge.busy(now_ns, cadence.token_ns(steps), is_one_step=False)
         end_ns = cadence.token_ns(steps - 1)
         return MultiStep(self, forward, cadence, horizon.overlapped, now_ns, steps, end_ns)
 
@@ -188,10 +189,11 @@ class Device:
                 prompt_tokens += row.count
             duration_ns = cost.prefill_ns(chunks, group_tokens or prompt_tokens)
         elif size:
-            context, steps = size, forward.steps_to_an_end + 2
+            context, steps, tokens = size, forward.steps_to_an_end + 2, 0
             for row in batch.rows:
                 start, request = row.start, row.request
                 context += start
+                tokens += row.count
                 if (left := request.input_tokens + request.output_tokens - start) < steps:
                     steps = left
             forward.steps_to_an_end = steps - 2
@@ -200,6 +202,10 @@ class Device:
             if cost.has_bends:
                 forward.linear_steps = min(forward.linear_steps, cost.linear_steps(size, context))
             duration_ns = line[0]
+            if tokens > size:  # several tokens in a row are as much work as a chunk
+                chunks = [(row.start, row.count) for row in batch.rows]
+                duration_ns = max(duration_ns, cost.prefill_ns(chunks, group_tokens or tokens))
+                forward.is_plain_step = False
         if duration_ns > forward.duration_ns:
             forward.duration_ns = duration_ns
         if cost.has_launch_cost:

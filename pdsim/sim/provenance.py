@@ -91,9 +91,9 @@ class Provenance:
             length = row.start + offset
             if sequence is None or sequence.pages is not row.pages or sequence.length != length:
                 sequence = self._follow(row, length)
-            sequence.length = length + steps
+            sequence.length = length + steps + row.count - 1
             if sequence.length > sequence.capacity:
-                self._check_room(row, sequence.length, sequence.length - row.request.input_tokens)
+                self._check_room(row, sequence.length, length + steps - row.request.input_tokens)
 
     def _follow(self, row: Row, length: int) -> Sequence:
         if previous := self._sequences.get(row.rid):

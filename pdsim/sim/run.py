@@ -11,6 +11,7 @@ from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim.shortcuts.slices import in_whole, slice_of
+from pdsim.sim.audit import early_arrivals
 from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways
@@ -47,19 +48,31 @@ def simulate(
     )
     part = slice_of(deployment) if skips and may_slice and is_trusted else deployment
     observers = in_whole(options.observers, part, deployment)
-    judge = Judge(part, simulated(computes_tokens), observers)
+    judge = Judge(part, simulated(computes_tokens, tells_all=True), observers)
     world = World(part, judge, parks, skips, computes_tokens, costs_of=deployment)
     world.on_forward, world.defers_judging = options.on_forward, not options.on_forward
     try:
         with stop_runaways(world.kernel, judge.work_seen) if parts.mixins else nullcontext():
             world.start(parts, workload)
             Driver(world, workload, options, steps_without_progress).run()
+        if not judge.finding:
+            _audit(world)
         judge.close()
         judge.notes += parts.notes
         judge.notes += dict.fromkeys(note for cost in world.costs.values() for note in cost.notes())
     finally:
         world.close()
     return judge
+
+
+def _audit(world: World) -> None:
+    scenario, judge = world.deployment.scenario, world.judge
+    found = list(early_arrivals(scenario.workload.script or (), judge.ledger.records.values()))
+    # The tables of a release's model are ours, and say nothing of that release.
+    if scenario.scheduler == "reference":
+        found += world.audit()
+    for finding in found[:1]:
+        judge.suspect(finding)
 
 
 class Driver:

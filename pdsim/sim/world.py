@@ -1,10 +1,11 @@
 """Puts a deployment together in simulation, and takes replicas down and up."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from pdsim.core.events import Crashed, Event
-from pdsim.core.findings import Stuck, Wait
+from pdsim.core.findings import Finding, Stuck, Wait
 from pdsim.core.keys import ROLES, Role
 from pdsim.core.messages import Address, ReplicaDown, ReplicaUp
 from pdsim.core.ports import NodePorts, RankPorts
@@ -15,12 +16,15 @@ from pdsim.engine.nodes import start_rank, start_router
 from pdsim.engine.parts import Parts
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
+from pdsim.faults import timing
 from pdsim.faults.injector import Injector
 from pdsim.judge.history import PAGE_EVENTS
 from pdsim.judge.judge import URGENT, Judge
 from pdsim.judge.view import WorldView
+from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import ROUTER, Place
+from pdsim.sim.audit import leftovers
 from pdsim.sim.card import Card
 from pdsim.sim.colocated import MixedCompute, SharedProvenance
 from pdsim.sim.cost import CostModel
@@ -36,8 +40,8 @@ from pdsim.sim.pace import Pace
 from pdsim.sim.provenance import Provenance
 
 
-def simulated(has_tokens: bool) -> WorldView:
-    return WorldView("sim", has_tokens, is_in_order=True)
+def simulated(has_tokens: bool, tells_all: bool = False) -> WorldView:
+    return WorldView("sim", has_tokens, is_in_order=True, tells_all=tells_all)
 
 
 class World:
@@ -62,6 +66,7 @@ class World:
         self.fabric = Fabric(self.kernel, deployment, links)
         self.costs = {role: CostModel(costs_of or deployment, role) for role in ROLES}
         self.schedulers: dict[int, Scheduler[Any]] = {}
+        self.router: Router | None = None
         self.paces: dict[tuple[Role, int], Pace] = {}
         self.defers_judging = False  # for a driver that calls `judge.catch_up` now and then
         self.on_forward: ForwardObserver | None = None
@@ -70,8 +75,9 @@ class World:
         if deployment.scenario.shared_card:
             self._card = Card(self.kernel, self.costs["decode"], judge.busy)
         links.shared_card = self._card
-        # A fault, or another rank's turn, may fall between any two steps.
-        self._multi_steps = multi_steps and not deployment.scenario.faults and not self._card
+        # Such a fault, or another rank's turn on the card, may fall between any two steps.
+        splits_steps = any(map(_splits_steps, deployment.scenario.faults))
+        self._multi_steps = multi_steps and not splits_steps and not self._card
         self._is_toy = computes_tokens and deployment.model.is_toy
         self._epochs: dict[tuple[Role, int], int] = {}
         self._injector = Injector(deployment)
@@ -84,7 +90,7 @@ class World:
             for replica in range(self.deployment.layouts[role].replicas):
                 self._start_replica(role, replica, 0)
         ports = self._injector.wrap_router(self.router_ports())
-        router = start_router(self.deployment, ports, parts, workload)
+        router = self.router = start_router(self.deployment, ports, parts, workload)
         self._injector.start_timed_faults(router, self.kill, self.restart)
         return router
 
@@ -169,6 +175,12 @@ class World:
 
     # For findings
 
+    def audit(self) -> Iterator[Finding]:
+        if self.router:
+            yield from leftovers("router", "the router", self.router)
+        for scheduler in self.schedulers.values():
+            yield from leftovers(scheduler.place.role, scheduler.place.name, scheduler)
+
     def task_name(self, task: Task) -> str:
         node = self.deployment.name(task.node)
         return node if task.name in ("scheduler", "router") else f"{node} {task.name}"
@@ -231,3 +243,9 @@ class World:
         crashed = Crashed(f"{type(error).__name__}: {error}", error_stack(error))
         self._emitter(task.node)(crashed)
         self.judge.catch_up()
+
+
+def _splits_steps(fault: faults.BaseFault) -> bool:
+    if fault.when and fault.when.point == "decode.token":
+        return True
+    return isinstance(fault, (*timing.KINDS, faults.Crash)) and fault.role == "decode"

@@ -178,3 +178,90 @@ def test_freeing_under_a_late_write_corrupts_where_the_reference_does_not():
     assert (finding.verdict, finding.requests) == ("corruption", [1, 0])
     assert "a transfer for request 0 on prefill0/rank0" in finding.details[1]
     assert "held by request 0" in finding.details[2] and "then by request 1" in finding.details[2]
+
+
+def freed_by_s(log):
+    return max(at_ns for at_ns, _, _ in log.of(events.Released, owner=0)) / 1e9
+
+
+@pytest.mark.parametrize(("message", "by_s"), [("destinations", 1.1), ("status", 2.1)])
+def test_a_lost_message_holds_memory_for_one_timer(message, by_s):
+    first, log = under({"kind": "lose_message", "message": message, "request": 0})
+    assert first.outcome == "failed"
+    assert freed_by_s(log) < by_s
+
+
+@pytest.mark.parametrize("message", ["cancel", "status"])
+def test_a_cancel_is_repeated_until_it_is_answered(message):
+    _, log = under(
+        {"kind": "lose_leg", "role": "prefill", "request": 0},
+        {"kind": "lose_message", "message": message, "request": 0},
+        at("decode.transfer", kind="abort", request=0),
+    )
+    assert log.of(events.Reached, point="cancel_repeated")
+    assert freed_by_s(log) < 0.2
+
+
+@pytest.mark.parametrize("by_ms", [0, 20, 500])
+@pytest.mark.parametrize("message", ["destinations", "status"])
+def test_a_repeated_message_changes_nothing(message, by_ms):
+    first, _ = under(
+        {"kind": "duplicate_message", "message": message, "request": 0, "by_ms": by_ms}
+    )
+    assert first.outcome == "completed"
+
+
+def test_repeated_destinations_do_not_revive_a_cancelled_room():
+    _, log = under(
+        {"kind": "duplicate_message", "message": "destinations", "request": 0, "by_ms": 50},
+        {"kind": "delay_leg", "role": "prefill", "request": 0, "by_ms": 100},
+        at("decode.transfer", kind="abort", request=0),
+    )
+    assert not log.of(events.WriteStarted, rid=0)
+
+
+@pytest.mark.parametrize("kind", ["lose_message", "duplicate_message"])
+def test_a_control_request_may_be_lost_or_repeated(kind):
+    first, _ = under(
+        {"kind": kind, "message": "control"}, {"kind": "flush_cache", "role": "prefill", "at_s": 1}
+    )
+    assert first.outcome == "completed"
+
+
+@pytest.mark.parametrize(("limit_s", "verdict"), [(0.5, "ok"), (0.001, "corruption")])
+def test_a_write_that_times_out_keeps_its_pages_until_it_cannot_land(limit_s, verdict):
+    log, late = Log(), {"kind": "timeout_write", "request": 0, "by_ms": 80}
+    keys = {"timeouts": TIMEOUTS | {"late_write_s": limit_s}, "observers": [log]}
+    keys["prefill"] = {"max_total_tokens": 32}
+    run = simulate([(0, 8, 4), (0.06, 8, 20)], faults=[late], **keys)
+    assert (run.result.verdict, run.requests[0].outcome) == (verdict, "failed")
+    assert freed_by_s(log) == pytest.approx(0.05 + limit_s, abs=0.015)
+
+
+def test_one_chunk_can_be_delayed_alone():
+    late = {"kind": "delay_write", "request": 0, "chunk": 2, "by_ms": 300}
+    _, log = under(
+        late, script=((0, 12, 2), (5, 8, 4)), prefill={"chunked_prefill_size": 4}, decode={}
+    )
+    starts, ends = (
+        log.of(kind, rid=0, part="kv") for kind in (events.WriteStarted, events.WriteEnded)
+    )
+    assert [round((end[0] - start[0]) / 1e6) for start, end in zip(starts, ends, strict=True)] == [
+        0,
+        300,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(("percent", "at_s"), [(100, 1), (-50, 4)])
+def test_a_drifting_clock_moves_the_timers(percent, at_s):
+    lost = {"kind": "lose_message", "message": "status", "request": 0}
+    _, log = under(lost, {"kind": "clock_drift", "role": "decode", "percent": percent})
+    assert log.of(events.TimedOut, rid=0)[0][0] / 1e9 == pytest.approx(at_s, abs=0.001)
+
+
+@pytest.mark.parametrize("role", ["prefill", "decode"])
+def test_a_refused_leg_frees_the_other_at_once(role):
+    first, log = under({"kind": "refuse_leg", "role": role, "request": 0, "by_ms": 5})
+    assert first.reason == f"{role}: the server refused the request"
+    assert freed_by_s(log) < 0.01

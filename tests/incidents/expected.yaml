@@ -39,3 +39,9 @@ stale-rank-ports-after-prefill-restart:
 timeout-checked-before-draining-completions: [stall, "decode times out a finished transfer"]
 timeout-cleanup-needs-new-work-to-run:
   [stall, "decode moves only by its waiting timeout, with its other half in: prefill.waiting"]
+client-cancel-stops-at-router: [leak, "an abort does not reach (prefill|decode)"]
+completion-checked-only-on-last-chunk: [stall, "decode times out a finished transfer"]
+completion-notice-lost-no-timeout: [deadlock, "stuck in: .*decode.transfer.*"]
+disconnect-drops-decode-leg-after-prefill: [leak, "an abort does not reach prefill"]
+preemption-frees-nothing-and-cascades: [livelock, "decode retracts requests for nothing"]
+recycled-metadata-slot-keeps-old-room: [stall, "a request failed for no fault: decode: metadata corruption.*"]

@@ -13,6 +13,7 @@ from pdsim.core.messages import Abort, Generate, LegEnded
 from pdsim.core.result import RunOptions
 from pdsim.judge.judge import Judge
 from pdsim.judge.tokens import placeholder_token
+from pdsim.judge.view import WorldView
 from pdsim.patches.load import load_parts
 from pdsim.report.store import write_run
 from pdsim.scenario.load import load_scenario
@@ -21,7 +22,7 @@ from pdsim.search.execution import executor_for
 from pdsim.search.explore import Budget
 from pdsim.search.serving_fuzz import fuzz_serving
 from pdsim.sim.run import Driver
-from pdsim.sim.world import World, simulated
+from pdsim.sim.world import World
 from pdsim.workloads import open_workload
 
 LIFE_CYCLE = LifeCycle(
@@ -75,7 +76,7 @@ class Bakery(World):
             if rid in aborted:
                 emit(events.Reached("aborted_in_the_oven", rid))
             elif role == "decode":
-                emit(events.FirstToken(rid, placeholder_token(rid)))
+                emit(events.FirstToken(rid, placeholder_token(leg.request, rid)))
                 for _ in range(min(leg.request.output_tokens, leg.request.max_new_tokens) - 1):
                     emit(events.Streamed([rid], []))
             if not (self.leaks_on_abort and rid in aborted and role == "decode"):
@@ -90,7 +91,9 @@ class Bakery(World):
 def backend(life_cycle=LIFE_CYCLE, leaks_on_abort=False):
     def run(deployment, workload, options):
         deployment = replace(deployment, life_cycle=life_cycle)
-        judge = Judge(deployment, simulated(has_tokens=False), options.observers)
+        judge = Judge(
+            deployment, WorldView("bakery", has_tokens=False, is_in_order=True), options.observers
+        )
         world = Bakery(deployment, judge, computes_tokens=False)
         world.leaks_on_abort = leaks_on_abort
         world.start(load_parts(deployment.scenario), workload)
@@ -130,7 +133,7 @@ def test_the_search_aims_at_its_queues():
     result, [case] = search(leaks_on_abort=True)
     assert result.finding.mechanism == "decode leaks trays"
     [abort] = case.faults
-    assert abort.when.point.endswith(".oven")
+    assert abort.when.point in LIFE_CYCLE.by_name
 
 
 @pytest.mark.parametrize("lists_every_move", [True, False])

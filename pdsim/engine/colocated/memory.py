@@ -73,7 +73,8 @@ class ColocatedBatcher(PrefillBatcher):
         """With room for its whole output, and for a share of everyone else's."""
         output_tokens = min(req.max_new_tokens, self.memory.clip_tokens)
         need = max(self.tokens_needed(uncached_tokens), uncached_tokens + output_tokens)
-        if need > self.available_tokens():
+        if need > (available := self.available_tokens()):
+            self.scheduler.refuse(req, "{} tokens; {} are available", need, available)
             self.scheduler.reach("prefill_pool_full", req.rid)
             self.is_full = True
             return False

@@ -121,5 +121,5 @@ class ColocatedScheduler(DecodeScheduler):
 
     def needs(self, req: DecodeReq) -> str:
         if req.queue == PREFILL_WAITING:
-            return f"{req.input_tokens} tokens; {self.batcher.available_tokens()} are available"
+            return self.why_refused(req, "order_waiting")
         return "its forward pass" if req.queue == PREFILL_FORWARD else super().needs(req)

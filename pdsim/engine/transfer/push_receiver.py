@@ -35,11 +35,14 @@ class Transfer:
         self.unanswered: dict[int, Address] = {}  # by node
         self.metadata_writer: int | None = None  # the node that may still write the slot
         self.is_sent = False
+        self.is_cancelled = False
         self.is_peer_dead = False
         self.failure: str | None = None
 
 
 class KVReceiver(DecodeEnd):
+    request_tables = ("transfers", "unrouted")
+
     def __init__(self, scheduler: Scheduler[Any]) -> None:
         super().__init__(scheduler)
         self.timeouts = scheduler.deployment.scenario.timeouts
@@ -50,6 +53,7 @@ class KVReceiver(DecodeEnd):
         self.routes: dict[int, tuple[Address, ...]] = {}  # by replica
         self.unrouted: dict[int, dict[int, Transfer]] = {}  # by replica being looked up, and room
         self.misses: dict[int, int] = {}  # by replica with a heartbeat
+        self.__serial = 0
         self.__sources: dict[int, list[Source]] = {}
 
     # Routes
@@ -138,6 +142,7 @@ class KVReceiver(DecodeEnd):
         transfer.is_sent, transfer.timer_started_ns = True, self.ports.host.now_ns()
         self.ports.transport.store_metadata(req.slot, None)
         expected = max(1, self.scheduler.place.layout.attn_tp_size // self.prefill.attn_tp_size)
+        self.__serial += 1
         me, messages = self.ports.mailbox.address, []
         for source in self.__sources[dp_rank]:
             to = transfer.routes[source.rank]
@@ -145,7 +150,9 @@ class KVReceiver(DecodeEnd):
             if source.writes_metadata:
                 transfer.metadata_writer = to.node
             slot = req.slot if source.writes_metadata else None
-            message = Destinations(req.rid, req.room, me, expected, req.pages, source.heads, slot)
+            message = Destinations(
+                req.rid, req.room, me, expected, req.pages, source.heads, slot, self.__serial
+            )
             messages.append((to, message))
         return messages
 
@@ -197,11 +204,18 @@ class KVReceiver(DecodeEnd):
         if transfer := self.transfers.get(req.room):
             self.fail(transfer, "decode gave up")
             cancel = Cancel(req.rid, req.room, self.ports.mailbox.address)
-            for to in transfer.unanswered.values():
+            transfer.is_cancelled, writers = True, dict(transfer.unanswered)
+            if transfer.metadata_writer is not None and self.metadata(req) is None:
+                writers |= {
+                    to.node: to
+                    for to in transfer.routes or ()
+                    if to.node == transfer.metadata_writer
+                }
+            for to in writers.values():
                 self.scheduler.courier.post(to, cancel)
 
     def is_settled(self, req: DecodeReq) -> bool:
-        """Whether every writer has had its last word, or is known to be dead."""
+        """Whether every writer has answered, or is known to be dead."""
         transfer = self.transfers[req.room]
         if transfer.is_peer_dead:
             return True
@@ -243,6 +257,9 @@ class KVReceiver(DecodeEnd):
                 self.scheduler.reach("heartbeat_lost", transfer.req.rid)
                 self.fail(transfer, "prefill stopped answering heartbeats")
                 self.scheduler.wake()
+            elif answer != SILENT and transfer.is_cancelled and transfer.req.room in self.transfers:
+                self.scheduler.reach("cancel_repeated", transfer.req.rid)
+                self.cancel(transfer.req)  # the first, or its answer, may have been lost
 
     def on_peer_dead(self, transfer: Transfer) -> None:
         self.scheduler.reach("prefill_found_dead", transfer.req.rid)

@@ -1,7 +1,7 @@
 """Prefill's end of a push transfer: the room table, and the workers that write KV.
 
-Every `Destinations` gets a last word. `Status(ok=True)` says that the KV has landed; the metadata
-may still be on its way. `Status(ok=False)` says that no write is outstanding and none will start.
+`Destinations` and `Cancel` are answered by a `Status`. Success says that the KV has landed; the
+metadata may still be on its way. Failure says that no write is outstanding and none will start.
 """
 
 from collections import OrderedDict, deque
@@ -11,7 +11,7 @@ from typing import Any
 
 from pdsim.core.events import Acquired, Released, WriteEnded, WriteStarted
 from pdsim.core.keys import ns_from_s
-from pdsim.core.messages import Cancel, Destinations, KVPoll, Message, Status
+from pdsim.core.messages import Address, Cancel, Destinations, KVPoll, Message, Status
 from pdsim.core.pages import Pages, cut
 from pdsim.core.ports import KVWrite
 from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD
@@ -21,7 +21,7 @@ from pdsim.engine.transfer.ends import PrefillEnd
 
 TRANSFER_QUEUES = 4
 
-Write = tuple[Destinations, Awaitable[bool]]
+Write = tuple[Destinations, Awaitable[bool | None]]
 
 
 class Room:
@@ -32,6 +32,7 @@ class Room:
         self.opened_ns = opened_ns
         self.req: PrefillReq | None = None  # destinations may come first
         self.destinations: dict[int, Destinations] = {}  # by node
+        self.cancellers: list[Address] = []  # those that have yet to be answered
         self.is_ready = False
         self.chunks_out = 0  # queued or being written
         self.is_delivered = False
@@ -48,6 +49,8 @@ class Chunk:
 
 
 class KVSender(PrefillEnd):
+    request_tables = ("rooms", "orphans", "needs_poll", "transfer_queues")
+
     def __init__(self, scheduler: Scheduler[Any]) -> None:
         super().__init__(scheduler)
         timeouts = scheduler.deployment.scenario.timeouts
@@ -58,6 +61,8 @@ class KVSender(PrefillEnd):
         self.needs_poll: dict[int, PrefillReq] = {}  # bootstrapping requests whose room has news
         self.transfer_queues: dict[int, deque[Chunk]] = {}  # those with a worker
         self.__rooms_opened = 0
+        self.__last_serials: dict[Address, int] = {}
+        self.__late_write_ns = ns_from_s(timeouts.late_write_s)
 
     # The room table
 
@@ -93,6 +98,10 @@ class KVSender(PrefillEnd):
             self.on_cancel(message)
 
     def on_destinations(self, destinations: Destinations) -> None:
+        # A repeat that came after its room was cancelled would name pages that are free by now.
+        if 0 < destinations.serial <= self.__last_serials.get(destinations.sender, 0):
+            return
+        self.__last_serials[destinations.sender] = destinations.serial
         room = self.room_for(destinations.room, destinations.rid)
         room.destinations[destinations.sender.node] = destinations
         if room.failure:
@@ -102,8 +111,16 @@ class KVSender(PrefillEnd):
             self.mark_for_poll(room)
 
     def on_cancel(self, cancel: Cancel) -> None:
-        # It follows its Destinations, so an unknown room has been answered already.
-        if room := self.rooms.get(cancel.room):
+        """It is always answered, since its destinations or an earlier answer may have been lost."""
+        room = self.rooms.get(cancel.room)
+        if room is None:
+            status = Status(cancel.rid, cancel.room, self.ports.mailbox.address, ok=False)
+            self.scheduler.courier.post(cancel.sender, status)
+            return
+        room.cancellers.append(cancel.sender)
+        if room.failure:
+            self.conclude(room)
+        else:
             self.fail(room, "decode gave up")
 
     def expire_orphans(self) -> None:
@@ -144,12 +161,16 @@ class KVSender(PrefillEnd):
             self.conclude(room)
 
     def conclude(self, room: Room) -> None:
-        """Give a failed room's last word, once nothing is being written."""
+        """Answer for a failed room, once nothing is being written."""
         if room.chunks_out:
             return
         if not room.is_delivered:
             self.send_status(room, ok=False)
-        room.destinations = {}
+        status = Status(room.rid, room.number, self.ports.mailbox.address, ok=False)
+        for canceller in room.cancellers:
+            if room.is_delivered or canceller.node not in room.destinations:
+                self.scheduler.courier.post(canceller, status)
+        room.destinations, room.cancellers = {}, []
         if room.req is None:
             self.close(room.number)
 
@@ -251,10 +272,22 @@ class KVSender(PrefillEnd):
         for to, write in writes:
             ok = await write
             self.ports.emit(WriteEnded(to.rid, to.sender.node, part, ok))
+            if ok is None:
+                room.chunks_out += 1
+                self.ports.host.spawn("late write", self.outwait_write(room))
             if not ok:
                 landed = False
                 self.on_write_failed(room, to)
         return landed
+
+    async def outwait_write(self, room: Room) -> None:
+        """A write that timed out cannot be called back, so both sides keep its pages meanwhile."""
+        self.scheduler.reach("write_timed_out", room.rid)
+        await self.ports.host.sleep(self.__late_write_ns)
+        room.chunks_out -= 1
+        if self.rooms.get(room.number) is room:
+            self.conclude(room)
+        self.scheduler.wake()
 
     def on_write_failed(self, room: Room, to: Destinations) -> None:
         self.scheduler.reach("write_failed", room.rid)

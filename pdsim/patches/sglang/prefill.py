@@ -38,9 +38,7 @@ class PrefillLoop(Patch):
                 spent = self._promise(req, self.chunk_tokens, counts)
             resumed = len(counts)
             for req in self.order_waiting():
-                if spent >= self.chunk_tokens or not self.has_row(len(counts)):
-                    break
-                if not self.admit(req, spent):
+                if spent >= self.chunk_tokens or not self.offer(req, len(counts), spent):
                     break
                 spent += self._promise(req, self.chunk_tokens - spent, counts)
             wanted, self._promised_tokens = spent // self.page_size, 0

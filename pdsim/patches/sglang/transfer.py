@@ -47,7 +47,7 @@ class SerialTransfers(Patch):
             write = KVWrite(to.rid, chunk.pages, target, to.heads)
             ok = await self.ports.transport.write_kv(to.sender, write)
             self.ports.emit(WriteEnded(to.rid, to.sender.node, "kv", ok))
-            return ok
+            return bool(ok)  # a timeout is taken for final
 
         async def _write_metadata(self, to: Destinations, slot: int) -> bool:
             if to.slot is None:
@@ -55,7 +55,7 @@ class SerialTransfers(Patch):
             self.ports.emit(WriteStarted(to.rid, to.sender.node, "metadata", ((to.slot, 1),)))
             ok = await self.ports.transport.write_metadata(to.sender, to.rid, slot, to.slot)
             self.ports.emit(WriteEnded(to.rid, to.sender.node, "metadata", ok))
-            return ok
+            return bool(ok)
 
     class Receiver(KVReceiver):
         def map_ranks(self, dp_rank: int) -> list[Source]:

@@ -1,0 +1,19 @@
+version: 1
+source: https://github.com/sgl-project/sglang/pull/27374
+model: toy
+patches: [recycled-metadata-slot-keeps-old-room]
+prefill: {max_total_tokens: 1024}
+decode: {max_total_tokens: 1024, max_running_requests: 1, num_reserved_decode_tokens: 0}
+timing: {prefill_ms: 60, decode_ms: 20}
+timeouts: {bootstrap_s: 2, waiting_s: 2, heartbeat_interval_s: 0.5, late_write_s: 0.5, http_s: 0.2}
+workload:
+  script:
+  - {input_tokens: 1, output_tokens: 1}
+  - {input_tokens: 1, output_tokens: 1}
+  - {input_tokens: 1, output_tokens: 1}
+faults:
+- kind: delay_write
+  when: {point: prefill.inflight, request: 2}
+  part: metadata
+  request: 2
+  by_ms: 2200
