@@ -81,7 +81,9 @@ def _load(base: Files | str | None, own_keys: str, formats: _Formats) -> Model:
         model = replace(model, path=str(base.config.parent))
         _note_on_checkpoint(config, checkpoint, model, not own and formats.quantization == "auto")
     notes = tuple(f"model: {note}" for note in config.notes)
-    return replace(model, is_toy=base in TOY_MODELS, notes=notes)
+    if base in TOY_MODELS:  # its KV is real numbers, in every layer
+        model = replace(model, is_toy=True, mean_kv_head_bytes=0)
+    return replace(model, notes=notes)
 
 
 def _check_spelling(own: dict[str, Any]) -> None:

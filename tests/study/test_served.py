@@ -138,7 +138,7 @@ def test_vllms_details_give_every_request(save):
 
 
 def test_totals_alone_are_met_exactly_and_the_assumption_is_named(save):
-    requests, notes = sent(save(VLLM | {"request_rate": 4.0}))
+    requests, notes = sent(save(VLLM | {"request_rate": 4.0, "start_times": [7.0]}))
     assert list(requests.sum(axis=0)[1:]) == [600, 31]
     assert "assumed equal" in notes
     shaped = {"input_tokens": {"distribution": "exponential", "mean": 5000}}
@@ -217,6 +217,7 @@ def test_the_printed_table_is_read(tmp_path):
     [
         lambda run: json.dumps(run, indent=2).encode("utf-16"),
         lambda run: json.dumps([run], indent=0).encode(),
+        lambda run: json.dumps(run | {"completed": 3.0, "median_ttft_ms": "40"}).encode(),
         lambda run: gzip.compress(json.dumps(run).encode()),
         lambda run: f"tp 2, run 1\r\n[12:00] done\r\n{json.dumps(run)}\r\n<<<END>>>".encode(),
     ],

@@ -14,6 +14,7 @@ from pdsim.core.text import open_text
 from pdsim.importers.benchmarks.records import json_records
 from pdsim.importers.benchmarks.served_table import HEADING, table_records
 from pdsim.scenario.convert import convert
+from pdsim.scenario.document import plain_scalar
 
 MAX_FILE_BYTES = 256 * 2**20  # with details, it holds a number for every token
 MAX_REQUESTS = 1_000_000
@@ -21,6 +22,7 @@ HOW_TO_GET_ONE = "the --output-file of bench_serving, or the --save-result of `v
 
 _FIGURE = re.compile(r"(mean|median|std|p99)_(ttft|tpot|itl|e2e_latency)_ms|output_throughput")
 _NOT_JSON = re.compile(r"^(?![\s\]{},\"]|\[\s*[{\]]|\[$|-?[\d.]+,?$).*", re.MULTILINE)
+_TEXTS = ("model_id", "dataset_name", "ramp_up_strategy")
 _SPELLINGS = {
     "total_input": "total_input_tokens",
     "total_output": "total_output_tokens",
@@ -65,6 +67,8 @@ class Served(Struct, kw_only=True):
             self.request_rate = float(self.request_rate)
         if isinstance(self.request_rate, float) and not self.request_rate >= 1e-6:
             raise ValueError(f"request_rate {self.request_rate} is not a rate")
+        if not (self.input_lens and self.output_lens):
+            self.start_times = None
         lists = (self.input_lens, self.output_lens, self.start_times)
         if len({len(each) for each in lists if each}) > 1:
             raise ValueError("input_lens, output_lens and start_times differ in length")
@@ -119,6 +123,7 @@ def _served(record: dict[str, Any], line: int) -> Served:
     if "batch_size" in record and "completed" not in record:
         raise BadKey((), "these are timings of one batch, which `pdsim calibrate --from` takes")
     keys = {_name_of(key): value for key, value in record.items()} | record
+    keys |= {name: _number(value) for name, value in keys.items() if name not in _TEXTS}
     figures = {
         name: convert(value, NonNegative, (name,))
         for name, value in keys.items()
@@ -126,11 +131,15 @@ def _served(record: dict[str, Any], line: int) -> Served:
     }
     if figures.get("median_ttft_ms") == 0:  # nothing was streamed, so TPOT includes the prefill
         figures = {name: value for name, value in figures.items() if "_tpot_" not in name}
-    for name in ("random_input_len", "random_output_len", "random_range_ratio"):
-        if isinstance(keys.get(name), str):  # vLLM's --metadata, which may mean anything
-            del keys[name]
     measured = {name: value for name, value in figures.items() if value}
     return convert(keys | {"line": line, "figures": measured, "is_recent": "tag" in record}, Served)
+
+
+def _number(value: Any) -> Any:
+    """vLLM's --metadata writes numbers as text, and a data frame writes 32 as 32.0."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return plain_scalar(value) if isinstance(value, str) else value
 
 
 def _name_of(key: str) -> str:

@@ -33,7 +33,7 @@ def as_asked(stack: Stack, quantization: str) -> Stack:
         layer = stack[index]
         if quantization != "fp4":
             return FP8 if quantization == "fp8" else BF16
-        is_delicate = layer.recurrent or (layer.attention and layer.attention.kv_heads == 1)
+        is_delicate = layer.recurrent or any(".kv_" in each.name for each in layer.mixer_matrices)
         return matrix.precision if is_delicate and matrix in layer.mixer_matrices else NVFP4
 
     return _with_precisions(stack, precision)
