@@ -1,23 +1,34 @@
-"""The environments that `make sglang` builds. A test is skipped without the one that it needs."""
-
-from pathlib import Path
+"""SGLang's environments. A test is skipped without the one that it needs."""
 
 import pytest
+from pdsim_backends.engines.environment import find_python
+from pdsim_backends.engines.sglang.adapter import ADAPTER, MODELLED_RELEASES
 
-from pdsim.scenario.sglang import RELEASES
+from pdsim.core.errors import InputError
 
-PYTHONS = {
-    scheduler: Path(__file__).parents[2] / f".venv-sglang-{release}/bin/python"
-    for scheduler, release in RELEASES.items()
-}
+CURRENT = "reference"  # any scheduler that models no release gets the newest
+RELEASES = {**MODELLED_RELEASES, CURRENT: ADAPTER.releases[0]}
+
+
+def _python(release):
+    try:
+        return find_python(ADAPTER, None, release)
+    except InputError:
+        return None
+
+
+PYTHONS = {scheduler: _python(release) for scheduler, release in RELEASES.items()}
 
 
 def needs(scheduler):
-    reason = f"run `make sglang SGLANG={RELEASES[scheduler]}`"
-    return pytest.mark.skipif(not PYTHONS[scheduler].exists(), reason=reason)
+    reason = f"run `pdsim setup sglang=={RELEASES[scheduler]}`"
+    return pytest.mark.skipif(not PYTHONS[scheduler], reason=reason)
 
 
-needs_old, needs_new = map(needs, RELEASES)
-each_release = pytest.mark.parametrize(
-    "scheduler", [pytest.param(scheduler, marks=needs(scheduler)) for scheduler in RELEASES]
-)
+def _each(schedulers):
+    cases = [pytest.param(each, marks=needs(each), id=RELEASES[each]) for each in schedulers]
+    return pytest.mark.parametrize("scheduler", cases)
+
+
+needs_old, needs_new, needs_current = map(needs, RELEASES)
+each_release, each_modelled_release = _each(RELEASES), _each(MODELLED_RELEASES)

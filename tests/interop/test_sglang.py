@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,8 +11,15 @@ import pytest
 import pdsim
 from pdsim.cli.main import main
 from pdsim.core import events
-from pdsim.scenario.sglang import RELEASES
-from tests.interop.releases import PYTHONS, each_release, needs_old
+from tests.interop.releases import (
+    CURRENT,
+    PYTHONS,
+    RELEASES,
+    each_modelled_release,
+    each_release,
+    needs_current,
+    needs_old,
+)
 
 pytestmark = pytest.mark.interop
 
@@ -87,11 +95,11 @@ def test_sglangs_own_timer_runs_on_the_scenarios_clock(scheduler):
     assert "timed out" in request.reason
 
 
-@needs_old
-def test_a_replica_is_really_killed_and_started_again():
+@each_release
+def test_a_replica_is_really_killed_and_started_again(scheduler):
     script = [{"input_tokens": 10, "output_tokens": 4, "at_s": at_s} for at_s in (0, 1)]
     crash = {"kind": "crash", "role": "decode", "at_s": 0.02, "restart_after_ms": 100}
-    outcome = run(ONE | {"workload": {"script": script}, "faults": [crash]}, "sglang-0.5.3")
+    outcome = run(ONE | {"workload": {"script": script}, "faults": [crash]}, scheduler)
     assert [request.outcome for request in outcome.requests] == ["failed", "completed"]
 
 
@@ -110,7 +118,7 @@ def test_a_wrong_token_counts_though_a_crash_follows_before_its_request_ends():
     assert (outcome.result.verdict, outcome.result.finding.requests) == ("corruption", [0])
 
 
-@each_release
+@each_modelled_release
 def test_a_clock_that_jumps_times_a_request_out_as_it_does_in_the_model(scheduler):
     skew = {"kind": "clock_skew", "role": "decode", "by_ms": 600}
     scenario = ONE | {"faults": [skew | {"when": {"point": "prefill.inflight"}}]}
@@ -119,26 +127,34 @@ def test_a_clock_that_jumps_times_a_request_out_as_it_does_in_the_model(schedule
     assert real.outcome == simulated.outcome == "failed"
 
 
-@needs_old
-def test_a_run_past_its_wall_time_is_inconclusive_and_leaves_no_rank():
-    result = run(BUSY, "sglang-0.5.3", timeout_s=0.001).result
-    assert result.verdict == "inconclusive"
-    assert "wall time" in result.finding.summary
-    servers = [
+def ranks_and_forks():
+    workers = [
         each for each in psutil.Process().children() if "inside/main.py" in str(each.cmdline())
     ]
-    assert servers
-    assert not [child for server in servers for child in server.children()]
+    assert workers
+    return workers, [child for worker in workers for child in worker.children(recursive=True)]
 
 
-@needs_old
-def test_sglang_has_no_interface_but_loopback():
-    result = run(ONE, "sglang-0.5.3").result
-    if any("every interface" in note for note in result.notes):
+@needs_current
+def test_a_run_past_its_wall_time_is_inconclusive_and_leaves_no_rank():
+    run(ONE, CURRENT)
+    _, before = ranks_and_forks()
+    result = run(BUSY, CURRENT, timeout_s=0.001).result
+    assert result.verdict == "inconclusive"
+    assert "wall time" in result.finding.summary
+    _, alive = psutil.wait_procs(set(ranks_and_forks()[1]) - set(before), timeout=10)
+    assert not alive
+
+
+@needs_current
+def test_sglang_has_no_interface_but_loopback_and_leaves_no_shared_memory():
+    before = set(Path("/dev/shm").glob("*sgl*"))
+    result = run(ONE, CURRENT, "decode.tp_size=2").result
+    assert set(Path("/dev/shm").glob("*sgl*")) <= before
+    if any("network namespace" in note for note in result.notes):
         pytest.skip("this kernel makes no network namespace, and the result says so")
-    for server in psutil.Process().children():
-        if "inside/main.py" in str(server.cmdline()):
-            assert os.readlink(f"/proc/{server.pid}/ns/net") != os.readlink("/proc/self/ns/net")
+    for worker in ranks_and_forks()[0]:
+        assert os.readlink(f"/proc/{worker.pid}/ns/net") != os.readlink("/proc/self/ns/net")
 
 
 def test_a_python_without_sglang_is_refused_with_what_failed(capsys):
@@ -146,14 +162,14 @@ def test_a_python_without_sglang_is_refused_with_what_failed(capsys):
         main(["run", "sglang-h6", "--backend", "sglang", "--sglang-python", sys.executable])
     assert exit.value.code == 2
     error = capsys.readouterr().err
-    assert "could not import SGLang" in error
-    assert "ModuleNotFoundError" in error
+    assert "could not import and hook SGLang" in error
+    assert "no package named sglang" in error
 
 
 def checkout(folder, edits):
     """A Python whose SGLang is a copy of 0.5.3 with some text replaced, as a user's branch is."""
     python = PYTHONS["sglang-0.5.3"]
-    [installed] = python.parents[1].glob("lib/*/site-packages/sglang")
+    [installed] = Path(python).parents[1].glob("lib/*/site-packages/sglang")
     copy = shutil.copytree(installed, folder / "sglang")
     for name, (old, new) in edits.items():
         text = (copy / name).read_text()

@@ -1,10 +1,10 @@
 """Findings carried from the simulator to SGLang, and searches on SGLang itself."""
 
 import pytest
+from pdsim_backends.engines.sglang.life_cycle import ABORT_POINT
 
 import pdsim
-from pdsim.scenario.sglang import ABORT_POINT
-from tests.interop.releases import PYTHONS, each_release, needs_new, needs_old
+from tests.interop.releases import PYTHONS, each_modelled_release, needs_new, needs_old
 from tests.releases.cases import HAZARDS, LIVE
 
 pytestmark = pytest.mark.interop
@@ -38,7 +38,7 @@ def test_the_bugs_that_are_live_in_0_5_23(name, verdict):
     assert_confirmed(pdsim.confirm(name), verdict)
 
 
-@each_release
+@each_modelled_release
 def test_the_model_agrees_on_a_few_drawn_scenarios(scheduler, tmp_path):
     result = pdsim.differ(scheduler, examples=6, out=tmp_path)
     assert result.agree_on_verdict_and_outcomes == 6, result.differences
@@ -74,7 +74,7 @@ def test_the_model_crashes_where_0_5_3_does(keys, fault):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-@each_release
+@each_modelled_release
 @pytest.mark.parametrize("is_tp2", [False, True])
 def test_the_model_agrees_on_95_of_100_drawn_scenarios(scheduler, is_tp2, tmp_path):
     name, overrides = ("sglang-tp2", [f"scheduler={scheduler}"]) if is_tp2 else (scheduler, [])

@@ -1,114 +1,79 @@
 """How to install and start SGLang."""
 
-from collections.abc import Collection, Mapping
 from pathlib import Path
-from random import Random
-from typing import Any, get_args
 
-from pdsim.core.errors import InputError
-from pdsim.core.life_cycle import LifeCycle
-from pdsim.core.request import Workload
-from pdsim.core.result import Run, RunOptions
-from pdsim.scenario import faults, sglang
-from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.engine_profile import EngineProfile, KeyValues
+from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.schema import Scenario
-from pdsim_backends.engines.adapter import Adapter, LoadedEngine
-from pdsim_backends.engines.sglang import run
-from pdsim_backends.engines.sglang.installation import find_python, open_installation
+from pdsim_backends.engines.adapter import MEMORY, Adapter
+from pdsim_backends.engines.sglang.profile import BACKENDS, ModelledProfile, SglangProfile
 
-# SGLang turns away a prompt that leaves less of the pool. The reference's prefill wants 2.
-_MARGIN_TOKENS = 7
-
-
-class ProcessProfile(EngineProfile):
-    """With a process for each rank."""
-
-    title = "SGLang"
-    fault_kinds = tuple(
-        str(kind.__struct_config__.tag)
-        for kind in get_args(faults.Fault)
-        if kind not in sglang.FAULT_OBSTACLES
-    )
-    most_shrink_executions = 60  # of about a second each
-
-    def life_cycle(self, scenario: Scenario) -> LifeCycle:
-        return sglang.LIFE_CYCLE
-
-    def obstacles(self, deployment: Deployment) -> list[str]:
-        return sglang.obstacles(deployment)
-
-    def modes(self, base: Scenario) -> Mapping[str, tuple[Any, ...]]:
-        return {"page_size": (1,), "link.socket_buffer_messages": (1000,)}
-
-    def fit(self, plan: Scenario, pinned: Collection[str], random: Random) -> KeyValues:
-        """Pools that are as tight for SGLang as they were drawn for the reference scheduler."""
-        longest = max(request.input_tokens for request in plan.workload.script or ())
-        prefill, decode = plan.prefill.max_total_tokens or 0, plan.decode.max_total_tokens or 0
-        pools = {
-            "prefill.max_total_tokens": prefill + _MARGIN_TOKENS - 2,
-            "decode.max_total_tokens": max(decode, min(decode, longest) + _MARGIN_TOKENS),
-        }
-        least = sglang.MIN_POOL_TOKENS
-        return {key: max(size, least) for key, size in pools.items() if key not in pinned}
-
-    def voids(self, points: Collection[str]) -> bool:
-        return sglang.STARVED_POINT in points  # SGLang would not have come this far
+# The release that each of pdsim's two hand-made models stands for.
+MODELLED_RELEASES = {"sglang-0.5.3": "0.5.3.post1", "sglang-0.5.23": "0.5.23"}
 
 
 class SglangAdapter(Adapter):
     name = "sglang"
     title = "SGLang"
-    releases = tuple(reversed(sglang.RELEASES.values()))
+    releases = ("1.0.1", "0.5.23", "0.5.3.post1")
     requirements = Path(__file__).with_name("requirements")
     system_libraries = {"libibverbs.so.1": "libibverbs1"}
-    environment = {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_RUST_BUILD_MODE": "never"}
-    transports = ("mooncake",)
-    real_transport = "mooncake"
-    trial = run._CONTROL
+    environment = {
+        # Without these, SGLang and its libraries look for an address beyond loopback.
+        "SGLANG_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "MC_FORCE_TCP": "1",
+        "MC_TCP_BIND_ADDRESS": "127.0.0.1",
+        "UCX_TLS": "tcp",
+        "UCX_NET_DEVICES": "lo",
+        "no_proxy": "*",
+        "SGLANG_RUST_BUILD_MODE": "never",
+        # Ranks would wait for each other in shared memory, out of the gate's sight.
+        "SGLANG_USE_MESSAGE_QUEUE_BROADCASTER": "0",
+        "SGLANG_OPT_SCHEDULER_SHM_SYNC": "0",
+        "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
+        "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK": "1",
+        # Its own checks, which are off by default.
+        "SGLANG_INVARIANT_CHECK": "2",
+        "SGLANG_CHECK_KV_PAGE_INVARIANTS": "1",
+    }
+    transports = (MEMORY, *BACKENDS)
+    real_transport = BACKENDS[0]
+    # Chunks, a cached prefix, an early stop and a retraction.
+    trial = {
+        "model": "toy",
+        "timing": {},
+        "prefill": {"chunked_prefill_size": 16, "max_total_tokens": 256},
+        "decode": {"max_total_tokens": 100, "num_reserved_decode_tokens": 4},
+        "workload": {
+            "script": [
+                {"input_tokens": 20, "output_tokens": 40, "prefix_tokens": 8},
+                {"input_tokens": 12, "output_tokens": 50, "prefix_tokens": 8},
+                {"at_s": 2, "input_tokens": 9, "output_tokens": 3, "max_new_tokens": 8},
+            ]
+        },
+    }
 
     def release_for(self, scenario: Scenario) -> str | None:
-        return sglang.RELEASES.get(scenario.scheduler)
+        if scenario.scheduler == "sglang-base":  # with which the oldest release's hazards are found
+            return self.releases[-1]
+        return MODELLED_RELEASES.get(scenario.scheduler)
 
     def other_python(self, release: str | None) -> str | None:
-        scheduler = {each: name for name, each in sglang.RELEASES.items()}.get(release or "", "")
-        try:
-            return find_python(None, scheduler)
-        except InputError:
-            return None
+        """One that `make sglang` built in a checkout, as it did before `pdsim setup`."""
+        for each in [release] if release else self.releases:
+            for folder in (Path.cwd(), *Path.cwd().parents, Path(__file__).parents[4]):
+                if (python := folder / f".venv-sglang-{each}/bin/python").exists():
+                    return str(python)
+        return None
 
     def default_transport(self, version: str, is_search: bool) -> str:
-        return "mooncake"
+        return MEMORY if is_search else self.real_transport
 
     def profile(self, version: str, transport: str) -> EngineProfile:
-        return ProcessProfile()
+        return SglangProfile(version, transport)
 
     def simulated_profile(self) -> EngineProfile:
-        return ProcessProfile()
-
-    def load(self) -> LoadedEngine:
-        from pdsim_backends.engines.sglang.inside.stand_ins import import_sglang
-
-        return _Imported(import_sglang())
-
-    def runs_in_worker(self, version: str, transport: str) -> bool:
-        return False
-
-    def run_outside_worker(
-        self, deployment: Deployment, workload: Workload, options: RunOptions
-    ) -> Run:
-        assert options.engine_python
-        if options.engine_path:
-            raise InputError("--engine-path does not work yet with a process for each rank")
-        return run._run(open_installation(options.engine_python), deployment, workload, options)
-
-
-class _Imported:
-    def __init__(self, version: str) -> None:
-        self.version = version
-
-    def run(self, deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
-        raise InputError("SGLang runs with a process for each rank")
+        return ModelledProfile(self.releases[-1], self.real_transport)
 
 
 ADAPTER = SglangAdapter()

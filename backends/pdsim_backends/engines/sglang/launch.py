@@ -1,19 +1,17 @@
-"""Turns a deployment into SGLang's flags and variables, and starts a replica's processes."""
+"""Turns a deployment into SGLang's flags and variables."""
 
 import json
-import socket
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from pdsim.core.errors import InputError
-from pdsim.core.keys import Role
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.model import Model
 from pdsim.scenario.topology import Place
-from pdsim_backends.engines.sglang.installation import Installation, log_tail
-from pdsim_backends.engines.sglang.wire import Channel, RankSpec, Report, Resume
+from pdsim_backends.engines.sglang.life_cycle import SCALED_TIMERS, timers_s
+from pdsim_backends.engines.sglang.profile import engine_args
+from pdsim_backends.engines.sglang.wire import RankSpec
 
-_START_TIMEOUT_S = 180
+_FIRST_PORT, _PORTS_PER_LIFE, _LIVES = 10_000, 10, 100
 _TOY_FIELDS = (
     "layers",
     "hidden_size",
@@ -26,88 +24,11 @@ _TOY_FIELDS = (
 )
 
 
-class RankProcess:
-    def __init__(self, installation: Installation, spec: RankSpec) -> None:
-        self._installation = installation
-        self.log = Path(spec.log)
-        self._listener = socket.create_server(spec.address, family=socket.AF_UNIX)
-        self._listener.settimeout(_START_TIMEOUT_S)
-        self._pid: int | None = installation.fork(spec)
-        self._channel: Channel[Report] | None = None
-
-    def first_report(self) -> Report:
-        try:
-            self._connection, _ = self._listener.accept()
-            self._connection.settimeout(_START_TIMEOUT_S)
-            self._channel = Channel(self._connection, Report)
-            return self._channel.receive()
-        except (EOFError, OSError):
-            version = self._installation.version
-            raise InputError(f"SGLang {version} did not start:\n{log_tail(self.log)}") from None
-
-    def step(self, resume: Resume, timeout_s: float) -> Report:
-        assert self._channel is not None
-        self._connection.settimeout(timeout_s)
-        self._channel.send(resume)
-        return self._channel.receive()
-
-    def kill(self) -> int | None:
-        """Returns its exit status, the first time."""
-        pid, self._pid = self._pid, None
-        status = self._installation.kill(pid) if pid and self._installation.is_usable else None
-        self._listener.close()
-        if self._channel:
-            self._channel.close()
-        return status
-
-
-class Launcher:
-    """Serves one run, and leaves nothing of it behind."""
-
-    def __init__(self, installation: Installation, deployment: Deployment) -> None:
-        self._installation, self._deployment = installation, deployment
-        self._scratch = tempfile.TemporaryDirectory(prefix="pdsim-sglang-")
-        self._folder = Path(self._scratch.name)
-        self._processes: list[RankProcess] = []
-        replicas = deployment.layouts["prefill"].replicas
-        self._bootstrap_ports = [installation.find_port() for _ in range(replicas)]
-        (self._folder / "config.json").write_text(json.dumps(self._model_config()))
-
-    def start(self, role: Role, replica: int) -> list[RankProcess]:
-        """Returns at once; `first_report` waits until the rank is up."""
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        places = self._deployment.replica(role, replica)
-        for place in places:
-            self._processes.append(RankProcess(self._installation, self._spec(place, folder)))
-        return self._processes[-len(places) :]
-
-    def close(self) -> None:
-        for process in self._processes:
-            process.kill()
-        self._scratch.cleanup()
-
-    def _spec(self, place: Place, folder: Path) -> RankSpec:
-        model, shard = self._deployment.model, place.shard
-        return RankSpec(
-            role=place.role,
-            rank=place.rank,
-            server_args=self._server_args(place),
-            # It binds no thread on a machine without AMX, but wants an entry for each rank.
-            environment={"SGLANG_CPU_OMP_THREADS_BIND": "|".join("0" * place.layout.tp_size)},
-            model={name: getattr(model, name) for name in _TOY_FIELDS},
-            attention_heads=(shard.attention_heads.start, shard.attention_heads.stop),
-            kv_heads=(shard.kv_heads.start, shard.kv_heads.stop),
-            bootstrap_ports=self._bootstrap_ports,
-            timeouts=self._deployment.scenario.timeouts,
-            clip_max_new_tokens=self._deployment.scenario.decode.clip_max_new_tokens,
-            folder=str(folder),
-            address=str(folder / f"{place.rank}.socket"),
-            log=str(folder / f"{place.rank}.log"),
-        )
-
-    def _model_config(self) -> dict[str, Any]:
-        model = self._deployment.model
-        return {
+def model_folder(scratch: Path, model: Model) -> Path:
+    folder = scratch / "-".join(["toy", *(str(getattr(model, name)) for name in _TOY_FIELDS)])
+    if not folder.exists():
+        folder.mkdir()
+        config = {
             "architectures": ["LlamaForCausalLM"],
             "model_type": "llama",
             "torch_dtype": "bfloat16",
@@ -120,12 +41,77 @@ class Launcher:
             "vocab_size": 1 << 16,  # the upper half ends a sequence
             "max_position_embeddings": model.context_length,
         }
+        (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+class Launch:
+    """What the ranks of one run are started with."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        version: str,
+        model_path: Path,
+        backend: str,
+        bootstrap_ports: list[int],
+        is_real: bool,
+        keeps_logs: bool,
+    ) -> None:
+        self._deployment, self._scenario = deployment, deployment.scenario
+        self._version, self._model_path, self._backend = version, model_path, backend
+        self._bootstrap_ports = bootstrap_ports
+        self._is_real, self._keeps_logs = is_real, keeps_logs
+
+    def spec(self, place: Place, life: int, folder: str, now_ns: int) -> RankSpec:
+        model, shard, layout = self._deployment.model, place.shard, place.layout
+        timers = timers_s(self._scenario.timeouts)
+        if self._version.startswith("0.5.3"):
+            del timers["lookup_retry"]  # it never retries
+        own = engine_args(self._scenario, place.role)
+        variables = {name: str(value) for name, value in own.items() if name.isupper()}
+        return RankSpec(
+            role=place.role,
+            rank=place.rank,
+            world_size=layout.world_size,
+            tp_rank=place.tp_rank,
+            pp_rank=place.pp_rank,
+            dp_rank=place.dp_rank if layout.dp_size > 1 else None,
+            is_leader=place.is_leader,
+            is_last_stage=place.is_last_stage,
+            attention_group=tuple(place.group_ranks("attn_tp")),
+            server_args=self._server_args(place),
+            engine_args={name: value for name, value in own.items() if not name.isupper()},
+            environment=self._environment(place, timers) | variables,
+            model={name: getattr(model, name) for name in _TOY_FIELDS},
+            layers=(shard.layers.start, shard.layers.stop),
+            attention_heads=(shard.attention_heads.start, shard.attention_heads.stop),
+            kv_heads=(shard.kv_heads.start, shard.kv_heads.stop),
+            bootstrap_ports=self._bootstrap_ports,
+            timers=timers,
+            clip_max_new_tokens=self._scenario.decode.clip_max_new_tokens,
+            started_ns=now_ns,
+            first_port=_FIRST_PORT + _PORTS_PER_LIFE * (_LIVES * place.node + life % _LIVES),
+            folder=folder,
+            is_real=self._is_real,
+        )
+
+    def _environment(self, place: Place, timers: dict[str, float]) -> dict[str, str]:
+        failures = self._scenario.timeouts.heartbeat_max_failures
+        return {
+            # It binds no thread on a machine without AMX, but wants an entry for each rank.
+            "SGLANG_CPU_OMP_THREADS_BIND": "|".join("0" * place.layout.tp_size),
+            # Under PP it miscounts a chunk that another micro-batch holds. The idle check remains.
+            "SGLANG_ENABLE_STRICT_MEM_CHECK_DURING_BUSY": str(int(place.layout.pp_size == 1)),
+            "SGLANG_DISAGGREGATION_HEARTBEAT_MAX_FAILURE": str(failures),
+            **{each: str(timers[name]) for name, (_, each) in SCALED_TIMERS.items() if each},
+        }
 
     def _server_args(self, place: Place) -> dict[str, Any]:
-        """A release is given those that it knows."""
-        scenario, side = self._deployment.scenario, self._deployment.scenario.side(place.role)
+        scenario, side = self._scenario, self._scenario.side(place.role)
+        pool_tokens = self._deployment.capacities[place.role].pages * scenario.page_size
         arguments = {
-            "model_path": str(self._folder),
+            "model_path": str(self._model_path),
             "load_format": "dummy",
             "skip_tokenizer_init": True,
             "device": "cpu",
@@ -133,16 +119,23 @@ class Launcher:
             "disable_cuda_graph": True,
             "mem_fraction_static": 0.99,
             "host": "127.0.0.1",
-            "watchdog_timeout": 10**6,  # it counts real seconds, which the gate may stretch
+            "watchdog_timeout": 10**6,  # a hang is for the judge to find
             "random_seed": 1,
+            "enable_metrics": self._keeps_logs,
+            "decode_log_interval": 4 if self._keeps_logs else 40,
             "disaggregation_mode": place.role,
-            "disaggregation_transfer_backend": "mooncake",
-            "page_size": 1,
+            "disaggregation_transfer_backend": self._backend,
+            "page_size": scenario.page_size,
             "tp_size": side.tp_size,
-            "max_total_tokens": self._deployment.capacities[place.role].pages,
+            "pp_size": side.pp_size,
+            "max_total_tokens": pool_tokens,
+            # It sets the width of the request table. Past the pool's size it limits nothing more.
+            "context_length": min(self._deployment.model.context_length, pool_tokens + 64),
             "max_running_requests": side.max_running_requests,
             "disable_overlap_schedule": side.disable_overlap_schedule,
         }
+        if place.layout.dp_size > 1:
+            arguments["attn_dp_size"] = place.layout.dp_size
         if place.role == "decode":
             return arguments | {
                 "num_reserved_decode_tokens": scenario.decode.num_reserved_decode_tokens,

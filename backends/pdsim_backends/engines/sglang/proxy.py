@@ -1,4 +1,4 @@
-"""Stands for one SGLang process among the ports.
+"""Stands for one rank of SGLang among the ports.
 
 Each of its threads has a task here, which awaits the port for whatever the thread would block on
 and then lets the thread go on. So the scenario's clock and faults decide what happens when.
@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from pdsim.core import events, queues
 from pdsim.core.batch import Batch, Output, Row
-from pdsim.core.findings import Stuck
 from pdsim.core.keys import ns_from_s
 from pdsim.core.messages import (
     Abort,
@@ -29,14 +28,20 @@ from pdsim.core.messages import (
 from pdsim.core.ports import KVWrite, RankPorts, Signal
 from pdsim.core.request import Request
 from pdsim.engine.courier import Courier
+from pdsim.faults.timing import FaultyHost
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
 from pdsim.scenario.topology import Place
 from pdsim_backends.engines.sglang import wire
+from pdsim_backends.engines.sglang.inside.names import units_at
+from pdsim_backends.engines.sglang.life_cycle import timers_s
+from pdsim_backends.engines.sglang.rendezvous import Rendezvous
 from pdsim_backends.engines.sglang.wire import SCHEDULER_THREAD, Report, Resume
 
-# An iteration can change what no event shows, such as which batch was the last.
-_SILENT_ITERATIONS_TO_PARK = 2
+_TIMER_OF = {
+    queues.PREFILL_BOOTSTRAP: "bootstrap",
+    queues.DECODE_TRANSFER: "waiting",
+    queues.DECODE_QUARANTINE: "deferred_release",
+}
 
 
 @dataclass
@@ -44,25 +49,10 @@ class Directory:
     """What the proxies of one run know of each other."""
 
     addresses: dict[str, Address] = field(default_factory=dict)  # by endpoint and by session
-    alive: set[Address] = field(default_factory=set)
+    buffers: dict[Address, wire.Ready] = field(default_factory=dict)
+    dead: set[Address] = field(default_factory=set)
     requests: dict[int, Request] = field(default_factory=dict)
-
-
-class _Queue:
-    """For one reader."""
-
-    def __init__(self, signal: Signal) -> None:
-        self._signal = signal
-        self._items: deque[int] = deque()
-
-    def put(self, item: int) -> None:
-        self._items.append(item)
-        self._signal.set()
-
-    async def get(self) -> int:
-        while not self._items:
-            await self._signal.wait()
-        return self._items.popleft()
+    messages: list[wire.Sent] = field(default_factory=list)
 
 
 class RankProxy:
@@ -72,52 +62,54 @@ class RankProxy:
         place: Place,
         ports: RankPorts,
         directory: Directory,
+        rendezvous: Rendezvous,
         step: Callable[[Resume], Report],
     ) -> None:
-        self.stack: tuple[str, ...] = ()  # of the scheduler's thread
+        self.address = ports.mailbox.address
         self.is_looking_up = False  # which SGLang does before a request enters any queue
         self._deployment, self._place, self._ports = deployment, place, ports
         self._host, self._directory, self._step = ports.host, directory, step
+        self._rendezvous = rendezvous
+        self._timers_ns = {
+            k: ns_from_s(s) for k, s in timers_s(deployment.scenario.timeouts).items()
+        }
         self._courier = Courier(ports)
         self._inputs: list[wire.Input] = []
         self._arrived: set[int] = set()
-        self._peer_messages = _Queue(self._host.signal("a message"))
-        self._chunks: dict[int, _Queue] = defaultdict(lambda: _Queue(self._host.signal("a chunk")))
+        self._inboxes: dict[str, deque[list[bytes]]] = defaultdict(deque)  # by endpoint
+        self._readers: dict[str, Signal] = {}
+        self._parked: dict[int, Signal] = {}  # by thread
+        self._pollers: dict[int, Signal] = {}
         self._forwards: deque[tuple[list[int], Awaitable[Output]]] = deque()
-        self._passes_over = 0
-        self._stream_waiters: list[Signal] = []
-        self._writes: list[events.WriteEnded] = []  # let through, and yet to be heard of
+        self._writes: dict[int, events.WriteEnded] = {}  # let through, and yet to be heard of
         self._deadlines_ns: list[int] = []
         self._silent_iterations = 0
+        self._silent_iterations_to_park = _silent_iterations_to_park(deployment, place)
         self._last_deed_ns = 0
-        self._stuck: list[Stuck] = []
 
-    def start(self, first: Report) -> None:
-        self._record(first)
+    def start(self) -> None:
         self._host.spawn("scheduler", self._run_scheduler())
         self._host.spawn("mail", self._sort_mail())
-
-    def stuck(self) -> list[Stuck]:
-        return [replace(each, rank=self._place.name) for each in self._stuck]
 
     async def _run_scheduler(self) -> None:
         if self._place.role == "prefill":
             await self._ports.routes.register()
-        await self._follow(self._resume(SCHEDULER_THREAD, inputs=self._take_inputs()))
+        await self._follow(SCHEDULER_THREAD)
 
-    async def _follow(self, resume: Resume) -> None:
-        thread, is_news = resume.thread, True
+    async def _follow(self, thread: int) -> None:
+        resume, is_news = self._resume(thread), False
         while True:
             report = self._step(resume)
-            self._record(report)
-            if thread == SCHEDULER_THREAD:
-                self.stack = report.stack
-            elif is_news:
+            if report.deeds:
+                self._record(thread, report.deeds)
+            if thread != SCHEDULER_THREAD and (is_news or report.deeds):
                 self._wake()
-            if isinstance(report.wait, wire.Exited):
+            wait = report.wait
+            if isinstance(wait, wire.Exited):
                 return
-            resume = await self._await(thread, report.wait)
-            is_news = not (resume.ok and isinstance(report.wait, wire.Sleep | wire.Http))
+            resume = await self._await(thread, wait)
+            # A sleep that ends, and a call that succeeds, are a heartbeat's daily round.
+            is_news = resume.ok != isinstance(wait, wire.Http)
 
     async def _sort_mail(self) -> None:
         while True:
@@ -134,117 +126,142 @@ class RankProxy:
                     lost = LegEnded(message.rid, self._place.role, "failed", "it never arrived")
                     self._courier.post(self._ports.router, lost)
                 # Whether a killed process had flushed its socket is up to the kernel: say not.
-                elif isinstance(message, Note) and message.sender in self._directory.alive:
-                    self._peer_messages.put(message.values[0])
+                elif isinstance(message, Note) and message.sender not in self._directory.dead:
+                    sent = self._directory.messages[message.values[0]]
+                    self._inboxes[sent.endpoint].append(sent.frames)
+                    if reader := self._readers.pop(sent.endpoint, None):
+                        reader.set()
 
     # What a thread waits for
 
     async def _await(self, thread: int, wait: wire.Wait) -> Resume:
+        ok, payloads = True, list[bytes]()
         match wait:
             case wire.Iterate():
                 await self._rest(wait)
-                return self._resume(thread, inputs=self._take_inputs())
+                inputs, self._inputs = tuple(self._inputs), []
+                return Resume(thread, self._host.now_ns(), inputs=inputs)
+            case wire.Collective():
+                await self._sit_out_pause(thread)
+                payloads = await self._rendezvous.join(self._place.rank, wait)
+            case wire.Match():
+                await self._sit_out_pause(thread)
+                payloads = await self._rendezvous.match(wait)
+            case wire.Park():
+                ok = await self._park(thread, wait)
             case wire.AwaitForward():
-                await self._finish_oldest()
-            case wire.AwaitStream():
-                while self._passes_over < wait.passes:
-                    self._stream_waiters.append(self._host.signal("the stream"))
-                    await self._stream_waiters[-1].wait()
+                chunked, forward = self._forwards.popleft()
+                await forward
+                for rid in chunked:
+                    self._ports.emit(events.Reached("prefill.chunk", rid))
             case wire.HostCopy():
                 await self._ports.executor.offload((), wait.tokens)
-            case wire.Collective():
-                await self._ports.tp.all_gather(wait.call, [])
-            case wire.Sleep():
-                await self._host.sleep(wait.duration_ns)
             case wire.Http():
-                return self._resume(thread, ok=await self._call_bootstrap_server(wait))
+                ok = await self._call_bootstrap_server(wait)
             case wire.Receive():
-                return self._resume(thread, digest=await self._peer_messages.get())
-            case wire.Dequeue():
-                await self._chunks[wait.queue].get()
+                payloads = await self._receive(wait)
+                ok = bool(payloads)
             case wire.Write():
-                return self._resume(thread, ok=await self._carry(wait))
-        return self._resume(thread)
+                ok = await self._carry(thread, wait)
+        return Resume(thread, self._host.now_ns(), ok, payloads=payloads)
 
     async def _rest(self, iteration: wire.Iterate) -> None:
         now_ns, deadlines_ns = self._host.now_ns(), self._deadlines_ns
         self._silent_iterations = 0 if iteration.busy else self._silent_iterations + 1
-        if not iteration.busy:
-            self._stuck = iteration.stuck
-        while deadlines_ns and (deadlines_ns[0] <= now_ns or not (iteration.busy or self._stuck)):
+        if not (iteration.busy or iteration.has_requests):
+            deadlines_ns.clear()
+        while deadlines_ns and deadlines_ns[0] <= now_ns:
             heappop(deadlines_ns)
             self._silent_iterations = 0
         deadline_ns = None
-        if self._stuck:  # look now and then, for a timer of someone's own branch
+        if iteration.has_requests:  # look now and then, for a timer of someone's own branch
             deadline_ns = now_ns + max(now_ns - self._last_deed_ns, ns_from_s(1)) // 2
             deadline_ns = min([deadline_ns, *deadlines_ns[:1]])
-        is_quiet = self._silent_iterations >= _SILENT_ITERATIONS_TO_PARK
+        is_quiet = self._silent_iterations >= self._silent_iterations_to_park
         await self._host.rest(is_quiet, deadline_ns, None)
 
-    async def _finish_oldest(self) -> None:
-        chunked, forward = self._forwards.popleft()
-        await forward
-        self._passes_over += 1
-        while self._stream_waiters:
-            self._stream_waiters.pop().set()
-        for rid in chunked:
-            self._ports.emit(events.Reached("prefill.chunk", rid))
+    async def _sit_out_pause(self, thread: int) -> None:
+        is_up = self.address in self._directory.buffers
+        if isinstance(self._host, FaultyHost) and thread == SCHEDULER_THREAD and is_up:
+            await self._host.sit_out_pause()
+
+    async def _park(self, thread: int, park: wire.Park) -> bool:
+        signal = self._parked[thread] = self._host.signal("another thread")
+        if park.is_polling:
+            self._pollers[thread] = signal
+        was_woken = await signal.wait(park.timeout_ns)
+        self._pollers.pop(thread, None)
+        return was_woken and not park.is_polling  # or two pollers would wake each other for ever
+
+    async def _receive(self, call: wire.Receive) -> list[bytes]:
+        inbox = self._inboxes[call.endpoint]
+        if not inbox and call.timeout_ns != 0:
+            reader = self._readers[call.endpoint] = self._host.signal("a message")
+            await reader.wait(call.timeout_ns)
+        return inbox.popleft() if inbox else []
 
     async def _call_bootstrap_server(self, call: wire.Http) -> bool:
         routes, timeouts = self._ports.routes, self._deployment.scenario.timeouts
         if call.probe:
             return await routes.probe(call.replica, ns_from_s(timeouts.http_s)) >= 0
-        self._wake_after(ns_from_s(lookup_retry_s(timeouts)))
+        self._wake_after("lookup_retry")
         self.is_looking_up = True
         try:
             return await routes.lookup(call.replica, call.timeout_ns) is not None
         finally:
             self.is_looking_up = False
 
-    async def _carry(self, write: wire.Write) -> bool:
-        """Waits until the write would land. Mooncake then does it."""
+    async def _carry(self, thread: int, write: wire.Write) -> bool:
+        """Waits until the write would land. The transfer engine then does it."""
         to, transport = self._directory.addresses[write.session], self._ports.transport
-        self._ports.emit(events.WriteStarted(write.rid, to.node, write.part, write.target))
+        if write.part == "probe":
+            return to not in self._directory.dead
+        theirs = self._directory.buffers[to]
+        target = units_at(theirs.pages if write.part == "kv" else theirs.slots, write.target)
+        self._ports.emit(events.WriteStarted(write.rid, to.node, write.part, target))
         if write.part == "kv":
-            theirs = self._deployment.place(to.node).shard.kv_heads
-            heads = HeadSlice(0, 0, min(len(theirs), len(self._place.shard.kv_heads)))
-            ok = await transport.write_kv(to, KVWrite(write.rid, write.source, write.target, heads))
+            their_heads = self._deployment.place(to.node).shard.kv_heads
+            heads = HeadSlice(0, 0, min(len(their_heads), len(self._place.shard.kv_heads)))
+            ok = await transport.write_kv(to, KVWrite(write.rid, write.source, target, heads))
         else:
             ok = await transport.write_metadata(to, write.rid, 0, 0)
-        self._writes.append(events.WriteEnded(write.rid, to.node, write.part, ok))
+        self._writes[thread] = events.WriteEnded(write.rid, to.node, write.part, ok)
         return ok
 
     # What a thread has done
 
-    def _record(self, report: Report) -> None:
-        for deed in report.deeds:
-            self._silent_iterations, self._last_deed_ns = -1, self._host.now_ns()
+    def _record(self, thread: int, deeds: list[wire.Deed]) -> None:
+        for deed in deeds:
             match deed:
-                case wire.Ready():
-                    address = self._ports.mailbox.address
-                    self._directory.addresses |= {deed.endpoint: address, deed.session: address}
-                    self._directory.alive.add(address)
-                case wire.ThreadStarted():
-                    self._host.spawn(deed.name, self._start_thread(deed.thread))
-                case wire.Enqueued():
-                    self._chunks[deed.queue].put(0)
+                case wire.Posted():  # pipeline stages talk even when they are idle
+                    self._rendezvous.post(deed)
+                    continue
+                case events.BaseEvent():
+                    self._ports.emit(deed)
+                    if isinstance(deed, events.Moved) and deed.queue in _TIMER_OF:
+                        self._wake_after(_TIMER_OF[deed.queue])
+                case wire.Woken():
+                    self._parked[deed.thread].set()
                 case wire.Sent():
                     self._send(deed)
                 case wire.Forward():
                     self._launch(deed)
                 case wire.Wrote():
-                    self._ports.emit(replace(self._writes.pop(), ok=deed.ok))
+                    self._ports.emit(replace(self._writes.pop(thread), ok=deed.ok))
                 case LegEnded() | ControlDone():
                     self._courier.post(self._ports.router, deed)
-                case events.BaseEvent():
-                    self._ports.emit(deed)
-                    self._note_timer(deed)
-
-    async def _start_thread(self, thread: int) -> None:
-        await self._follow(self._resume(thread))
+                case wire.ThreadStarted():
+                    self._host.spawn(deed.name, self._follow(deed.thread))
+                case wire.Bound():
+                    self._directory.addresses[deed.name] = self.address
+                case wire.Ready():
+                    self._directory.buffers[self.address] = deed
+            self._silent_iterations, self._last_deed_ns = -1, self._host.now_ns()
 
     def _send(self, sent: wire.Sent) -> None:
-        note = Note(sent.kind, sent.rid, self._ports.mailbox.address, (sent.digest,))
+        messages = self._directory.messages
+        note = Note(sent.kind, sent.rid, self.address, (len(messages),))
+        messages.append(sent)
         self._courier.post(self._directory.addresses[sent.endpoint], note)
 
     def _launch(self, forward: wire.Forward) -> None:
@@ -252,32 +269,27 @@ class RankProxy:
             Row(rid, self._directory.requests[rid], (), start, count)
             for rid, start, count in zip(forward.rids, forward.starts, forward.counts, strict=True)
         ]
-        self._ports.emit(events.Launched(forward.kind, forward.rids, sum(forward.counts)))
+        if rows:
+            self._ports.emit(events.Launched(forward.kind, forward.rids, sum(forward.counts)))
         batch = Batch(forward.kind, rows)
         self._forwards.append((forward.chunked, self._ports.executor.launch(batch)))
 
-    def _note_timer(self, event: events.Event) -> None:
-        timeouts = self._deployment.scenario.timeouts
-        match event:
-            case events.Moved(queue=queues.PREFILL_BOOTSTRAP):
-                self._wake_after(ns_from_s(timeouts.bootstrap_s))
-            case events.Moved(queue=queues.DECODE_TRANSFER):
-                self._wake_after(ns_from_s(timeouts.waiting_s))
-            case events.Moved(queue=queues.DECODE_QUARANTINE):
-                self._wake_after(ns_from_s(deferred_release_s(timeouts)))
-
-    def _wake_after(self, delay_ns: int) -> None:
-        heappush(self._deadlines_ns, self._host.now_ns() + delay_ns)
+    def _wake_after(self, timer: str) -> None:
+        heappush(self._deadlines_ns, self._host.now_ns() + self._timers_ns[timer])
 
     def _wake(self) -> None:
         self._silent_iterations = 0
         self._host.wake()
+        while self._pollers:
+            self._pollers.popitem()[1].set()
 
-    def _take_inputs(self) -> tuple[wire.Input, ...]:
-        inputs, self._inputs = tuple(self._inputs), []
-        return inputs
+    def _resume(self, thread: int) -> Resume:
+        return Resume(thread, self._host.now_ns())
 
-    def _resume(
-        self, thread: int, ok: bool = True, inputs: tuple[wire.Input, ...] = (), digest: int = 0
-    ) -> Resume:
-        return Resume(thread, self._host.now_ns(), ok, inputs, digest)
+
+def _silent_iterations_to_park(deployment: Deployment, place: Place) -> int:
+    """An iteration can change what no event shows, such as which batch was the last."""
+    arguments = deployment.scenario.side(place.role).engine_args or {}
+    polls_every: int = arguments.get("disaggregation_decode_polling_interval", 1)
+    stages = place.layout.pp_size
+    return 2 * polls_every * (1 if stages == 1 else 2 * stages)

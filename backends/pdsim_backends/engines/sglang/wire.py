@@ -1,13 +1,12 @@
-"""What pdsim and the SGLang processes say to each other.
+"""What pdsim and a rank of SGLang say to each other.
 
 One thread of one rank runs at a time. It runs until it would block, reports what it did and what
 it waits for, and stands still until it is resumed.
 """
 
-import socket
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Iterable
+from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from pdsim.core.events import Event
@@ -15,74 +14,75 @@ from pdsim.core.findings import Stuck
 from pdsim.core.keys import Role
 from pdsim.core.messages import Abort, Control, ControlDone, Data, Generate, LegEnded
 from pdsim.core.pages import Pages
-from pdsim.scenario.schema import Timeouts
 
 SCHEDULER_THREAD = 0
+INSPECTOR = -1  # no thread: resuming it gives an `Inspection`
 
 Input = Generate | Abort | Control
+Frame = tuple[str, int, str]  # file, line and function
+
+
+def describe(frames: Iterable[Frame]) -> tuple[str, ...]:
+    return tuple(f"{file}:{line} in {function}" for file, line, function in frames)
+
+
+class RankDiedError(Exception):
+    """Its process did, with no exception that Python saw."""
 
 
 class RankSpec(Struct, frozen=True, kw_only=True):
     role: Role
-    rank: int
-    server_args: dict[str, Any]
+    rank: int  # in its replica
+    world_size: int
+    tp_rank: int
+    pp_rank: int
+    dp_rank: int | None
+    is_leader: bool
+    is_last_stage: bool
+    attention_group: tuple[int, ...]
+    server_args: dict[str, Any]  # a release is given those that it knows
+    engine_args: dict[str, Any]  # the user's, which it must know
     environment: dict[str, str]
     model: dict[str, int]  # the fields of a `Model` that the toy forward pass needs
+    layers: tuple[int, int]
     attention_heads: tuple[int, int]
     kv_heads: tuple[int, int]
     bootstrap_ports: list[int]  # by prefill replica
-    timeouts: Timeouts
+    timers: dict[str, float]
     clip_max_new_tokens: int
+    started_ns: int
+    first_port: int  # of those that it gets in memory
     folder: str  # this life of the replica's own
-    address: str  # where pdsim listens for this rank
-    log: str
+    is_real: bool  # in a process of its own, over real libraries
 
 
 class Tagged(Data, tag=True):
     pass
 
 
-# To and from the process that has imported SGLang.
-
-
-class Imported(Tagged):
-    version: str
-    isolated: bool  # in a network namespace that has loopback alone
-
-
-class Fork(Tagged):
-    spec: RankSpec
-
-
-class Kill(Tagged):
-    pid: int
-
-
-class FindPort(Tagged):
-    pass
-
-
-Order = Fork | Kill | FindPort
-
-
 # What a thread waits for.
+
+
+class Started(Tagged):
+    """The scheduler is about to enter its loop."""
 
 
 class Iterate(Tagged):
     """The scheduler is about to take in requests."""
 
     busy: bool  # with a batch, in the iteration that has just ended
-    stuck: list[Stuck]  # its requests, if it was not
+    has_requests: bool
+
+
+class Park(Tagged):
+    """For another of the rank's threads to wake it."""
+
+    timeout_ns: int | None
+    is_polling: bool = False  # then any news on the rank wakes it too
 
 
 class AwaitForward(Tagged):
-    """For the oldest forward pass whose result it has not yet read."""
-
-
-class AwaitStream(Tagged):
-    """For the first `passes` forward passes to be over."""
-
-    passes: int
+    """For the oldest forward pass to be over."""
 
 
 class HostCopy(Tagged):
@@ -92,13 +92,21 @@ class HostCopy(Tagged):
 
 
 class Collective(Tagged):
-    """For the other ranks to reach the same call."""
+    """For the other members to reach the same call. Each is then given everyone's payload."""
 
+    group: str
+    members: tuple[int, ...]
     call: str
+    payload: bytes
 
 
-class Sleep(Tagged):
-    duration_ns: int
+class Match(Tagged):
+    """For the other end of a point-to-point call, the `index`th on its channel."""
+
+    channel: str
+    peer: int
+    index: int
+    is_send: bool
 
 
 class Http(Tagged):
@@ -108,19 +116,18 @@ class Http(Tagged):
 
 
 class Receive(Tagged):
-    """For a message from the other side."""
+    """For a message from another rank."""
 
-
-class Dequeue(Tagged):
-    queue: int
+    endpoint: str
+    timeout_ns: int | None = None
 
 
 class Write(Tagged):
     rid: int
     session: str
-    part: Literal["kv", "metadata"]
+    part: Literal["kv", "metadata", "probe"]
     source: Pages
-    target: Pages
+    target: list[tuple[int, int]]  # addresses and lengths
 
 
 class Exited(Tagged):
@@ -128,15 +135,15 @@ class Exited(Tagged):
 
 
 Wait = (
-    Iterate
+    Started
+    | Iterate
+    | Park
     | AwaitForward
-    | AwaitStream
     | HostCopy
     | Collective
-    | Sleep
+    | Match
     | Http
     | Receive
-    | Dequeue
     | Write
     | Exited
 )
@@ -145,9 +152,24 @@ Wait = (
 # What a thread has done, beside events.
 
 
+class Buffers(Data):
+    """Where a pool lies in a rank's memory: one buffer for each layer's keys or values."""
+
+    starts: list[int]
+    size_bytes: int
+    unit_bytes: int  # of a page or a slot
+    first_unit: int
+
+
 class Ready(Tagged):
-    endpoint: str
-    session: str
+    pages: Buffers
+    slots: Buffers
+
+
+class Bound(Tagged):
+    """Other ranks can reach this one by this socket endpoint or transfer session."""
+
+    name: str
 
 
 class ThreadStarted(Tagged):
@@ -155,19 +177,26 @@ class ThreadStarted(Tagged):
     name: str
 
 
-class Enqueued(Tagged):
-    queue: int
+class Woken(Tagged):
+    thread: int
 
 
 class Sent(Tagged):
     endpoint: str
-    kind: Literal["register", "destinations", "status", "cancel"]
+    kind: str
     rid: int
-    digest: int
+    frames: list[bytes]
+
+
+class Posted(Tagged):
+    """A point-to-point send, or with no payload a receive."""
+
+    channel: str
+    payload: bytes | None
 
 
 class Forward(Tagged):
-    kind: Literal["prefill", "decode"]
+    kind: Literal["prefill", "decode", "idle"]
     rids: list[int]
     starts: list[int]
     counts: list[int]
@@ -175,58 +204,48 @@ class Forward(Tagged):
 
 
 class Wrote(Tagged):
-    """What Mooncake made of the write that was last let through."""
+    """What the transfer engine made of the write that this thread was last let make."""
 
     ok: bool
 
 
 class Unsupported(Tagged):
-    """An exception that is the harness's fault, and so no finding."""
+    """Something that is the harness's fault, and so no finding."""
 
     error: str
 
 
+class Inspection(Tagged):
+    stuck: list[Stuck]
+    stacks: list[tuple[str, list[Frame]]]  # by thread, the scheduler's first; outermost first
+    metrics: str  # for Prometheus, if SGLang collects any
+
+
 Answer = LegEnded | ControlDone
-Deed = Event | Answer | Ready | ThreadStarted | Enqueued | Sent | Forward | Wrote | Unsupported
+Deed = (
+    Event
+    | Answer
+    | Ready
+    | Bound
+    | ThreadStarted
+    | Woken
+    | Sent
+    | Posted
+    | Forward
+    | Wrote
+    | Unsupported
+    | Inspection
+)
 
 
 class Report(Data):
     deeds: list[Deed]
     wait: Wait
-    stack: tuple[str, ...]  # in SGLang's code
 
 
 class Resume(Data):
     thread: int
     now_ns: int
-    ok: bool = True  # whether the write or the HTTP call may go ahead
+    ok: bool = True  # False if a call is to fail, or the time has run out
     inputs: tuple[Input, ...] = ()
-    digest: int = 0  # of the message to deliver
-
-
-Incoming = TypeVar("Incoming")
-
-
-class Channel(Generic[Incoming]):
-    """Length-prefixed msgpack on a Unix socket."""
-
-    def __init__(self, connection: socket.socket, incoming: Any) -> None:
-        self._connection = connection
-        self._reader = connection.makefile("rb")
-        self._decoder: msgspec.msgpack.Decoder[Incoming] = msgspec.msgpack.Decoder(incoming)
-
-    def send(self, message: object) -> None:
-        body = msgspec.msgpack.encode(message)
-        self._connection.sendall(len(body).to_bytes(4, "little") + body)
-
-    def receive(self) -> Incoming:
-        """Raises EOFError once the other end has gone."""
-        size = int.from_bytes(self._reader.read(4), "little")
-        body = self._reader.read(size)
-        if not size or len(body) < size:
-            raise EOFError
-        return self._decoder.decode(body)
-
-    def close(self) -> None:
-        self._reader.close()
-        self._connection.close()
+    payloads: list[bytes] = []

@@ -1,7 +1,9 @@
-"""The simulated world's clock, links and faults, with SGLang's processes as its ranks."""
+"""The simulated world's clock, links and faults, with SGLang's schedulers as its ranks."""
 
-import time
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -9,7 +11,7 @@ from pdsim.core.batch import Row
 from pdsim.core.errors import InputError
 from pdsim.core.events import Crashed
 from pdsim.core.findings import Stuck, Wait
-from pdsim.core.keys import ROLES, Role
+from pdsim.core.keys import Role
 from pdsim.core.messages import HeadSlice
 from pdsim.core.pages import Pages
 from pdsim.core.ports import RankPorts
@@ -21,16 +23,32 @@ from pdsim.sim.kernel import Task
 from pdsim.sim.kv import RankMemory
 from pdsim.sim.provenance import Provenance, Snapshot
 from pdsim.sim.world import World
-from pdsim_backends.engines.sglang.installation import log_tail
-from pdsim_backends.engines.sglang.launch import Launcher, RankProcess
 from pdsim_backends.engines.sglang.proxy import Directory, RankProxy
-from pdsim_backends.engines.sglang.wire import Exited, Report, Resume, Unsupported
+from pdsim_backends.engines.sglang.rendezvous import Rendezvous
+from pdsim_backends.engines.sglang.wire import (
+    INSPECTOR,
+    Exited,
+    Inspection,
+    RankDiedError,
+    Report,
+    Resume,
+    Unsupported,
+    describe,
+)
 
-_STEP_TIMEOUT_S = 120
+
+class Rank(Protocol):
+    def step(self, resume: Resume) -> Report: ...
+
+    def kill(self) -> None: ...
+
+
+# Given its ranks' places, which of its lives this is, and the time.
+StartReplica = Callable[[Sequence[Place], int, int], Sequence[Rank]]
 
 
 class _NoProvenance(Provenance):
-    """The KV is in SGLang's processes. Nothing simulated may vouch for it or against it."""
+    """The KV is in SGLang's pools. Nothing simulated may vouch for it or against it."""
 
     def prefill(self, rows: list[Row]) -> None:
         pass
@@ -46,26 +64,29 @@ class _NoProvenance(Provenance):
 
 
 class SglangWorld(World):
-    def __init__(
-        self, deployment: Deployment, judge: Judge, launcher: Launcher, timeout_s: float | None
-    ) -> None:
+    def __init__(self, deployment: Deployment, judge: Judge, start: StartReplica) -> None:
         super().__init__(deployment, judge, multi_steps=False, computes_tokens=False)
-        self._launcher = launcher
-        self._timeout_s = timeout_s
-        self._started_s = time.monotonic()
+        self._start = start
         self._directory = Directory()
-        self._processes: dict[int, RankProcess] = {}
+        self._ranks: dict[int, Rank] = {}
         self._proxies: dict[int, RankProxy] = {}
-        for role in ROLES:  # all at once, so that they start side by side
-            for replica in range(deployment.layouts[role].replicas):
-                self._launch(role, replica)
+        self._lives: Counter[int] = Counter()
+        self._lost: set[int] = set()  # nodes that no longer answer
+        self._rendezvous: dict[tuple[Role, int], Rendezvous] = {}
 
     def start_rank(self, place: Place, ports: RankPorts) -> None:
-        process = self._processes[place.node]
-        step = partial(self._step, place, process)
-        proxy = RankProxy(self.deployment, place, ports, self._directory, step)
-        self._proxies[place.node] = proxy
-        proxy.start(self._vet(process, process.first_report()))
+        replica, node = (place.role, place.replica), place.node
+        if place.rank == 0:
+            places = self.deployment.replica(*replica)
+            self._rendezvous[replica] = Rendezvous(self.kernel, self.judge, places)
+            self._lives[node] += 1
+            ranks = self._start(places, self._lives[node], self.kernel.now_ns)
+            self._ranks.update(zip([each.node for each in places], ranks, strict=True))
+        step = partial(self._step, place, self._ranks[node])
+        self._proxies[node] = RankProxy(
+            self.deployment, place, ports, self._directory, self._rendezvous[replica], step
+        )
+        self._proxies[node].start()
 
     def holds_unseen_work(self) -> bool:
         return any(proxy.is_looking_up for proxy in self._proxies.values())
@@ -73,53 +94,56 @@ class SglangWorld(World):
     def kill(self, role: Role, replica: int) -> None:
         super().kill(role, replica)
         for place in self.deployment.replica(role, replica):
-            self._processes.pop(place.node).kill()
-            del self._proxies[place.node]
-            alive = self._directory.alive
-            alive -= {address for address in alive if address.node == place.node}
+            self._ranks.pop(place.node).kill()
+            self._directory.dead.add(self._proxies.pop(place.node).address)
 
-    def restart(self, role: Role, replica: int) -> None:
-        self._launch(role, replica)
-        super().restart(role, replica)
+    def close(self) -> None:
+        super().close()
+        while self._ranks:
+            self._ranks.popitem()[1].kill()
+
+    def inspect(self) -> dict[int, Inspection]:
+        resume = Resume(INSPECTOR, self.kernel.now_ns)
+        return {
+            node: deed
+            for node, rank in self._ranks.items()
+            if node not in self._lost
+            for deed in self._step(self.deployment.place(node), rank, resume).deeds
+            if isinstance(deed, Inspection)
+        }
 
     def waits(self, since_ns: int) -> list[Wait]:
         """Those of the schedulers, in SGLang's own lines. Its other threads wait for work."""
-        stacks = {self.deployment.name(node): each.stack for node, each in self._proxies.items()}
-        waits = super().waits(since_ns)
+        if not (waits := super().waits(since_ns)):
+            return []
+        stacks = {
+            self.deployment.name(node): describe(inspection.stacks[0][1])
+            for node, inspection in self.inspect().items()
+        }
         return [replace(each, stack=stacks[each.waiter]) for each in waits if each.waiter in stacks]
 
     def stuck(self) -> list[Stuck]:
-        return [each for proxy in self._proxies.values() for each in proxy.stuck()]
+        return [
+            replace(each, rank=self.deployment.name(node))
+            for node, inspection in self.inspect().items()
+            for each in inspection.stuck
+        ]
 
-    def _launch(self, role: Role, replica: int) -> None:
-        nodes = [place.node for place in self.deployment.replica(role, replica)]
-        self._processes.update(zip(nodes, self._launcher.start(role, replica), strict=True))
-
-    def _step(self, place: Place, process: RankProcess, resume: Resume) -> Report:
-        timeout_s: float = _STEP_TIMEOUT_S
-        if self._timeout_s is not None:
-            timeout_s = self._started_s + self._timeout_s - time.monotonic()
+    def _step(self, place: Place, rank: Rank, resume: Resume) -> Report:
         try:
-            if timeout_s > 0:
-                return self._vet(process, process.step(resume, timeout_s))
-            self.judge.give_up(f"the run took more than its {self._timeout_s:g} s of wall time")
+            report = rank.step(resume)
         except TimeoutError:
-            self.judge.give_up(
-                f"{place.name} did not come back in time from a call that pdsim does not gate, "
-                f"after {(self._proxies[place.node].stack or ('its start',))[-1]}"
-            )
-        except (EOFError, ConnectionError):
-            died = f"ProcessDied: with status {process.kill()}: {log_tail(process.log, 3)}"
-            self.judge.observe(self.kernel.now_ns, place.node, Crashed(died, ()))
-        return Report([], Exited(), ())
-
-    def _vet(self, process: RankProcess, report: Report) -> Report:
+            self._lost.add(place.node)
+            self.judge.give_up(f"{place.name} blocked in a call that pdsim does not gate")
+            return Report([], Exited())
+        except RankDiedError as died:
+            self._lost.add(place.node)
+            if self._proxies[place.node].address not in self._directory.buffers:
+                raise InputError(f"SGLang's {place.name} did not start: it died {died}") from None
+            return Report([Crashed(f"ProcessDied: {died}", ())], Exited())
         for deed in report.deeds:
-            if isinstance(deed, Unsupported):
-                raise InputError(
-                    f"this SGLang needs more than pdsim's stand-ins give it: {deed.error}\n"
-                    + log_tail(process.log)
-                )
+            if type(deed) is Unsupported:
+                raise InputError(f"pdsim cannot run this SGLang ({place.name}): {deed.error}")
         return report
 
     def _memory(self, place: Place) -> RankMemory:

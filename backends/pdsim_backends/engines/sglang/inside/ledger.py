@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from pdsim.core.events import CACHE, Acquired, Cached, PoolReset, Released
+from pdsim_backends.engines.inside.hooks import after, around, before
 from pdsim_backends.engines.sglang.inside.gate import Gate
-from pdsim_backends.engines.sglang.inside.hooks import after, around, before
 from pdsim_backends.engines.sglang.inside.names import runs_of
 
 
@@ -15,23 +15,23 @@ class WatchedAllocator:
 
     def __init__(self, gate: Gate, name: str, first: int) -> None:
         self._gate, self._name, self._first = gate, name, first
-        self._unclaimed: set[int] = set()
+        self.unclaimed: set[int] = set()
         self._last_owners: dict[int, int] = {}
         self.held: dict[int, set[int]] = {}
 
     def took(self, units: Iterable[int]) -> None:
-        self._unclaimed.update(units)
+        self.unclaimed.update(units)
 
     def claim(self, owner: int, units: Iterable[int]) -> None:
-        if fresh := [unit for unit in units if unit in self._unclaimed]:
-            self._unclaimed.difference_update(fresh)
+        if fresh := [unit for unit in units if unit in self.unclaimed]:
+            self.unclaimed.difference_update(fresh)
             self._give(owner, fresh)
             self._gate.tell(Acquired(self._name, owner, runs_of(fresh, self._first)))
 
     def freed(self, units: list[int]) -> None:
         """A unit freed twice is reported twice, for the judge to find."""
-        claimed = [unit for unit in units if unit not in self._unclaimed]
-        self._unclaimed.difference_update(units)
+        claimed = [unit for unit in units if unit not in self.unclaimed]
+        self.unclaimed.difference_update(units)
         for owner, group in groupby(claimed, lambda unit: self._last_owners.get(unit, CACHE)):
             run = list(group)
             self.held.get(owner, set()).difference_update(run)
@@ -44,7 +44,7 @@ class WatchedAllocator:
             self._gate.tell(Cached(rid, runs_of(units, self._first)))
 
     def reset(self) -> None:
-        self._unclaimed.clear()
+        self.unclaimed.clear()
         self.held.clear()
         self._gate.tell(PoolReset(self._name))
 
@@ -54,12 +54,13 @@ class WatchedAllocator:
 
 
 def watch_pages(gate: Gate, allocator: Any) -> WatchedAllocator:
-    pool = WatchedAllocator(gate, "pages", first=1)
+    pool, size = WatchedAllocator(gate, "pages", first=1), allocator.page_size
 
-    def alloc(original: Any, count: int) -> Any:
-        if (pages := original(count)) is not None:
-            pool.took(pages.tolist())
-        return pages
+    def alloc(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if (slots := original(*args, **kwargs)) is not None:
+            # A slot in the middle of a page is on a page that was taken before.
+            pool.took(slot // size for slot in slots.tolist() if not slot % size)
+        return slots
 
     def free(original: Any, pages: Any) -> None:
         available = allocator.available_size()
@@ -67,8 +68,15 @@ def watch_pages(gate: Gate, allocator: Any) -> WatchedAllocator:
         if allocator.available_size() != available:  # or it was put off, and comes by again
             pool.freed(pages.tolist())
 
-    around(allocator, "alloc", alloc)
-    around(allocator, "free", free)
+    def release(*runs: Any) -> None:
+        pool.freed([page for pages in runs for page in pages.tolist()])
+
+    if hasattr(allocator, "_release_page_ids") or size > 1:
+        before(allocator, "_release_page_ids", release)
+    else:
+        around(allocator, "free", free)
+    for name in ("alloc", "alloc_extend", "alloc_decode"):
+        around(allocator, name, alloc)
     after(allocator, "clear", pool.reset)
     return pool
 

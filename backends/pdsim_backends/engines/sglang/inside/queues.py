@@ -1,82 +1,81 @@
-"""Reads which queue holds each request, between the steps of SGLang's loop."""
+"""Follows each request through SGLang's queues, with the pages, slot and room that it holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pdsim.core import events
 from pdsim.core.findings import Stuck
-from pdsim.core.keys import Role
-from pdsim.core.queues import (
-    DECODE_DONE,
-    DECODE_FINISHING,
-    DECODE_PREALLOC,
-    DECODE_QUARANTINE,
-    DECODE_RETRACTED,
-    DECODE_RUNNING,
-    DECODE_TRANSFER,
-    DECODE_WAITING,
-    PREFILL_BOOTSTRAP,
-    PREFILL_DONE,
-    PREFILL_FORWARD,
-    PREFILL_INFLIGHT,
-    PREFILL_WAITING,
-)
+from pdsim.core.queues import DECODE_DONE, PREFILL_DONE
 from pdsim.core.request import request_of
-from pdsim.scenario.sglang import ABORT_POINT
+from pdsim_backends.engines.inside.hooks import around
 from pdsim_backends.engines.sglang.inside.gate import Gate
 from pdsim_backends.engines.sglang.inside.ledger import watch_pages, watch_slots
 from pdsim_backends.engines.sglang.inside.names import rid_of, rid_of_room
+from pdsim_backends.engines.sglang.life_cycle import ABORT_POINT
 from pdsim_backends.engines.sglang.wire import Forward
 
 Entry = tuple[str, Any, int]  # queue, SGLang's Req, metadata slot or -1
 
-_BEFORE_INFLIGHT = (PREFILL_WAITING, PREFILL_FORWARD)
-
 
 class Queues:
-    def __init__(self, gate: Gate, role: Role, scheduler: Any) -> None:
-        self._gate, self._role, self._scheduler = gate, role, scheduler
+    """A subclass knows where its releases keep their requests."""
+
+    def __init__(self, gate: Gate, scheduler: Any) -> None:
+        self._gate, self._role, self._scheduler = gate, gate.spec.role, scheduler
+        self._page_size: int = scheduler.token_to_kv_pool_allocator.page_size
         self.pages = watch_pages(gate, scheduler.token_to_kv_pool_allocator)
         self.slots = watch_slots(gate, scheduler.req_to_metadata_buffer_idx_allocator)
-        self._places: dict[int, str] = {}
+        self.places: dict[int, str] = {}
         self._orphans: set[int] = set()
+        if self._role == "decode":
+            around(scheduler.disagg_decode_prealloc_queue, "_pre_alloc", self._preallocate)
+
+    def entries(self, in_hand: Iterable[Any]) -> Iterator[Entry]:
+        """Every live request. A later entry for the same one wins."""
+        raise NotImplementedError
+
+    def observe(self, *in_hand: Any, **options: Any) -> None:
+        """`in_hand` has the arguments of the next step, among which may be a batch."""
+        places = {}
+        for queue, req, slot in self.entries(in_hand):
+            places[rid := rid_of(req.rid)] = queue
+            if slot in self.slots.unclaimed:
+                self.slots.claim(rid, [slot])
+        if places == self.places:
+            return
+        for rid in self.places:
+            if rid not in places:
+                self._leave(rid)
+        for rid, queue in places.items():
+            if self.places.get(rid) != queue:
+                self._gate.tell(events.Moved(rid, queue))
+        self.places = places
 
     def aborted(self, rid: int) -> None:
-        if queue := self._places.get(rid):
+        self.observe()  # the request may have come in the same list
+        if queue := self.places.get(rid):
             self._gate.tell(events.AbortSeen(rid))
             self._gate.tell(events.Reached(ABORT_POINT + queue, rid))
 
     def launched(self, shape: Forward, batch: Any) -> None:
-        pages, offset = batch.out_cache_loc.tolist(), 0
+        slots, offset = batch.out_cache_loc.tolist() if shape.rids else [], 0
         for rid, count in zip(shape.rids, shape.counts, strict=True):
-            self._note_cached(rid)  # its earlier chunks
-            self.pages.claim(rid, pages[offset : offset + count])
+            if self._role == "prefill":
+                self._note_cached(rid)  # its earlier chunks
+            self._claim(rid, slots[offset : offset + count])
             offset += count
         self.observe(batch)
 
-    def observe(self, *in_hand: Any) -> None:
-        """`in_hand` has the arguments of the next step, among which may be a batch."""
-        scheduler, places = self._scheduler, {}
-        batches = [*in_hand, scheduler.running_batch, scheduler.last_batch]
-        batches.append(getattr(scheduler, "cur_batch", None))
-        batches += [batch for batch, _ in getattr(scheduler, "result_queue", ())]
-        in_batches = [req for batch in batches for req in getattr(batch, "reqs", ())]
-        entries = self._prefill if self._role == "prefill" else self._decode
-        for queue, req, slot in entries(in_batches):
-            places[rid := rid_of(req.rid)] = queue
-            self.slots.claim(rid, [slot])
-        for rid in self._places:
-            if rid not in places:
-                self._leave(rid)
-        for rid, queue in places.items():
-            if self._places.get(rid) != queue:
-                self._gate.tell(events.Moved(rid, queue))
-        self._places = places
-
     def audit_rooms(self, manager: Any) -> None:
         """A room counts as held only once its request has gone, or before it has come."""
-        rooms = {*manager.request_status, *getattr(manager, "transfer_infos", ())}
-        orphans = set(map(rid_of_room, rooms)) - self._places.keys()
+        statuses = manager.request_status  # under PP, a store that the stages share
+        rooms = {
+            *getattr(statuses, "_local_map", statuses),
+            *getattr(manager, "transfer_infos", ()),
+        }
+        orphans = {
+            rid_of_room(room) for room in rooms if isinstance(room, int)
+        } - self.places.keys()
         for rid in sorted(orphans ^ self._orphans):
             kind = events.Acquired if rid in orphans else events.Released
             self._gate.tell(kind("rooms", rid))
@@ -85,7 +84,7 @@ class Queues:
     def stuck(self) -> list[Stuck]:
         scheduler = self._scheduler
         free = (
-            f"{scheduler.token_to_kv_pool_allocator.available_size()} pages, "
+            f"{scheduler.token_to_kv_pool_allocator.available_size() // self._page_size} pages, "
             f"{scheduler.req_to_metadata_buffer_idx_allocator.available_size()} slots and "
             f"{scheduler.req_to_token_pool.available_size()} rows are free"
         )
@@ -98,53 +97,24 @@ class Queues:
                 f"{len(self.slots.held.get(rid, ()))} slots",
                 f"SGLang to move it on; {free}",
             )
-            for rid, queue in self._places.items()
+            for rid, queue in self.places.items()
         ]
+
+    def _preallocate(self, original: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+        slots = original(req, *args, **kwargs)
+        self._claim(rid_of(req.rid), slots.tolist())
+        return slots
+
+    def _claim(self, rid: int, slots: list[int]) -> None:
+        self.pages.claim(rid, dict.fromkeys(slot // self._page_size for slot in slots))
 
     def _note_cached(self, rid: int) -> None:
         cache = self._scheduler.tree_cache
-        if self._role == "prefill" and self.pages.held.get(rid) and not cache.disable:
-            self.pages.cache(rid, set(cache.all_values_flatten().tolist()))
+        if self.pages.held.get(rid) and not cache.disable:
+            slots = cache.all_values_flatten().tolist()
+            self.pages.cache(rid, {slot // self._page_size for slot in slots})
 
     def _leave(self, rid: int) -> None:
         self._note_cached(rid)
         done = PREFILL_DONE if self._role == "prefill" else DECODE_DONE
         self._gate.tell(events.Moved(rid, done))
-
-    def _prefill(self, in_batches: list[Any]) -> Iterator[Entry]:
-        """A later entry for the same request wins."""
-        scheduler = self._scheduler
-        computing = [
-            req
-            for req in (*in_batches, scheduler.chunked_req)
-            if req and self._places.get(rid_of(req.rid)) in _BEFORE_INFLIGHT
-        ]
-        for queue, reqs in (
-            (PREFILL_FORWARD, computing),
-            (PREFILL_BOOTSTRAP, scheduler.disagg_prefill_bootstrap_queue.queue),
-            (PREFILL_WAITING, scheduler.waiting_queue),
-            (PREFILL_INFLIGHT, scheduler.disagg_prefill_inflight_queue),
-        ):
-            yield from ((queue, req, req.metadata_buffer_index) for req in reqs)
-
-    def _decode(self, in_batches: list[Any]) -> Iterator[Entry]:
-        scheduler = self._scheduler
-        prealloc = scheduler.disagg_decode_prealloc_queue
-        transfer = scheduler.disagg_decode_transfer_queue
-        # An old batch lists requests that have left. Under overlap one keeps a page past its end.
-        holding = [req for req in in_batches if self.pages.held.get(rid_of(req.rid))]
-        holding = [req for req in holding if rid_of(req.rid) in self._places]
-        for queue, reqs in (
-            (DECODE_RUNNING, holding),
-            (DECODE_FINISHING, [req for req in holding if req.finished()]),
-            (DECODE_RETRACTED, prealloc.retracted_queue),
-            (DECODE_WAITING, scheduler.waiting_queue),
-        ):
-            yield from ((queue, req, -1) for req in reqs)
-        deferred = [entry for entry, *_ in getattr(transfer, "_deferred_releases", ())]
-        for queue, entries in (
-            (DECODE_PREALLOC, prealloc.queue),
-            (DECODE_TRANSFER, transfer.queue),
-            (DECODE_QUARANTINE, deferred),
-        ):
-            yield from ((queue, entry.req, entry.metadata_buffer_index) for entry in entries)

@@ -1,87 +1,112 @@
 """One rank: SGLang's own `run_scheduler_process`, with the gate and the observers in place."""
 
-import socket
-import time
+import os
+from functools import cache
 from importlib import import_module
-from inspect import signature
+from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import Any
-
-import torch
 
 from pdsim.core.events import TimedOut
 from pdsim.core.keys import ns_from_s
 from pdsim.core.messages import Generate
-from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
-from pdsim_backends.engines.sglang.inside import blocking
+from pdsim.core.problems import suggestion
+from pdsim_backends.engines.inside.hooks import around, before
 from pdsim_backends.engines.sglang.inside.forward import ToyForward, shape_of
 from pdsim_backends.engines.sglang.inside.front import Front
-from pdsim_backends.engines.sglang.inside.gate import Gate
-from pdsim_backends.engines.sglang.inside.hooks import after, around, before
+from pdsim_backends.engines.sglang.inside.gate import Gate, gate_here
+from pdsim_backends.engines.sglang.inside.libraries.http import start_bootstrap_server
+from pdsim_backends.engines.sglang.inside.libraries.streams import synchronize
+from pdsim_backends.engines.sglang.inside.libraries.writes import Writes
+from pdsim_backends.engines.sglang.inside.named_queues import NamedQueues
 from pdsim_backends.engines.sglang.inside.names import rid_of, rid_of_room
-from pdsim_backends.engines.sglang.inside.queues import Queues
-from pdsim_backends.engines.sglang.inside.sockets import gate_sockets
+from pdsim_backends.engines.sglang.inside.request_lists import ListedQueues
 from pdsim_backends.engines.sglang.wire import (
-    AwaitForward,
+    Buffers,
     Forward,
     HostCopy,
+    Inspection,
     Iterate,
     RankSpec,
     Ready,
+    Started,
 )
 
 
-def run_rank(spec: RankSpec) -> None:
-    gate = Gate(spec.address)
-    under_way = gate_sockets(gate)
-    blocking.gate_threads_and_clock(gate)
-    blocking.gate_collectives(gate)
-    blocking.gate_http(gate, spec)
-    blocking.gate_writes(gate)
-    # SGLang's rendezvous is a TCP store, which listens on every interface and asks DNS for names.
-    store = {"init_method": f"file://{spec.folder}/store"}
-    around(torch.distributed, "init_process_group", lambda f, *a, **k: f(*a, **k | store))
-
-    _set_clip(spec)
-    arguments = import_module("sglang.srt.server_args")
-    server_args = _call(arguments.ServerArgs, spec.server_args)
-    ports = arguments.PortArgs.init_new(server_args)
-    front = Front(gate, spec, ports, under_way) if spec.rank == 0 else None
-
+def hook_schedulers() -> None:
     def start(original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-        if spec.role == "prefill" and spec.rank == 0:
-            _start_bootstrap_server(spec.server_args["disaggregation_bootstrap_port"])
         # The scheduler files its handlers away as it starts, so this hook has to be there first.
         before(scheduler, "abort_request", lambda abort: observer.note_abort(abort))
         original(scheduler, *args, **kwargs)
-        observer = _Observer(gate, spec, scheduler, front)
+        observer = _Observer(gate_here(), scheduler)
 
-    module = import_module("sglang.srt.managers.scheduler")
-    around(module.Scheduler, "__init__", start)
-    place = {"gpu_id": 0, "tp_rank": spec.rank, "moe_ep_rank": 0, "pp_rank": 0, "dp_rank": None}
-    pipe = SimpleNamespace(send=lambda info: None)
-    plumbing = {"server_args": server_args, "port_args": ports, "pipe_writer": pipe}
-    _call(module.run_scheduler_process, place | plumbing)
+    around(import_module("sglang.srt.managers.scheduler").Scheduler, "__init__", start)
 
 
-def _set_clip(spec: RankSpec) -> None:
-    """SGLang read this from the environment on import, before the scenario was known."""
+def new_rank(spec: RankSpec, host: dict[Any, Any]) -> Gate:
+    """Its first step starts SGLang."""
+    gate = Gate(spec, host)
+    gate.spawn("MainThread", lambda: _run(gate))
+    return gate
+
+
+def _run(gate: Gate) -> None:
+    spec = gate.spec
+    os.environ.update(spec.environment)
+    # SGLang read this from the environment on import, before the scenario was known.
     decode = import_module("sglang.srt.disaggregation.decode")
     _overwrite(decode, CLIP_MAX_NEW_TOKEN=spec.clip_max_new_tokens)
+    server_args = _server_args(gate)
+    if spec.role == "prefill" and spec.rank == 0:
+        start_bootstrap_server(gate, spec.server_args["disaggregation_bootstrap_port"])
+    ports = _port_args(spec)
+    if spec.is_leader:
+        gate.front = Front(gate, ports)
+    arguments = {
+        "server_args": server_args,
+        "port_args": ports,
+        "pipe_writer": SimpleNamespace(send=lambda info: _announce(gate)),
+        "tp_rank": spec.tp_rank,
+        "pp_rank": spec.pp_rank,
+        "dp_rank": spec.dp_rank,
+        **dict.fromkeys(("gpu_id", "moe_ep_rank", "attn_cp_rank", "moe_dp_rank"), 0),
+    }
+    run = import_module("sglang.srt.managers.scheduler").run_scheduler_process
+    run(**_known_to(run, arguments))
 
 
-def _set_timeouts(manager: Any, spec: RankSpec) -> None:
-    """SGLang's own variables take whole seconds only."""
-    timeouts = spec.timeouts
-    if spec.role == "prefill":
-        _overwrite(manager, bootstrap_timeout=timeouts.bootstrap_s)
-    else:
-        _overwrite(
-            manager,
-            waiting_timeout=timeouts.waiting_s,
-            heartbeat_interval=timeouts.heartbeat_interval_s,
-            max_failures=timeouts.heartbeat_max_failures,
-        )
+def _announce(gate: Gate) -> None:
+    gate.is_ready = True
+    gate.wait(Started())
+
+
+def _server_args(gate: Gate) -> Any:
+    spec, build = gate.spec, import_module("sglang.srt.server_args").ServerArgs
+    for name in spec.engine_args.keys() - _parameters(build).keys():
+        hint = suggestion(name, _parameters(build))
+        gate.refuse(f"{spec.role}.engine_args.{name}: SGLang has no such argument; {hint}")
+    return build(**_known_to(build, spec.server_args) | spec.engine_args)
+
+
+def _port_args(spec: RankSpec) -> Any:
+    build = import_module("sglang.srt.server_args").PortArgs
+    return build(
+        **{
+            name: f"ipc://{spec.folder}/{spec.rank}{number}" if name.endswith("ipc_name") else None
+            for number, (name, each) in enumerate(_parameters(build).items())
+            if each.default is Parameter.empty
+        }
+        | {"nccl_port": 1}  # unused: ranks meet through a file, or in memory
+    )
+
+
+@cache
+def _parameters(function: Any) -> Any:
+    return signature(function).parameters
+
+
+def _known_to(function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name in _parameters(function)}
 
 
 def _overwrite(owner: Any, **values: object) -> None:
@@ -90,147 +115,98 @@ def _overwrite(owner: Any, **values: object) -> None:
         setattr(owner, name, value)
 
 
-def _call(function: Any, arguments: dict[str, Any]) -> Any:
-    """With those of the arguments that this release takes."""
-    known = signature(function).parameters
-    return function(**{name: value for name, value in arguments.items() if name in known})
-
-
-def _start_bootstrap_server(port: int) -> None:
-    mooncake = import_module("sglang.srt.disaggregation.mooncake")
-    server = mooncake.MooncakeKVBootstrapServer(host="127.0.0.1", port=port)
-    while server.thread.is_alive():
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.002)
-    raise RuntimeError(f"the bootstrap server could not listen on port {port}")
-
-
 class _Observer:
     """Hooks the steps of one scheduler's loop. It changes no argument and no result."""
 
-    def __init__(self, gate: Gate, spec: RankSpec, scheduler: Any, front: Front | None) -> None:
-        self._gate, self._spec, self._scheduler, self._front = gate, spec, scheduler, front
-        self._queues = Queues(gate, spec.role, scheduler)
-        self._forward = ToyForward(spec, scheduler)
-        blocking.gate_stream_events(gate, scheduler, lambda: self._forward.passes)
+    def __init__(self, gate: Gate, scheduler: Any) -> None:
+        self._gate, self._spec, self._scheduler = gate, gate.spec, scheduler
+        has_lists = hasattr(scheduler, "request_lists")
+        self._queues = (ListedQueues if has_lists else NamedQueues)(gate, scheduler)
+        self._forward = ToyForward(gate, scheduler, fences_reuse=has_lists)
         self._busy = False
-        self._shape = Forward("decode", [], [], [])  # of the batch being launched
+        self._launching: tuple[Forward, list[Any]] = Forward("idle", [], [], []), []
 
-        for loop in ("normal", "overlap"):
-            around(scheduler, f"event_loop_{loop}_disagg_{spec.role}", self._run_loop)
         intake = "ingest_requests" if hasattr(scheduler, "ingest_requests") else "recv_requests"
         before(scheduler, intake, self._start_iteration)
         around(scheduler, "process_input_requests", self._take_in)
         before(scheduler, "run_batch", self._launch)
         around(scheduler.tp_worker, "forward_batch_generation", self._compute)
-        manager = self._hook_prefill() if spec.role == "prefill" else self._hook_decode()
-        self._manager = manager
-        _set_timeouts(manager, spec)
-        before(manager, "record_failure", self._note_timeout)
-        endpoint = f"tcp://127.0.0.1:{manager.rank_port}"
-        gate.tell(Ready(endpoint, manager.get_session_id()))
+        self._manager = self._hook_prefill() if gate.spec.role == "prefill" else self._hook_decode()
+        before(self._manager, "record_failure", self._note_timeout)
+        gate.scheduler, gate.inspect = scheduler, self._inspect
+        self._tell_buffers()
+
+    def note_abort(self, abort: Any) -> None:
+        self._queues.aborted(rid_of(abort.rid))
+
+    # SGLang's own variables for its timers take whole seconds only.
 
     def _hook_prefill(self) -> Any:
-        scheduler = self._scheduler
-        before(scheduler, "process_batch_result_disagg_prefill", self._await_forward)
-        for step in (
-            "resolve_waiting_queue_bootstrap",
-            "process_prefill_chunk",
-            "process_disagg_prefill_inflight_queue",
-        ):
-            if hasattr(scheduler, step):
-                before(scheduler, step, self._observe)
-        return scheduler.disagg_prefill_bootstrap_queue.kv_manager
+        manager = self._scheduler.disagg_prefill_bootstrap_queue.kv_manager
+        _overwrite(manager, bootstrap_timeout=self._spec.timers["bootstrap"])
+        return manager
 
     def _hook_decode(self) -> Any:
-        scheduler = self._scheduler
+        scheduler, timers = self._scheduler, self._spec.timers
         prealloc = scheduler.disagg_decode_prealloc_queue
-        before(scheduler, "process_batch_result", self._await_forward)
-        around(prealloc, "_pre_alloc", self._preallocate)
-        before(prealloc, "pop_preallocated", self._observe)
-        before(scheduler.disagg_decode_transfer_queue, "pop_transferred", self._observe)
-        after(scheduler, "process_decode_queue", self._observe)
-        around(scheduler, "get_new_prebuilt_batch", self._prebuild)
-        before(scheduler, "update_running_batch", self._queues.observe)
-        transfer, timeouts = scheduler.disagg_decode_transfer_queue, self._spec.timeouts
-        if hasattr(transfer, "deferred_kv_release_timeout"):
-            transfer.deferred_kv_release_timeout = deferred_release_s(timeouts)
-        if hasattr(prealloc, "_ensure_retry_interval"):
-            prealloc._ensure_retry_interval = lookup_retry_s(timeouts)
-        allocator = scheduler.token_to_kv_pool_allocator
-        before(allocator, "get_cpu_copy", lambda pages, **_: self._copy(len(pages)))
-        before(allocator, "load_cpu_copy", lambda copy, pages, **_: self._copy(len(pages)))
+        _overwrite(
+            prealloc.kv_manager,
+            waiting_timeout=timers["waiting"],
+            heartbeat_interval=timers["heartbeat"],
+        )
+        if "lookup_retry" in timers:
+            _overwrite(prealloc, _ensure_retry_interval=timers["lookup_retry"])
+        pool = scheduler.token_to_kv_pool_allocator.get_kvcache()
+        before(pool, "get_cpu_copy", lambda slots, **_: self._copy(len(slots)))
+        before(pool, "load_cpu_copy", lambda copy, slots, **_: self._copy(len(slots)))
         return prealloc.kv_manager
 
-    def _run_loop(self, original: Any) -> None:
-        self._gate.open()
-        try:
-            original()
-        except Exception as error:
-            self._collect()
-            self._gate.crash(error)
+    def _tell_buffers(self) -> None:
+        writes, arguments = self._gate.part(Writes), self._manager.kv_args
+        starts = sorted(arguments.kv_data_ptrs)
+        writes.pages = Buffers(starts, arguments.kv_data_lens[0], arguments.kv_item_lens[0], 1)
+        first = arguments.aux_data_ptrs[:1]
+        writes.slots = Buffers(first, arguments.aux_data_lens[0], arguments.aux_item_lens[0], 0)
+        self._gate.tell(Ready(writes.pages, writes.slots))
 
     def _start_iteration(self, *args: Any, **kwargs: Any) -> None:
-        self._observe()
-        self._queues.audit_rooms(self._manager)
-        busy, self._busy = self._busy or bool(self._scheduler.last_batch), False
-        for message in self._gate.wait(Iterate(busy, [] if busy else self._queues.stuck())).inputs:
+        queues, front = self._queues, self._gate.front
+        queues.observe()
+        queues.audit_rooms(self._manager)
+        # A pipeline stage remembers each micro-batch's last for ever.
+        has_a_batch = self._spec.server_args["pp_size"] == 1 and bool(self._scheduler.last_batch)
+        busy, self._busy = self._busy or has_a_batch, False
+        for message in self._gate.wait(Iterate(busy, bool(queues.places))).inputs:
             if isinstance(message, Generate):
                 self._forward.requests[message.rid] = message.request
-            if self._front:
-                self._front.submit(message)
+            front.submit(message)
 
     def _take_in(self, original: Any, inputs: list[Any]) -> None:
         self._busy |= bool(inputs)
         original(inputs)
         if inputs:
-            self._observe()
-
-    def note_abort(self, abort: Any) -> None:
-        self._observe()  # the request may have come in the same list
-        self._queues.aborted(rid_of(abort.rid))
+            self._queues.observe()
 
     def _launch(self, batch: Any, *args: Any, **kwargs: Any) -> None:
         self._busy = True
-        self._shape = shape_of(batch)
-        self._queues.launched(self._shape, batch)
-        self._gate.tell(self._shape)
+        if batch.forward_mode.name != "PREBUILT":  # which computes nothing
+            self._launching = shape_of(batch), list(batch.reqs)
+            self._queues.launched(self._launching[0], batch)
 
-    def _compute(self, original: Any, batch: Any, **options: Any) -> Any:
-        return self._forward.launch(self._shape, batch)
-
-    def _await_forward(self, batch: Any, result: Any) -> None:
-        self._busy = True
-        self._observe(batch)
-        self._gate.wait(AwaitForward())
-        if self._spec.role == "decode":
-            self._forward.finish_step(batch, result)
-
-    def _prebuild(self, original: Any, *args: Any) -> Any:
-        if batch := original(*args):
-            self._observe(batch, *args)
-        return batch
+    def _compute(self, original: Any, batch: Any, pp_proxy_tensors: Any = None, **_: Any) -> Any:
+        return self._forward.launch(*self._launching, batch, pp_proxy_tensors)
 
     def _copy(self, tokens: int) -> None:
         self._gate.wait(HostCopy(tokens))
-
-    def _preallocate(self, original: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
-        pages = original(req, *args, **kwargs)
-        self._queues.pages.claim(rid_of(req.rid), pages.tolist())
-        return pages
+        synchronize()
 
     def _note_timeout(self, room: int, reason: str, *args: Any, **kwargs: Any) -> None:
-        if "timed out" in reason:
+        if "timed out" in reason.lower():
             timer = "bootstrap" if self._spec.role == "prefill" else "waiting"
-            limit_ns = ns_from_s(getattr(self._spec.timeouts, f"{timer}_s"))
-            self._gate.tell(TimedOut(rid_of_room(room), timer, limit_ns))
+            self._gate.tell(TimedOut(rid_of_room(room), timer, ns_from_s(self._spec.timers[timer])))
 
-    def _observe(self, *in_hand: Any, **options: Any) -> None:
-        self._collect()
-        self._queues.observe(*in_hand)
-
-    def _collect(self) -> None:
-        if self._front:
-            self._front.collect()
+    def _inspect(self) -> Inspection:
+        metrics = b""
+        if self._spec.server_args["enable_metrics"]:
+            metrics = import_module("prometheus_client").generate_latest()
+        return Inspection(self._queues.stuck(), self._gate.stacks(), metrics.decode())

@@ -1,0 +1,133 @@
+"""SGLang, imported and hooked, and one run of it."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pdsim.core.request import Workload
+from pdsim.core.result import Run, RunOptions
+from pdsim.judge.judge import Judge
+from pdsim.judge.view import WorldView
+from pdsim.patches.load import load_parts
+from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.topology import Place
+from pdsim.sim.run import Driver, collector_paused
+from pdsim_backends.engines.adapter import MEMORY
+from pdsim_backends.engines.sglang.evidence import Evidence
+from pdsim_backends.engines.sglang.inside.gate import watch_for_runaways
+from pdsim_backends.engines.sglang.inside.own_process import RankProcess, free_ports
+from pdsim_backends.engines.sglang.inside.rank import hook_schedulers
+from pdsim_backends.engines.sglang.inside.shared_process import SharedProcess
+from pdsim_backends.engines.sglang.inside.stand_ins import import_sglang
+from pdsim_backends.engines.sglang.launch import Launch, model_folder
+from pdsim_backends.engines.sglang.profile import transfer_backend
+from pdsim_backends.engines.sglang.world import Rank, SglangWorld, StartReplica
+
+_SKIPPED_CHECKS = (
+    "KV provenance (tokens are checked against the plain computation)",
+    "leaks of table rows and cache locks, beyond what SGLang's own checks find",
+)
+_STEPS_WITHOUT_PROGRESS = 200_000
+_FIRST_BOOTSTRAP_PORT = 8998
+
+
+class LoadedSglang:
+    def __init__(self) -> None:
+        with collector_paused():
+            self.version = import_sglang()
+        hook_schedulers()
+        logging.disable()  # but in a rank's own process
+        self._scratch = Path(tempfile.mkdtemp())  # the worker's folder goes when it does
+        self._process = SharedProcess()
+
+    def run(self, deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
+        if options.transport == MEMORY and not options.engine_logs:
+            with collector_paused():
+                outcome = self._run_in_memory(deployment, workload, options)
+        else:
+            outcome = self._run_in_processes(deployment, workload, options)
+        if deployment.scenario.patches:
+            note = "the patches apply to the router alone: SGLang's schedulers ran as they are"
+            outcome.result.notes.append(note)
+        return outcome
+
+    def _run_in_memory(
+        self, deployment: Deployment, workload: Workload, options: RunOptions
+    ) -> Run:
+        watch_for_runaways()
+        replicas = deployment.layouts["prefill"].replicas
+        ports = [_FIRST_BOOTSTRAP_PORT + replica for replica in range(replicas)]
+        launch, host = self._launch(deployment, options, ports), dict[Any, Any]()
+
+        def start(places: Sequence[Place], life: int, now_ns: int) -> Sequence[Rank]:
+            return self._process.start([launch.spec(each, life, "", 0) for each in places], host)
+
+        try:
+            return _run(deployment, workload, options, start, None)
+        finally:
+            self._process.end_run()
+
+    def _run_in_processes(
+        self, deployment: Deployment, workload: Workload, options: RunOptions
+    ) -> Run:
+        ports = free_ports(deployment.layouts["prefill"].replicas)
+        launch = self._launch(deployment, options, ports)
+        with tempfile.TemporaryDirectory() as scratch:
+            logs = Path(options.engine_logs or scratch)
+            evidence = Evidence(deployment, logs)
+
+            def start(places: Sequence[Place], life: int, now_ns: int) -> Sequence[Rank]:
+                folder = tempfile.mkdtemp(dir=scratch)
+                specs = [launch.spec(place, life, folder, now_ns) for place in places]
+                return [RankProcess(spec, evidence.log(places[0])) for spec in specs]
+
+            return _run(
+                deployment, workload, options, start, evidence if options.engine_logs else None
+            )
+
+    def _launch(self, deployment: Deployment, options: RunOptions, ports: list[int]) -> Launch:
+        return Launch(
+            deployment,
+            self.version,
+            model_folder(self._scratch, deployment.model),
+            transfer_backend(deployment.scenario, options.transport),
+            ports,
+            is_real=options.transport != MEMORY or bool(options.engine_logs),
+            keeps_logs=bool(options.engine_logs),
+        )
+
+
+def load() -> LoadedSglang:
+    return LoadedSglang()
+
+
+def _run(
+    deployment: Deployment,
+    workload: Workload,
+    options: RunOptions,
+    start: StartReplica,
+    evidence: Evidence | None,
+) -> Run:
+    scenario = deployment.scenario
+    if (scenario.stand_ins or {}).get("router_leaves_other_leg"):
+        scenario = replace(scenario, patches=(*scenario.patches, "router-leaves-other-leg"))
+    parts = load_parts(scenario)  # for the router
+    view = WorldView("sglang", skipped_checks=_SKIPPED_CHECKS)
+    judge = Judge(deployment, view, options.observers)
+    world = SglangWorld(deployment, judge, start)
+    try:
+        world.start(parts, workload)
+        if evidence:
+            evidence.follow(world)
+        Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS).run()
+        if evidence:
+            evidence.write(world)
+        judge.close()
+        judge.recheck_tokens()
+    finally:
+        world.close()
+    return judge.conclude()
