@@ -183,5 +183,5 @@ def _references(
         yield rank(("to_rank",), fault.to_rank, "decode")
     elif isinstance(fault, faults.FailLookup):
         yield rank(("rank",), fault.rank, "decode")
-    elif isinstance(fault, faults.DelayMessage | faults.FirePoint):
+    elif isinstance(fault, faults.MessageFault | faults.FirePoint):
         yield rank(("rank",), fault.rank, "either")

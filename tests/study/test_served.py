@@ -169,11 +169,14 @@ def test_a_right_prediction_passes_and_each_benchmark_of_a_file_is_judged(save):
     assert text.endswith("mismatch: 1 of 2 benchmarks are ok")
 
 
-def test_requests_that_the_scenario_rejects_are_a_mismatch(save):
+def test_requests_that_the_scenario_rejects_are_a_mismatch(save, tmp_path):
     run = VLLM | {"input_lens": [100, 100, 400], "output_lens": [10, 10, 11]}
     validation = pdsim.validate({"context_length": 200}, measured=save(run), tolerance_percent=1e6)
     assert validation.verdict == "mismatch"
     assert any("completes 2 of the 3" in note for note in validation.notes)
+    none = pdsim.validate({"context_length": 50}, measured=save(run), out=tmp_path / "out")
+    assert none.verdict == "mismatch"
+    assert "exceed the context of 50" in render_validation(none)
 
 
 def test_a_script_that_agrees_with_the_file_is_kept(save):

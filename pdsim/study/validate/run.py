@@ -62,7 +62,7 @@ def validate(
     _check_real(deployment, real)
     choose = import_module("pdsim_backends.requirements").choose_transport
     transport = choose(real.backend, real.transport).name
-    predicted = _simulate(deployment, open_workload(scenario), transport)
+    predicted = _simulate_own_workload(deployment, transport)
     measured = Measured.of(real.backend, _run_real(deployment, real, say))
     return _compared(deployment, predicted, measured, real.transport, tolerances)
 
@@ -103,7 +103,7 @@ def _predict(
     is_richer = keys.script is not None or keys.trace is not None or keys.turns != 1
     notes = []
     if is_richer or not can_rebuild:
-        predicted = _simulate(deployment, open_workload(scenario), transport)
+        predicted = _simulate_own_workload(deployment, transport)
         is_whole = all(each.verdict == "ok" for each in (predicted, *measured.results))
         if not is_whole or are_alike(totals_of(predicted), measured.totals):
             return predicted
@@ -136,7 +136,7 @@ def _compared(
         is_close = False
         notes.append(
             f"the scenario completes {predicted.completed:,} of the {measured.totals[0]:,} "
-            "requests that the server did; check context_length, the pools and the timeouts"
+            "requests that the server did"
         )
     return Validation(
         verdict=troubled.verdict if troubled else "ok" if is_close else "mismatch",
@@ -160,9 +160,15 @@ def _simulate(deployment: Deployment, workload: Workload, transport: str | None)
     result.notes[:0] = workload_notes(workload)
     if transport and not is_timed:
         result.notes.append(f"the profile has no timings of {transport}, so `link` stands for it")
+    if reason := next((each.reason for each in run.requests if each.reason), ""):
+        result.notes.append(f"the first request that did not complete: {reason}")
+    return result
+
+
+def _simulate_own_workload(deployment: Deployment, transport: str | None) -> Result:
+    result = _simulate(deployment, open_workload(deployment.scenario), transport)
     if result.verdict == "ok" and not result.completed:
-        reason = next((f" ({each.reason})" for each in run.requests if each.reason), "")
-        raise InputError(f"no request completes{reason}, so there is nothing to compare")
+        raise InputError("no request completes, so there is nothing to compare; try `pdsim run`")
     return result
 
 
