@@ -19,7 +19,7 @@ from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.workload_schema import Scripted
+from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
 from pdsim.study.validate.compare import Tolerances, compare_metrics, compare_stages, figures_of
 from pdsim.study.validate.measured import (
     Measured,
@@ -114,9 +114,9 @@ def _predict(
         )
     if run is None or not can_rebuild:
         raise InputError(f"{notes[0]}; give the scenario the same workload")
-    predicted = _simulate(
-        deployment, rebuild(run, scenario, deployment.model.vocab_size), transport
-    )
+    workload = rebuild(run, scenario, deployment.model.vocab_size)
+    unscripted = replace(scenario, workload=WorkloadKeys())  # a run is audited against its script
+    predicted = _simulate(replace(deployment, scenario=unscripted), workload, transport)
     predicted.notes[:0] = notes
     return predicted
 
