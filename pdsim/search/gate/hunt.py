@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -41,7 +41,8 @@ class Share:
     seconds: float | None
     examples: int | None
     keep_going: bool
-    is_remote: bool = False
+    is_remote: bool
+    tried_first: Sequence[Scenario]
 
 
 @dataclass
@@ -96,7 +97,7 @@ class _Hunt:
             at_import = engine.lines_at_import if engine else ()
             self._round.lines.update(Line.parse(each, is_on_base) for each in at_import)
         self._trees = Trees(branch, base, share.changes)
-        self._steering = Steering(share.scenario, self._trees, share.changes)
+        self._steering = Steering(share.scenario, self._trees, share.changes, share.tried_first)
         self._known: dict[Kind, Kind] = {}  # before shrinking, and after
         self._unreplayed: Counter[Kind] = Counter()
         self._executions = 0

@@ -15,7 +15,7 @@ from pdsim.core.result import RunOptions
 from pdsim.scenario.load import files_of
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.search.explore import Budget
+from pdsim.search.exploration import Budget, Case
 from pdsim.search.gate.changes import Changes
 from pdsim.search.gate.hunt import Kind, Round, Share, changes_between, hunt
 from pdsim.search.results import EngineSearch, FoundBug, FuzzResult
@@ -58,6 +58,7 @@ def search_engine(
             budget.examples and len(range(index, budget.examples, size)),
             budget.keep_going,
             is_remote,
+            () if index else budget.tried_first,
         )
         for index in range(size)
     ]
@@ -66,6 +67,10 @@ def search_engine(
         with closing(workers.stream(hunt, shares, files_of(scenario))) as rounds:
             for _, round in rounds:
                 _merge(total, round)
+                for bug, case in round.found:
+                    if bug.status in (None, "new"):
+                        early = Case(case, bug.finding, total.executions, bug.first_cpu_seconds)
+                        budget.on_case(early, early)
                 if on_progress:
                     on_progress(total.executions, budget.examples)
                 if round.has_answer:

@@ -1,7 +1,7 @@
 """Chooses what to run next: new plans, or runs that reached the change, moved a little."""
 
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import cycle
 from random import Random
@@ -11,7 +11,8 @@ from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.schema import Scenario
 from pdsim.search import profiles
 from pdsim.search.execution import Execution
-from pdsim.search.explore import Budget, Explorer
+from pdsim.search.exploration import Budget
+from pdsim.search.explore import Explorer
 from pdsim.search.gate.changes import Changes
 from pdsim.search.gate.trees import Trees, Trial
 from pdsim.search.keys import checked_ranges, get_key, with_keys
@@ -27,7 +28,9 @@ _MOST_TRIES = 20
 
 
 class Steering:
-    def __init__(self, base: Scenario, trees: Trees, changes: Changes) -> None:
+    def __init__(
+        self, base: Scenario, trees: Trees, changes: Changes, tried_first: Sequence[Scenario]
+    ) -> None:
         self.features_used: set[str] = set()
         self._base, self._trees = base, trees
         self._profile: EngineProfile = trees.branch.profile
@@ -40,7 +43,7 @@ class Steering:
         self._parents: dict[Hashable, deque[Execution]] = {}
         self._unsteered = 0
         self._latest: Trial | None = None
-        self._plans = self._explore(base)
+        self._plans = self._explore(base, tried_first)
         self._features = dict(self._usable_features()) if self._unreached else {}
         self._useful: list[str] = []
 
@@ -68,12 +71,14 @@ class Steering:
                     self._useful.append(feature)
             yield self._learn(self._latest, is_steered=False)
 
-    def _explore(self, base: Scenario) -> Iterator[Execution]:
+    def _explore(self, base: Scenario, first: Sequence[Scenario] = ()) -> Iterator[Execution]:
         def execute(scenario: Scenario, with_tokens: bool) -> Execution:
             self._latest = self._trees.run(scenario)
             return self._latest.execution
 
-        return Explorer(base, Budget(), execute, profile=self._profile).executions()
+        return Explorer(
+            base, Budget(tried_first=first), execute, profile=self._profile
+        ).executions()
 
     def _usable_features(self) -> Iterator[tuple[str, Iterator[Execution]]]:
         """What the user has set stays as it is."""

@@ -30,6 +30,7 @@ _PR_SET_PDEATHSIG = 1
 def serve(descriptor: int, name: str, tree: str | None, watched: dict[str, list[int]]) -> None:
     orders, connection = socket.socket(fileno=descriptor), Connection(os.dup(descriptor))
     adapter, is_isolated = find_adapter(name), isolate()
+    gc.disable()  # an import makes much, and little garbage
     try:
         package_dir = _find_package(name, tree)
         lines = LineWatch(package_dir, watched)
@@ -38,6 +39,7 @@ def serve(descriptor: int, name: str, tree: str | None, watched: dict[str, list[
         wire.send(connection, _failure(error))
         return
     gc.freeze()  # or each fork's first collection would copy every page
+    gc.enable()
     wire.send(connection, wire.Loaded(engine.version, str(package_dir), is_isolated, [*lines.ran]))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.signal(signal.SIGQUIT, signal.SIG_IGN)  # which a rank that dies may send its parent

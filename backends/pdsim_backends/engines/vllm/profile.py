@@ -46,7 +46,9 @@ class VllmProfile(EngineProfile):
         "abort",
         "delay_leg",
         "lose_leg",
+        "refuse_leg",
         "delay_message",
+        "lose_message",
         "delay_write",
         "fail_write",
         "fail_lookup",
@@ -70,7 +72,7 @@ class VllmProfile(EngineProfile):
 
     def modes(self, base: Scenario) -> Mapping[str, tuple[Any, ...]]:
         modes: dict[str, tuple[Any, ...]] = {
-            "page_size": (4, 4, 2, 1),
+            "page_size": (4, 4, 4, 2, 1, 16),
             "link.socket_buffer_messages": (1000,),
             # A few slow steps stand for a long answer, behind which others outlive their leases.
             "timing.decode_ms": (20, 20, 20, 90, 3000),

@@ -23,7 +23,9 @@ from pdsim_backends.engines.vllm.inside.stand_ins import import_vllm
 from pdsim_backends.engines.vllm.life_cycle import LIFE_CYCLE
 
 _VIEW = WorldView(
-    "vllm", skipped_checks=("KV provenance (tokens are checked against the plain computation)",)
+    "vllm",
+    is_in_order=True,
+    skipped_checks=("KV provenance (tokens are checked against the plain computation)",),
 )
 _STEPS_WITHOUT_PROGRESS = 200_000
 _REAL_NOTE = (

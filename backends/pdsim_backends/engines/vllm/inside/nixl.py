@@ -3,12 +3,14 @@
 import ctypes
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
 
 from pdsim.core import events
 from pdsim.core.messages import HeadSlice
+from pdsim.core.pages import Pages, join
 from pdsim.core.ports import KVWrite
 from pdsim_backends.engines.vllm.inside.errors import SimulatedError
 from pdsim_backends.engines.vllm.inside.network import Network, News, rids_in
@@ -53,6 +55,7 @@ class Read:
     peer: "Agent"
     pieces: list[tuple[int, int, int]]  # target, source and size
     notification: bytes
+    blocks: list[int]  # the reader's
     state: str = "PROC"
     real: Any = None
 
@@ -119,7 +122,8 @@ class Agent:
         pieces = [
             (to, source, size) for (to, size), (source, _) in zip(targets, sources, strict=True)
         ]
-        return Read(self._peer(remote.owner.name), pieces, notif_msg)
+        blocks = [int(index) for index in local_indices if index < local.ends[0]]  # of one layer
+        return Read(self._peer(remote.owner.name), pieces, notif_msg, blocks)
 
     def transfer(self, read: Read) -> str:
         self._check_alive(read.peer)
@@ -148,9 +152,13 @@ class Agent:
         """To the faults it is a write of prefill's, since the KV goes the same way."""
         ours, theirs = self.process.ports, read.peer.process.ports
         rid, node = next(iter(rids_in(read.notification.decode())), -1), self.process.place.node
-        theirs.emit(events.WriteStarted(rid, node, "kv", ()))
-        nothing = KVWrite(rid, (), (), HeadSlice(0, 0, 0))
-        ok = await theirs.transport.write_kv(ours.mailbox.address, nothing)
+        runs: Pages = reduce(join, [((block, 1),) for block in read.blocks], ())
+        theirs.emit(events.WriteStarted(rid, node, "kv", runs))
+        # The simulated pages hold nothing, and only give the read its time on the link.
+        heads = min(len(each.process.place.shard.kv_heads) for each in (self, read.peer))
+        pages = ((0, len(read.blocks)),)
+        write = KVWrite(rid, pages, pages, HeadSlice(0, 0, heads))
+        ok = bool(await theirs.transport.write_kv(ours.mailbox.address, write))
         if read.state == "PROC":
             read.state = "DONE" if ok else "ERR"
             if ok:

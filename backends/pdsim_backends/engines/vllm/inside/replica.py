@@ -25,6 +25,7 @@ from pdsim_backends.engines.vllm.life_cycle import ABORT_POINT, LIFE_CYCLE, PREF
 from pdsim_backends.engines.vllm.profile import OVERWRITES_BLOCKS
 
 _FIRST_PORT = 5600
+_STEPS_TO_ABORT = 4
 _QUEUES = {
     "WAITING": "waiting",
     "WAITING_FOR_REMOTE_KVS": "loading",
@@ -61,6 +62,7 @@ class Replica:
         self._deployment, self._on_lease_end = deployment, on_lease_end
         self._network, self._news = self.leader.part(Network), News()
         self._queues: dict[str, tuple[str, int]] = {}  # by request id, with the time of entry
+        self._aborted: dict[int, int] = {}  # the steps since then
         self._freed: list[Any] = []
         self._idle_steps, self._oversleep_s = 0, lease_s(deployment) * _OVERSLEEP_SHARE
         self._woken = self.leader.host.signal("news")
@@ -136,6 +138,8 @@ class Replica:
 
     def _mark_abort(self, rid: int) -> None:
         queue, _ = self._queues.get(request_id(rid, self.role), ("", 0))
+        if queue:
+            self._aborted[rid] = 0
         if ABORT_POINT + queue in LIFE_CYCLE.rare_points:
             self.leader.ports.emit(events.Reached(ABORT_POINT + queue, rid))
 
@@ -158,11 +162,23 @@ class Replica:
             self.leader.wait(self._woken, self._oversleep_s)
 
     def _after_step(self, ran_model: bool) -> None:
+        if self._aborted:
+            self._check_aborts()
         if self._freed and not self.core.batch_queue:
             self._overwrite_freed()
         if ran_model:  # the world slows a loop that spins without progress, and names it so
             self._idle_steps = 0
             self.leader.block(self.leader.host.rest(False, None, None))
+
+    def _check_aborts(self) -> None:
+        for rid in list(self._aborted):
+            request = self.core.scheduler.requests.get(request_id(rid, self.role))
+            self._aborted[rid] += 1
+            if request is None or request.is_finished():
+                del self._aborted[rid]
+            elif self._aborted[rid] > _STEPS_TO_ABORT:
+                still = f"request {rid} is still {request.status.name}"
+                self.leader.ports.emit(events.Violated("leak", "an abort ends a request", still))
 
     def _look(self) -> None:
         """Tells the judge of every request whose status has changed."""

@@ -28,6 +28,13 @@ from pdsim_backends.engines.vllm.life_cycle import LEASE_EXPIRED
 from pdsim_backends.engines.vllm.profile import LEAVES_PREFILL
 
 _LAST_STEPS_S = 0.1
+_BEFORE_THE_ENGINES = (
+    faults.Abort,
+    faults.FlushCache,
+    faults.DelayLeg,
+    faults.LoseLeg,
+    faults.RefuseLeg,
+)
 
 
 class PrefillFirstRouter(Router):
@@ -85,9 +92,7 @@ class VllmWorld(World):
     def on_event(self, at_ns: int, node: int, event: events.Event) -> None:
         if type(event) is events.FaultStarted:
             fault = self.deployment.scenario.faults[event.index]
-            self._is_upset |= not isinstance(
-                fault, faults.Abort | faults.FlushCache | faults.DelayLeg | faults.LoseLeg
-            )
+            self._is_upset |= not isinstance(fault, _BEFORE_THE_ENGINES)
             self._has_late_messages |= hasattr(fault, "message")
 
     def check_at_rest(self) -> None:
