@@ -76,6 +76,7 @@ STAGES = {
     "transfer": [["benchmarks/transfer.py"]],
     "executor": [["benchmarks/executor.py"]],
     "latency": [["benchmarks/latency.py", "--out", "build/latency"]],
+    "sglang": [["benchmarks/sglang_latency.py", "--out", "build/sglang-latency"]],
 }
 # By the first of these that occurs in a test's file and name.
 SECTIONS = {
@@ -92,6 +93,8 @@ SECTIONS = {
     "test_coordinator": "Group coordinator",
     "benchmarks/executor": "The Llama executor, by `python benchmarks/executor.py`",
     "benchmarks/latency": "Predicted against measured latency, by `python benchmarks/latency.py`",
+    "benchmarks/sglang_latency": "Unmodified SGLang against its prediction, by "
+    "`python benchmarks/sglang_latency.py`",
     "benchmarks": "A 4,096-token KV transfer, by `python benchmarks/transfer.py`",
     "": "Other tests",
 }

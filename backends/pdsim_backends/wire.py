@@ -140,6 +140,7 @@ class Stopped(Frame):
     refused_messages: int
     all_reduces: list[str]
     notes: list[str] = []
+    is_reusable: bool = True
 
 
 class Failed(Frame):

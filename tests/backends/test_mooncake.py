@@ -2,7 +2,10 @@
 
 import json
 import os
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +21,59 @@ pytestmark = pytest.mark.real
 def test_rdma_without_an_adapter_does_not_pass_over_tcp():
     with pytest.raises(InputError, match="Mooncake finds no active RDMA adapter"):
         run_real(("cpu", "mooncake-rdma"), deployment_of())
+
+
+RECEIVER = """
+import ctypes, sys, mooncake.engine
+engine, memory = mooncake.engine.TransferEngine(), ctypes.create_string_buffer(8)
+engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
+engine.register_memory(ctypes.addressof(memory), 8)
+print(engine.get_rpc_port(), ctypes.addressof(memory), flush=True)
+for _ in sys.stdin:
+    print(memory.raw[0], flush=True)
+"""
+
+
+def test_a_write_that_times_out_may_still_land_and_one_to_the_dead_may_not(monkeypatch):
+    import msgspec
+    import torch
+    from pdsim_backends.transports.mooncake import MooncakeMover
+    from pdsim_backends.transports.mover import MoverConfig
+    from pdsim_backends.transports.region import Region
+
+    settings = {"MC_TRANSFER_TIMEOUT": 5, "MC_FORCE_TCP": 1, "MC_TCP_BIND_ADDRESS": "127.0.0.1"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    mover = MooncakeMover(
+        MoverConfig(0, True, "127.0.0.1", torch.device("cpu"), None, {"kv": 8}), "tcp"
+    )
+    region, pipe = Region.rows_of("kv", 8, ((0, 1),)), subprocess.PIPE
+
+    def write(value):
+        mover.memory["kv"].fill_(value)
+        return mover.move(1, region, region)
+
+    def received():
+        print(file=receiver.stdin, flush=True)
+        return int(receiver.stdout.readline())
+
+    command = [sys.executable, "-c", RECEIVER]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as receiver:
+        try:
+            port, base = map(int, receiver.stdout.readline().split())
+            mover.link(1, msgspec.msgpack.encode((f"127.0.0.1:{port}", {"kv": base})))
+            assert (write(1), received()) == (True, 1)
+            receiver.send_signal(signal.SIGSTOP)
+            os.waitpid(receiver.pid, os.WUNTRACED)
+            assert write(2) is None
+            receiver.send_signal(signal.SIGCONT)
+            deadline_s = time.monotonic() + 30
+            while received() != 2:
+                assert time.monotonic() < deadline_s
+                time.sleep(0.01)
+        finally:
+            receiver.kill()
+    assert write(3) is False
 
 
 @pytest.fixture

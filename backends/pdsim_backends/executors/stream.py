@@ -88,6 +88,11 @@ class StreamExecutor:
         def prepare() -> Enqueue[Output]:
             if self._gate:
                 self._gate(batch)
+            if batch.kind == "decode" and any(row.count != 1 for row in batch.rows):
+                raise NotImplementedError(
+                    "a real decode step computes one token for each request; run steps of "
+                    "several, as in speculative decoding, on `--backend sim`"
+                )
             return self._forward.prepare(batch)
 
         return self._submit(prepare)

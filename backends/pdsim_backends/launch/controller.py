@@ -94,7 +94,7 @@ class RunController:
             cause = "\n".join([lost.traceback.rstrip() or await self.exit_cause(lost.rank), *lines])
             raise InputError(f"{name} could not start; try `pdsim doctor`.\n{cause}") from lost
         self._addresses = {peer_info.process: peer_info.address for peer_info in peer_infos}
-        self.mailbox.connect(self._addresses.values())
+        self.mailbox.connect([self.mailbox.address, *self._addresses.values()])
         self.host.origin_ns = time.monotonic_ns()
 
     def start(
@@ -161,6 +161,8 @@ class RunController:
             self.notes.append(f"malformed control messages refused: {refused}")
         for rank in ranks:
             rank.on_notification = lambda rank, notification: None
+        if not all(each.is_reusable for each in stopped):
+            self._fleet.terminate_all()
 
     async def close(self) -> None:
         await self.host.stop()

@@ -48,7 +48,6 @@ class Supervisor:
         self._deployment = deployment = allocation.deployment
         self._replicas = list(allocation.incarnations)
         self._kind = kind
-        self._fleet = fleet
         self._options = options
         self._controller = RunController(fleet, allocation, self._emit)
         view = WorldView(backend, skipped_checks=_skipped_checks(deployment))
@@ -79,8 +78,6 @@ class Supervisor:
             await self._watch(workload)
             await asyncio.gather(*self._killings.values())
             await controller.stop(in_doubt=self._judge.finding is not None)
-            if self._gave_up:  # its ranks no longer agree on their count of barriers
-                self._fleet.terminate_all()
             return self.conclude()
         finally:
             await controller.close()

@@ -42,7 +42,7 @@ class HostSlotsMover:
         del self._peers[process]
         self._inner.unlink(process)
 
-    def move(self, process: int, source: Region, target: Region) -> bool:
+    def move(self, process: int, source: Region, target: Region) -> bool | None:
         if source.space != "slots":
             return self._inner.move(process, source, target)
         copy(source, self.memory["slots"], target, self._peers[process])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from importlib import import_module
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -22,6 +23,9 @@ DEVICES_VARIABLE = "PDSIM_MOONCAKE_DEVICES"  # RDMA devices, such as mlx5_0,mlx5
 _SWITCHES = {"tcp": "MC_FORCE_TCP", "nvlink_intra": "MC_INTRANODE_NVLINK"}
 _LOOPBACK = "127.0.0.1"
 _PEER_MEMORY_MODULES = (Path("/sys/module/nvidia_peermem"), Path("/sys/module/nv_peer_mem"))
+# A timeout gives the same status as a dead peer, but cancels nothing. Only its slowness tells it
+# apart: MC_TRANSFER_TIMEOUT is 30 s by default, and never under 5.
+_TIMED_OUT_AFTER_S = 4
 _MOST_PIECES = 1024  # in one batch; the TCP transport fails a batch that overflows its queue
 
 
@@ -79,7 +83,7 @@ class MooncakeMover:
     def unlink(self, process: int) -> None:
         del self._peers[process]
 
-    def move(self, process: int, source: Region, target: Region) -> bool:
+    def move(self, process: int, source: Region, target: Region) -> bool | None:
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         peer = self._peers[process]
@@ -90,8 +94,9 @@ class MooncakeMover:
             batch = [
                 part[first : first + _MOST_PIECES].tolist() for part in (sources, targets, lengths)
             ]
+            began_s = time.monotonic()
             if self._engine.batch_transfer_sync_write(peer.session, *batch):
-                return False
+                return None if time.monotonic() - began_s > _TIMED_OUT_AFTER_S else False
         return True
 
 

@@ -46,8 +46,11 @@ class Mover(Protocol):
     def unlink(self, process: int) -> None:
         """The peer is dead."""
 
-    def move(self, process: int, source: Region, target: Region) -> bool:
-        """Blocks until the bytes have landed, or cannot. One thread at a time for each peer."""
+    def move(self, process: int, source: Region, target: Region) -> bool | None:
+        """Blocks until the bytes have landed, or cannot. None if it timed out, and they still may.
+
+        One thread at a time for each peer.
+        """
 
 
 def allocate(config: MoverConfig) -> dict[Space, torch.Tensor]:

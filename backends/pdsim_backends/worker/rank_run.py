@@ -124,7 +124,9 @@ class RankRun:
         await asyncio.gather(*map(asyncio.wrap_future, closing))
         hidden_states.drop_all()
         tp = self._resources.groups.tp
-        return wire.Stopped(self._mailbox.refused, list(tp.all_reduces), tp.notes())
+        # A late write would land in the next run, and a timed-out group has lost count of barriers.
+        is_reusable = not (self._transport.has_timed_out or self._has_given_up())
+        return wire.Stopped(self._mailbox.refused, list(tp.all_reduces), tp.notes(), is_reusable)
 
     async def _start(self) -> None:
         if self._program is None:

@@ -35,6 +35,7 @@ class MoverTransport:
         processes: Mapping[tuple[int, int], int],
     ) -> None:
         """`processes` gives each rank of the other side, by node and epoch."""
+        self.has_timed_out = False
         self._host = host
         self._work = work
         self._mover = mover
@@ -47,13 +48,13 @@ class MoverTransport:
         slots = mover.memory["slots"][: sizes_bytes(deployment, place)["slots"]]
         self._slots = slots.zero_().view(-1, self._layout.slot_bytes)
 
-    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
+    def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
         regions = self._kv_regions(to, write) if self._knows(to) else None
         return self._start("KV write", to, regions, delay_ns)
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
-    ) -> Awaitable[bool]:
+    ) -> Awaitable[bool | None]:
         regions = None
         if self._knows(to) and 0 <= source_slot < len(self._slots):
             role = self._deployment.place(to.node).role
@@ -61,7 +62,7 @@ class MoverTransport:
                 regions = self._slot_region(source_slot), self._slot_region(target_slot)
         return self._start("metadata write", to, regions, delay_ns)
 
-    def write_bytes(self, to: Address, size_bytes: int, pieces: int = 1) -> Awaitable[bool]:
+    def write_bytes(self, to: Address, size_bytes: int, pieces: int = 1) -> Awaitable[bool | None]:
         """For measuring: it overwrites the start of the peer's pool, in equal pieces."""
         regions = None
         if self._knows(to):
@@ -79,7 +80,7 @@ class MoverTransport:
         return self._layout.unpack(self._slots[slot].numpy().tobytes())
 
     def close(self) -> list[Future[None]]:
-        """Once these are done, nothing more of this run will land."""
+        """Once these are done, nothing more of this run will land, unless `has_timed_out`."""
         return [thread.close() for thread in self._threads.values()]
 
     def _knows(self, to: Address) -> bool:
@@ -87,8 +88,8 @@ class MoverTransport:
 
     def _start(
         self, operation: str, to: Address, regions: tuple[Region, Region] | None, delay_ns: int
-    ) -> Awaitable[bool]:
-        landed = Pending[bool](self._host, Blocked(operation, (to.node,)))
+    ) -> Awaitable[bool | None]:
+        landed = Pending[bool | None](self._host, Blocked(operation, (to.node,)))
 
         def move() -> None:
             if regions is None or not regions[0].size_bytes:
@@ -98,7 +99,7 @@ class MoverTransport:
             if process not in self._threads:
                 self._threads[process] = SerialThread(f"kv-writer-{to.node}")
             self._work.begin()
-            moved = self._threads[process].submit(partial(self._mover.move, process, *regions))
+            moved = self._threads[process].submit(partial(self._move, process, *regions))
             moved.add_done_callback(lambda _: self._work.end())
             landed.follow(moved)
 
@@ -106,6 +107,12 @@ class MoverTransport:
             self._host.call_later(delay_ns, move)
         elif not self._host.stopped:
             move()
+        return landed
+
+    def _move(self, process: int, source: Region, target: Region) -> bool | None:
+        landed = self._mover.move(process, source, target)
+        if landed is None:
+            self.has_timed_out = True
         return landed
 
     def _slot_region(self, slot: int) -> Region:

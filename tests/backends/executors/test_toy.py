@@ -85,3 +85,10 @@ def test_a_failure_comes_out_of_its_future_and_later_work_runs():
         unknown = replica.executors[0].launch(Batch("decode", [replica.row(REQUESTS[1], 3, 1)]))
         assert isinstance(unknown.exception(10), KeyError)
         assert replica.generate(REQUESTS[:1], 2)[0] == [expected(replica, REQUESTS[0], 2)]
+
+
+def test_a_decode_step_of_several_tokens_is_refused():
+    with Replica({"model": "toy"}, role="decode") as replica:
+        row = replica.row(request_of(1, [5, 6, 7]), 3, 2, token=4)
+        with pytest.raises(NotImplementedError, match="one token for each request"):
+            replica.forward("decode", [row])
