@@ -32,9 +32,7 @@ class SglangAdapter(Adapter):
         "SGLANG_OPT_SCHEDULER_SHM_SYNC": "0",
         "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
         "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK": "1",
-        # Its own checks, which are off by default.
-        "SGLANG_INVARIANT_CHECK": "2",
-        "SGLANG_CHECK_KV_PAGE_INVARIANTS": "1",
+        "SGLANG_INVARIANT_CHECK": "2",  # strict; by default it is off
     }
     transports = (MEMORY, *BACKENDS)
     real_transport = BACKENDS[0]

@@ -12,6 +12,7 @@ from pdsim_backends.engines.sglang.profile import engine_args
 from pdsim_backends.engines.sglang.wire import RankSpec
 
 _FIRST_PORT, _PORTS_PER_LIFE, _LIVES = 10_000, 10, 100
+_MOST_PAGES_CHECKED = 1 << 14
 _TOY_FIELDS = (
     "layers",
     "hidden_size",
@@ -97,10 +98,13 @@ class Launch:
         )
 
     def _environment(self, place: Place, timers: dict[str, float]) -> dict[str, str]:
+        pages = self._deployment.capacities[place.role].pages
         failures = self._scenario.timeouts.heartbeat_max_failures
         return {
             # It binds no thread on a machine without AMX, but wants an entry for each rank.
             "SGLANG_CPU_OMP_THREADS_BIND": "|".join("0" * place.layout.tp_size),
+            # It sorts the free pages at every step.
+            "SGLANG_CHECK_KV_PAGE_INVARIANTS": str(int(pages <= _MOST_PAGES_CHECKED)),
             # Under PP it miscounts a chunk that another micro-batch holds. The idle check remains.
             "SGLANG_ENABLE_STRICT_MEM_CHECK_DURING_BUSY": str(int(place.layout.pp_size == 1)),
             "SGLANG_DISAGGREGATION_HEARTBEAT_MAX_FAILURE": str(failures),

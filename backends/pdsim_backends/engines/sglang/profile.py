@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from random import Random
-from typing import Any, get_args
+from typing import Any
 
 from pdsim.core.keys import ROLES, Role
 from pdsim.core.life_cycle import LifeCycle
@@ -23,7 +23,13 @@ MIN_POOL_TOKENS, _MAX_POOL_TOKENS = 8, 1 << 22
 # SGLang turns away a prompt that leaves less of the pool. The reference's prefill wants 2.
 _MARGIN_TOKENS = 7
 _STAND_INS = ("router_leaves_other_leg",)
-FAULT_OBSTACLES: dict[type, str] = {
+_FAULT_KINDS = (
+    *("abort", "delay_leg", "lose_leg", "refuse_leg", "delay_message", "lose_message"),
+    *("delay_write", "fail_write", "timeout_write", "fail_lookup", "pause", "slow"),
+    *("clock_skew", "clock_drift", "partition", "crash", "flush_cache"),
+)
+_FAULT_OBSTACLES: dict[type, str] = {
+    faults.DuplicateMessage: "ZeroMQ never delivers a message twice",
     faults.FullSocket: "pdsim does not fill SGLang's sockets",
     faults.HealthCheck: "a health check is the work of SGLang's HTTP server, which does not run",
     faults.BlockingSends: "SGLang's own code decides which of its sends block",
@@ -109,11 +115,7 @@ def transfer_backend(scenario: Scenario, transport: str | None) -> str:
 
 class SglangProfile(EngineProfile):
     title = "SGLang"
-    fault_kinds = tuple(
-        str(kind.__struct_config__.tag)
-        for kind in get_args(faults.Fault)
-        if kind not in FAULT_OBSTACLES
-    )
+    fault_kinds = _FAULT_KINDS
 
     def __init__(self, version: str, transport: str) -> None:
         self._version, self._transport = version, transport
@@ -223,8 +225,10 @@ class ModelledProfile(SglangProfile):
 
 
 def _fault_obstacle(fault: faults.Fault) -> str | None:
-    if isinstance(fault, faults.DelayMessage) and fault.message not in LIFE_CYCLE.messages:
+    if isinstance(fault, faults.MessageFault) and fault.message not in LIFE_CYCLE.messages:
         return f"SGLang sends no {fault.message} message"
     if fault.when and fault.when.point not in ANCHORS:
         return f"{fault.when.point} cannot be seen from outside SGLang; anchor it on a queue"
-    return FAULT_OBSTACLES.get(type(fault))
+    if fault.__struct_config__.tag in _FAULT_KINDS:
+        return None
+    return _FAULT_OBSTACLES.get(type(fault), "pdsim cannot do this to SGLang")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from pdsim.core import events, queues
 from pdsim.core.batch import Batch, Output, Row
-from pdsim.core.keys import ns_from_s
+from pdsim.core.keys import ns_from_ms, ns_from_s
 from pdsim.core.messages import (
     Abort,
     Address,
@@ -28,8 +28,10 @@ from pdsim.core.messages import (
 from pdsim.core.ports import KVWrite, RankPorts, Signal
 from pdsim.core.request import Request
 from pdsim.engine.courier import Courier
+from pdsim.faults.schedule import is_about
 from pdsim.faults.timing import FaultyHost
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.faults import TimeoutWrite
 from pdsim.scenario.topology import Place
 from pdsim_backends.engines.sglang import wire
 from pdsim_backends.engines.sglang.inside.names import units_at
@@ -162,7 +164,7 @@ class RankProxy:
                 payloads = await self._receive(wait)
                 ok = bool(payloads)
             case wire.Write():
-                ok = await self._carry(thread, wait)
+                return await self._carry(thread, wait)
         return Resume(thread, self._host.now_ns(), ok, payloads=payloads)
 
     async def _rest(self, iteration: wire.Iterate) -> None:
@@ -211,11 +213,11 @@ class RankProxy:
         finally:
             self.is_looking_up = False
 
-    async def _carry(self, thread: int, write: wire.Write) -> bool:
+    async def _carry(self, thread: int, write: wire.Write) -> Resume:
         """Waits until the write would land. The transfer engine then does it."""
         to, transport = self._directory.addresses[write.session], self._ports.transport
         if write.part == "probe":
-            return to not in self._directory.dead
+            return Resume(thread, self._host.now_ns(), to not in self._directory.dead)
         theirs = self._directory.buffers[to]
         target = units_at(theirs.pages if write.part == "kv" else theirs.slots, write.target)
         self._ports.emit(events.WriteStarted(write.rid, to.node, write.part, target))
@@ -225,8 +227,18 @@ class RankProxy:
             ok = await transport.write_kv(to, KVWrite(write.rid, write.source, target, heads))
         else:
             ok = await transport.write_metadata(to, write.rid, 0, 0)
-        self._writes[thread] = events.WriteEnded(write.rid, to.node, write.part, ok)
-        return ok
+        self._writes[thread] = events.WriteEnded(write.rid, to.node, write.part, bool(ok))
+        lands_in_ns = self._late_landing_ns(write) if ok is None else None
+        return Resume(thread, self._host.now_ns(), bool(ok), lands_in_ns=lands_in_ns)
+
+    def _late_landing_ns(self, write: wire.Write) -> int:
+        return max(
+            ns_from_ms(fault.by_ms)
+            for fault in self._deployment.scenario.faults
+            if isinstance(fault, TimeoutWrite)
+            and fault.part == write.part
+            and is_about(fault.request, write.rid)
+        )
 
     # What a thread has done
 

@@ -249,3 +249,4 @@ class Resume(Data):
     ok: bool = True  # False if a call is to fail, or the time has run out
     inputs: tuple[Input, ...] = ()
     payloads: list[bytes] = []
+    lands_in_ns: int | None = None  # for a write that is to report a timeout, and land all the same

@@ -116,7 +116,7 @@ def _run(
     if (scenario.stand_ins or {}).get("router_leaves_other_leg"):
         scenario = replace(scenario, patches=(*scenario.patches, "router-leaves-other-leg"))
     parts = load_parts(scenario)  # for the router
-    view = WorldView("sglang", skipped_checks=_SKIPPED_CHECKS)
+    view = WorldView("sglang", is_in_order=True, skipped_checks=_SKIPPED_CHECKS)
     judge = Judge(deployment, view, options.observers)
     world = SglangWorld(deployment, judge, start)
     try:

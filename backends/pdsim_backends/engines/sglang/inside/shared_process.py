@@ -17,6 +17,7 @@ from pdsim_backends.engines.sglang.inside.snapshot import Snapshot
 from pdsim_backends.engines.sglang.wire import SCHEDULER_THREAD, RankSpec, Report, Resume
 
 _RANKS_KEPT = 160
+_MOST_POOL_TOKENS_KEPT = 2048  # the request table grows as its square
 _RUNS_BETWEEN_LOOKS = 50
 # Of what a snapshot cannot see into, these are left free by a run, only name things, or are reset.
 _HARMLESS = {"lock", "count", "RustUnifiedTreeCoreBinding"}
@@ -53,7 +54,8 @@ class _StartedReplica:
         self._threads = [[(each.name, each.body) for each in gate.strands] for gate in self.gates]
         self._snapshot: Snapshot | None = None
         self._has_run = False
-        if hasattr(self.gates[0].scheduler, "run_event_loop"):
+        is_small = specs[0].server_args["max_total_tokens"] <= _MOST_POOL_TOKENS_KEPT
+        if is_small and hasattr(self.gates[0].scheduler, "run_event_loop"):
             unseen = {id(each) for gate in self.gates for each in (gate.hub, gate.strands)}
             state.known |= dict.fromkeys(unseen)
             self._snapshot = Snapshot([self.gates, self._states, self._threads], state.known)

@@ -3,11 +3,12 @@
 import ctypes
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Literal
 
 from pdsim_backends.engines.sglang.inside.gate import Gate, strand_here
 from pdsim_backends.engines.sglang.inside.names import rid_of_room, units_at
-from pdsim_backends.engines.sglang.wire import Bound, Buffers, Write, Wrote
+from pdsim_backends.engines.sglang.wire import Bound, Buffers, Park, Write, Wrote
 
 Pieces = list[tuple[int, int, int]]  # source address, target address and length
 
@@ -44,7 +45,10 @@ class Writes:
         pool = self.pages if part == "kv" else self.slots
         source = units_at(pool, [(start, size) for start, _, size in pieces])
         wait = Write(rid, session, part, source, [(start, size) for _, start, size in pieces])
-        ok = self._gate.wait(wait).ok and self.land(session, pieces, real)
+        resume = self._gate.wait(wait)
+        ok = resume.ok and self.land(session, pieces, real)
+        if (delay_ns := resume.lands_in_ns) is not None:
+            self._gate.spawn("late write", partial(self._land_late, delay_ns, session, pieces, real))
         self._gate.tell(Wrote(ok))
         return ok
 
@@ -57,6 +61,13 @@ class Writes:
                 return False
             ctypes.memmove(target, source, size)
         return True
+
+    def _land_late(
+        self, delay_ns: int, session: str, pieces: Pieces, real: Callable[[], bool]
+    ) -> None:
+        self._gate.wait(Park(delay_ns))
+        if self.probe(session):
+            self.land(session, pieces, real)
 
     def probe(self, session: str) -> bool:
         return self._gate.wait(Write(-1, session, "probe", (), [])).ok
