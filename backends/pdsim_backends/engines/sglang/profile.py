@@ -37,6 +37,7 @@ _FAULT_OBSTACLES: dict[type, str] = {
 }
 
 _BACKEND, _POLICY = "disaggregation_transfer_backend", "disaggregation_decode_allocation_policy"
+_DECODE_CACHE = "disaggregation_decode_enable_radix_cache"
 _ON_BOTH_SIDES = (_BACKEND, _POLICY)
 # What pdsim must know, to draw and judge a run, and so takes from its own keys alone.
 _OWN_KEYS = {
@@ -68,7 +69,7 @@ _CURRENT_MODES: dict[str, tuple[Any, ...]] = {
     f"prefill.engine_args.{_BACKEND}": (None, None, None, "nixl"),
     f"prefill.engine_args.{_POLICY}": (*[None] * 7, "prefill_complete"),
     "prefill.engine_args.optimistic_prefill_attempts": (*[None] * 5, 2),
-    "decode.engine_args.disaggregation_decode_enable_radix_cache": (*[None] * 5, True),
+    f"decode.engine_args.{_DECODE_CACHE}": (*[None] * 5, True),
     "decode.engine_args.SGLANG_ENABLE_DISAGG_DECODE_DEFERRED_PUBLISH": (*[None] * 9, False),
 }
 _FEATURES: dict[str, KeyValues] = {
@@ -209,6 +210,9 @@ class SglangProfile(EngineProfile):
             yield f"engine_args.{_BACKEND}: use {' or '.join(BACKENDS)}"
         elif backend == "nixl" and not self._is_current:
             yield "transport: NIXL runs on SGLang 1.0 and later"
+        decode = engine_args(scenario, "decode")
+        if decode.get(_POLICY) == "prefill_complete" and decode.get(_DECODE_CACHE):
+            yield f"engine_args.{_POLICY}: SGLang refuses it beside the decode radix cache"
         for name in _ON_BOTH_SIDES:
             if len({engine_args(scenario, role).get(name) for role in ROLES}) > 1:
                 yield f"engine_args.{name}: the two sides must agree"

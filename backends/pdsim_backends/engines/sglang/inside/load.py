@@ -115,6 +115,7 @@ def _run(
     scenario = deployment.scenario
     if (scenario.stand_ins or {}).get("router_leaves_other_leg"):
         scenario = replace(scenario, patches=(*scenario.patches, "router-leaves-other-leg"))
+        deployment = replace(deployment, scenario=scenario)
     parts = load_parts(scenario)  # for the router
     view = WorldView("sglang", is_in_order=True, skipped_checks=_SKIPPED_CHECKS)
     judge = Judge(deployment, view, options.observers)

@@ -48,7 +48,9 @@ class Writes:
         resume = self._gate.wait(wait)
         ok = resume.ok and self.land(session, pieces, real)
         if (delay_ns := resume.lands_in_ns) is not None:
-            self._gate.spawn("late write", partial(self._land_late, delay_ns, session, pieces, real))
+            self._gate.spawn(
+                "late write", partial(self._land_late, delay_ns, session, pieces, real)
+            )
         self._gate.tell(Wrote(ok))
         return ok
 
