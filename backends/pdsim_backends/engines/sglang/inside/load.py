@@ -16,6 +16,7 @@ from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.run import Driver, collector_paused
+from pdsim.workloads import open_workload
 from pdsim_backends.engines.adapter import MEMORY
 from pdsim_backends.engines.sglang.evidence import Evidence
 from pdsim_backends.engines.sglang.inside.gate import watch_for_runaways
@@ -45,11 +46,14 @@ class LoadedSglang:
         self._process = SharedProcess()
 
     def run(self, deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
-        if options.transport == MEMORY and not options.engine_logs:
+        if options.transport != MEMORY:
+            outcome = self._run_in_processes(deployment, workload, options)
+        else:
+            if options.engine_logs:  # which ranks keep only in processes of their own
+                unobserved = RunOptions(engine_logs=options.engine_logs)
+                self._run_in_processes(deployment, open_workload(deployment.scenario), unobserved)
             with collector_paused():
                 outcome = self._run_in_memory(deployment, workload, options)
-        else:
-            outcome = self._run_in_processes(deployment, workload, options)
         if deployment.scenario.patches:
             note = "the patches apply to the router alone: SGLang's schedulers ran as they are"
             outcome.result.notes.append(note)
@@ -96,8 +100,8 @@ class LoadedSglang:
             model_folder(self._scratch, deployment.model),
             transfer_backend(deployment.scenario, options.transport),
             ports,
-            is_real=options.transport != MEMORY or bool(options.engine_logs),
-            keeps_logs=bool(options.engine_logs),
+            is_real=options.transport != MEMORY,
+            keeps_logs=options.transport != MEMORY and bool(options.engine_logs),
         )
 
 
