@@ -2,7 +2,8 @@
 
 import pytest
 from pdsim_backends.engines.environment import find_python
-from pdsim_backends.engines.sglang.adapter import ADAPTER, MODELLED_RELEASES
+from pdsim_backends.engines.sglang.adapter import ADAPTER
+from pdsim_backends.engines.sglang.profile import MODELLED_RELEASES
 
 from pdsim.core.errors import InputError
 

@@ -5,10 +5,12 @@ from pathlib import Path
 from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.schema import Scenario
 from pdsim_backends.engines.adapter import MEMORY, Adapter
-from pdsim_backends.engines.sglang.profile import BACKENDS, ModelledProfile, SglangProfile
-
-# The release that each of pdsim's two hand-made models stands for.
-MODELLED_RELEASES = {"sglang-0.5.3": "0.5.3.post1", "sglang-0.5.23": "0.5.23"}
+from pdsim_backends.engines.sglang.profile import (
+    BACKENDS,
+    MODELLED_RELEASES,
+    ModelledProfile,
+    SglangProfile,
+)
 
 
 class SglangAdapter(Adapter):
@@ -71,7 +73,7 @@ class SglangAdapter(Adapter):
         return SglangProfile(version, transport)
 
     def simulated_profile(self) -> EngineProfile:
-        return ModelledProfile(self.releases[-1], self.real_transport)
+        return ModelledProfile()
 
 
 ADAPTER = SglangAdapter()

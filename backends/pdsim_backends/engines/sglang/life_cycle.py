@@ -7,13 +7,15 @@ from pdsim.scenario.schema import Timeouts
 
 # An abort that finds a request in a queue marks this point, followed by the queue's name.
 ABORT_POINT = "abort_in."
+ABORTABLE = tuple(queue.name for queue in PUSH.queues if queue.is_abortable)
 # A request may pass through a queue between two looks, so a move that this lacks is no finding.
 LIFE_CYCLE = replace(
     PUSH,
     queues=tuple(replace(queue, is_rare=queue.is_retraction) for queue in PUSH.queues),
-    rare_points=tuple(ABORT_POINT + queue.name for queue in PUSH.queues if queue.is_abortable),
+    rare_points=tuple(ABORT_POINT + queue for queue in ABORTABLE),
     lists_every_move=False,
 )
+RARE_STATES = LIFE_CYCLE.rare_states
 ANCHORS = LIFE_CYCLE.points - {*LIFE_CYCLE.rare_points, PREFILL_QUARANTINE}
 
 # SGLang's defaults for the timers that no scenario key sets, and the variables that do.

@@ -8,14 +8,16 @@ from pdsim.core.keys import ROLES, Role
 from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.pages import pages_for
 from pdsim.core.problems import suggestion
+from pdsim.patches.sglang.constants import STARVED_POINT
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.engine_profile import EngineProfile, KeyValues
 from pdsim.scenario.schema import Scenario
-from pdsim.scenario.sglang import STARVED_POINT
 from pdsim_backends.engines.adapter import MEMORY
 from pdsim_backends.engines.sglang.life_cycle import ANCHORS, LIFE_CYCLE
 
+# The release that each of pdsim's two hand-made models stands for.
+MODELLED_RELEASES = {"sglang-0.5.3": "0.5.3.post1", "sglang-0.5.23": "0.5.23"}
 BACKENDS = ("mooncake", "nixl")
 
 _MAX_RANKS = 16
@@ -28,7 +30,7 @@ _FAULT_KINDS = (
     *("delay_write", "fail_write", "timeout_write", "fail_lookup", "pause", "slow"),
     *("clock_skew", "clock_drift", "partition", "crash", "flush_cache"),
 )
-_FAULT_OBSTACLES: dict[type, str] = {
+FAULT_OBSTACLES: dict[type, str] = {
     faults.DuplicateMessage: "ZeroMQ never delivers a message twice",
     faults.FullSocket: "pdsim does not fill SGLang's sockets",
     faults.HealthCheck: "a health check is the work of SGLang's HTTP server, which does not run",
@@ -221,11 +223,19 @@ class SglangProfile(EngineProfile):
 class ModelledProfile(SglangProfile):
     """For a search in the simulator, whose findings the oldest release is to confirm."""
 
+    def __init__(self) -> None:
+        super().__init__(MODELLED_RELEASES["sglang-0.5.3"], BACKENDS[0])
+
     def modes(self, base: Scenario) -> Mapping[str, tuple[Any, ...]]:
         return _MODES
 
     def voids(self, points: Collection[str]) -> bool:
         return STARVED_POINT in points  # SGLang would not have come this far
+
+
+def obstacles(deployment: Deployment) -> list[str]:
+    """With none, every release can run it."""
+    return ModelledProfile().obstacles(deployment)
 
 
 def _fault_obstacle(fault: faults.Fault) -> str | None:
@@ -235,4 +245,4 @@ def _fault_obstacle(fault: faults.Fault) -> str | None:
         return f"{fault.when.point} cannot be seen from outside SGLang; anchor it on a queue"
     if fault.__struct_config__.tag in _FAULT_KINDS:
         return None
-    return _FAULT_OBSTACLES.get(type(fault), "pdsim cannot do this to SGLang")
+    return FAULT_OBSTACLES.get(type(fault), "pdsim cannot do this to SGLang")
