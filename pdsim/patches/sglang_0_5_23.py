@@ -23,8 +23,8 @@ from pdsim.patches import (
     PrefillReq,
     PrefillScheduler,
 )
+from pdsim.patches.sglang.constants import deferred_release_s, lookup_retry_s
 from pdsim.patches.sglang.release import SGLangRelease
-from pdsim.scenario.sglang import deferred_release_s, lookup_retry_s
 
 _SESSION_PROBE_NS = ns_from_s(30)
 _LOOKUP_TIMEOUT_NS, _LOOKUP_TRIES = ns_from_s(5), 15

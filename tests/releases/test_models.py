@@ -4,10 +4,10 @@ from itertools import islice
 
 import pytest
 from msgspec.structs import replace
+from pdsim_backends.engines.sglang.profile import MODELLED_RELEASES, obstacles
 
 import pdsim
 from pdsim.scenario.resolve import resolve
-from pdsim.scenario.sglang import RELEASES, obstacles
 from pdsim.study.engines.behaviour import differences, record
 from pdsim.study.engines.confirm import symptom_difference
 from pdsim.study.engines.differential import draw_scenarios
@@ -32,7 +32,7 @@ def test_the_model_of_0_5_23_has_each_live_bug_and_the_reference_has_none(name, 
     assert verdict_of(name, "scheduler=reference") == "ok"
 
 
-@pytest.mark.parametrize("name", [*RELEASES, "sglang-tp2"])
+@pytest.mark.parametrize("name", [*MODELLED_RELEASES, "sglang-tp2"])
 def test_only_what_sglang_can_run_is_drawn(name):
     drawn = list(islice(draw_scenarios(pdsim.load(name)), 4))
     assert any(scenario.faults for scenario in drawn)

@@ -5,8 +5,8 @@ from pdsim.core.pages import cut, pages_for
 from pdsim.core.queues import DECODE_FINISHING, DECODE_RETRACTED, DECODE_RUNNING
 from pdsim.engine.scheduler import Flight
 from pdsim.patches import DecodeMemory, DecodeReq, DecodeScheduler, Patch
+from pdsim.patches.sglang.constants import STARVED_POINT
 from pdsim.patches.sglang.pool import prepare
-from pdsim.scenario.sglang import STARVED_POINT
 
 
 class DecodeLoop(Patch):
