@@ -54,7 +54,7 @@ STAGES = {
         *([ALL_REDUCE, "-k", f"ranks{ranks} and not mooncake"] for ranks in (2, 4)),
         *([ALL_REDUCE, "-k", f"deadlock and {name}"] for name in ("custom", "lamport")),
         [MATRIX, "-k", "llama_with and not by_mooncake_"],
-        [MATRIX, "-k", "llama_in"],
+        *([MATRIX, "-k", f"llama_in and gpu_{name}_"] for name in ("mooncake", "nccl")),
         [MATRIX, "-k", "tp4to2 and (by_nccl or by_two-shot_)"],
         [MATRIX, "-k", "tp4to2 and not (by_nccl or by_two-shot_ or by_mooncake_)"],
         [COORDINATOR],

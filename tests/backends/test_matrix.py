@@ -122,7 +122,9 @@ def test_llama_with_the_all_reduce_in_its_graphs(backend, all_reduce, record_pro
         assert result.tokens_digest == serve_llama(backend, "nccl").tokens_digest
 
 
-@pytest.mark.parametrize("backend", [world("cpu", "mooncake"), world("gpu", "mooncake")])
+@pytest.mark.parametrize(
+    "backend", [world("cpu", "mooncake"), world("gpu", "mooncake"), world("gpu", "nccl")]
+)
 def test_llama_in_two_pipeline_stages(backend, record_property):
     record_property("row", "two pipeline stages give the tokens of one")
     one_stage = serve_llama(backend, "nccl")

@@ -108,7 +108,7 @@ class DeviceAllReduce:
         if pool is None or start + size_bytes > len(pool):
             return torch.empty(shape, dtype=dtype, device=self._device)
         self._pool_used_bytes += size_bytes + -size_bytes % _POOL_ALIGNMENT_BYTES
-        return pool[start : start + size_bytes].view(dtype).view(*shape)
+        return pool[start : start + size_bytes].view(dtype).view(tuple(shape))
 
     def _choose(self, dtype: torch.dtype, size_bytes: int) -> Algorithm:
         name = DTYPE_NAMES.get(dtype, "other")
