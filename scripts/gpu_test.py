@@ -136,7 +136,8 @@ def run_job(
         cases.append(case := ET.Element("testcase", classname="", name=label))
         ET.SubElement(case, "system-out").text = log.read_text(errors="replace")[-20_000:]
         if status:
-            ET.SubElement(case, "failure", message=f"it ended with status {status}")
+            late = ", at the stage's timeout" * (time.monotonic() > deadline)
+            ET.SubElement(case, "failure", message=f"it ended with status {status}{late}")
     return cases
 
 

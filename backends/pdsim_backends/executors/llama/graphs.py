@@ -44,6 +44,7 @@ class Graphs:
                 output = network.run(plan)
                 graph.capture_end()
                 graph.replay()  # the first replay uploads it
+                stream.synchronize()  # loading a kernel beside a spinning all-reduce can hang
                 self._graphs[each] = graph, output
         torch.cuda.synchronize()
 

@@ -1,5 +1,6 @@
 """Mooncake's process group, which drops a rank that fails and carries on with the rest."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +25,8 @@ class MooncakeReducer(Reducer):
         self, channel: Channel, store: Store, host: str, device: torch.device, timeout_s: float
     ) -> None:
         self._stream = SideStream(device)
+        # Its older kernels, which are its default, cannot add fp16.
+        os.environ.setdefault("MOONCAKE_PG_PREFERRED_GPU_COLLECTIVE_BACKEND", "new")
         mooncake = on_every_rank(channel, _import_process_group)
         mooncake.set_host_ip(host)
         mooncake.set_collective_timeout_us(round(timeout_s * 1e6))
