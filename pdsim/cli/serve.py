@@ -40,6 +40,10 @@ def serve(
         Path | None,
         Option("--tokenizer", metavar="PATH", help="A tokenizer.json to count prompts with."),
     ] = None,
+    incremental: Annotated[
+        bool,
+        Option("--incremental-streaming-output", help="Stream only what is new from /generate."),
+    ] = False,
     overrides: options.Overrides = None,
     seed: options.Seed = None,
     out: options.Out = None,
@@ -60,7 +64,9 @@ def serve(
         deployment = resolve(loaded)
         prepare_out(out, RUN_FILES, loaded, scenario)
         recorder = Recorder(deployment)
-        settings = server.ServeOptions(host, port, workers, tokenizer, [recorder], _tell_finding)
+        settings = server.ServeOptions(
+            host, port, workers, tokenizer, [recorder], _tell_finding, incremental
+        )
         run = server.serve(deployment, settings, _tell_addresses)
     try:
         if out is not None:

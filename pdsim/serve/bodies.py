@@ -20,7 +20,7 @@ TokenIds = list[Annotated[int, Meta(ge=0, lt=2**31)]]
 
 
 class Sampling(Struct):
-    max_new_tokens: Positive | None = 128
+    max_new_tokens: Whole | None = 128
     ignore_eos: bool | None = None
     n: Positive | None = None
 
@@ -47,6 +47,8 @@ class Body(Struct, kw_only=True):
         names = _for_each("rid", self.rid, count)
         rooms = _for_each("bootstrap_room", self.bootstrap_room, count)
         ports = _for_each("bootstrap_port", self.bootstrap_port, count)
+        if isinstance(self.rid, str) and self.rid and count > 1:
+            names = [f"{self.rid}_{index}" for index in range(count)]
         if isinstance(self.bootstrap_room, int):
             rooms = [self.bootstrap_room + index for index in range(count)]
         asks = []

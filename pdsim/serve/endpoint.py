@@ -1,6 +1,7 @@
 """The HTTP routes of one port: the whole deployment, or one worker."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,14 +13,17 @@ from aiohttp import web
 from pdsim.core.errors import InputError
 from pdsim.serve import bodies
 from pdsim.serve.cluster import Action, Cluster
-from pdsim.serve.metrics import Metrics, Tally
+from pdsim.serve.loads import full_loads, loads_of, short_loads
+from pdsim.serve.metrics import Metrics
 from pdsim.serve.prompts import Tokenizer
 from pdsim.serve.replies import Reply, error_json, reply_for
+from pdsim.serve.tally import Tally
 from pdsim.serve.tickets import Ask, Stream, Ticket, Worker
 
 MAX_BODY_BYTES = 16 * 2**20
 _PARSE_IN_A_THREAD_BYTES = 2**17  # a larger body would hold up other clients' tokens
 _CONTROL_TIMEOUT_S = 20
+_FLUSH_RETRY_S = 0.1
 _FAILURE_STATUS = {"rejected": 400, "failed": 500}
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -28,12 +32,19 @@ News = list[tuple[int, int]]  # a stream's index, and how many of its tokens wer
 
 class Endpoint:
     def __init__(
-        self, cluster: Cluster, tokenizer: Tokenizer, tally: Tally, worker: Worker | None
+        self,
+        cluster: Cluster,
+        tokenizer: Tokenizer,
+        tally: Tally,
+        worker: Worker | None,
+        is_incremental: bool = False,
     ) -> None:
         self._cluster = cluster
         self._model = cluster.deployment.model
         self._tokenizer = tokenizer
         self._worker = worker
+        self._tally = tally
+        self._is_incremental = is_incremental
         self._metrics = Metrics(cluster, tally, worker)
 
     def app(self) -> web.Application:
@@ -45,7 +56,8 @@ class Endpoint:
             "/abort_request": ("POST", self.abort),
             "/health": ("GET HEAD", self.health),
             "/health_generate": ("GET", partial(self.control, "health_check")),
-            "/flush_cache": ("GET POST", partial(self.control, "flush_cache")),
+            "/flush_cache": ("GET POST", self.flush_cache),
+            **dict.fromkeys(("/get_load", "/v1/loads"), ("GET", self.loads)),
             "/metrics": ("GET", self.metrics),
             "/v1/models": ("GET", self.models),
             **dict.fromkeys(("/model_info", "/get_model_info"), ("GET", self.info)),
@@ -72,7 +84,7 @@ class Endpoint:
         news = asyncio.Event()
         tickets = [Ticket(ask, self._worker, news) for ask in asks]
         streams = [stream for ticket in tickets for stream in ticket.streams]
-        reply = reply_for(body, streams, self._model.name)
+        reply = reply_for(body, streams, self._model.name, self._is_incremental)
         for ticket in tickets:
             self._cluster.submit(ticket, round((monotonic() - started_s) * 1e9))
         try:
@@ -149,7 +161,8 @@ class Endpoint:
         if not body.rid and not body.abort_all:
             raise InputError("give `rid`, or `abort_all`")
         for ticket in list(self._cluster.tickets):
-            if ticket.worker == self._worker and (body.abort_all or ticket.ask.name == body.rid):
+            is_named = re.fullmatch(rf"{re.escape(body.rid)}(_\d+)?", ticket.ask.name)
+            if ticket.worker == self._worker and (body.abort_all or is_named):
                 self._cluster.abort(ticket)
         return web.Response()
 
@@ -171,6 +184,29 @@ class Endpoint:
         if action == "flush_cache":
             return _error(400, "the cache is not flushed while requests are open")
         return _error(503, "it is down")
+
+    async def flush_cache(self, request: web.Request) -> web.Response:
+        """With `?timeout=SECONDS`, it waits so long for the open requests to end."""
+        timeout_s = request.query.get("timeout", "0")
+        if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]*)?", timeout_s):
+            raise InputError("`timeout` must be a number of seconds")
+        deadline_s = monotonic() + float(timeout_s)
+        while True:
+            response = await self.control("flush_cache", request)
+            if response.status != 400 or monotonic() >= deadline_s:
+                return response
+            await asyncio.sleep(_FLUSH_RETRY_S)
+
+    async def loads(self, request: web.Request) -> web.Response:
+        if not self._cluster.is_up(self._worker):
+            return _error(503, "it is down")
+        loads = list(loads_of(self._cluster, self._tally, self._worker))
+        if request.path == "/get_load":
+            return _json(short_loads(loads))
+        query = request.query
+        if query.get("format", "json") != "json":
+            raise InputError("`format` must be json; /metrics is for Prometheus")
+        return _json(full_loads(loads, query.get("include") or "all", query.get("dp_rank")))
 
     async def metrics(self, request: web.Request) -> web.Response:
         kind = "text/plain; version=0.0.4; charset=utf-8"
@@ -197,6 +233,7 @@ class Endpoint:
                 "dp_size": layout.dp_size,
                 "page_size": page_size,
                 "max_total_num_tokens": deployment.capacities[role].pages * page_size,
+                "max_running_requests": deployment.capacities[role].max_running * layout.dp_size,
                 "internal_states": [{}],
             }
         )

@@ -1,6 +1,5 @@
 """Prometheus metrics, under SGLang's names."""
 
-from collections import Counter as Counts
 from collections.abc import Iterator
 from time import monotonic
 
@@ -8,24 +7,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from pdsim.core import events
-from pdsim.core.events import Event
 from pdsim.core.queues import (
-    DECODE_PREALLOC,
     DECODE_RETRACTED,
-    DECODE_RUNNING,
-    DECODE_TRANSFER,
-    DECODE_WAITING,
     PREFILL_BOOTSTRAP,
-    PREFILL_FORWARD,
-    PREFILL_INFLIGHT,
-    PREFILL_WAITING,
 )
-from pdsim.core.request import request_of
-from pdsim.engine.decode import DecodeScheduler
-from pdsim.engine.prefill import PrefillScheduler
-from pdsim.scenario.deployment import Deployment
 from pdsim.serve.cluster import Cluster
+from pdsim.serve.loads import DISAGGREGATION_QUEUES, RUNNING, WAITING, loads_of
+from pdsim.serve.tally import Tally
 from pdsim.serve.tickets import Ticket, Worker
 
 _SECONDS = [float(f"{digit}e{power}") for power in range(-3, 3) for digit in (1, 2, 4, 6, 8)]
@@ -33,7 +21,8 @@ _LABELS = ("model_name", "engine_type", "replica", "tp_rank", "pp_rank", "dp_ran
 _GAUGES = {
     "num_running_reqs": "Requests in the running batch.",
     "num_queue_reqs": "Requests in the waiting queue.",
-    "num_prefill_prealloc_queue_reqs": "Requests in prefill's bootstrap queue.",
+    "num_prefill_bootstrap_queue_reqs": "Requests in prefill's bootstrap queue.",
+    "num_prefill_prealloc_queue_reqs": "The same, under its name in older releases of SGLang.",
     "num_prefill_inflight_queue_reqs": "Requests whose KV is being sent.",
     "num_decode_prealloc_queue_reqs": "Requests that wait for decode to allocate.",
     "num_decode_transfer_queue_reqs": "Requests that wait for their KV.",
@@ -43,80 +32,30 @@ _GAUGES = {
     "gen_throughput": "Tokens generated in the last whole second.",
     "cache_hit_rate": "The share of prompt tokens that were cached, since the start.",
 }
-_QUEUES = {
-    "num_queue_reqs": (PREFILL_WAITING, DECODE_WAITING),
-    "num_prefill_prealloc_queue_reqs": (PREFILL_BOOTSTRAP,),
-    "num_prefill_inflight_queue_reqs": (PREFILL_INFLIGHT,),
-    "num_decode_prealloc_queue_reqs": (DECODE_PREALLOC,),
-    "num_decode_transfer_queue_reqs": (DECODE_TRANSFER,),
-    "num_retracted_reqs": (DECODE_RETRACTED,),
-    "num_running_reqs": (PREFILL_FORWARD, DECODE_RUNNING),
-}
-
-
-class Tally:
-    """What a scheduler's state does not show, by node. An observer."""
-
-    def __init__(self, deployment: Deployment) -> None:
-        self.prompt_tokens: Counts[int] = Counts()
-        self.cached_tokens: Counts[int] = Counts()
-        self._leaders = {place.node for place in deployment.places if place.is_leader}
-        self._lengths: dict[int, int] = {}  # by request
-        self._prefills: dict[int, int] = {}  # the node of each rid, until its first token
-        self._generated: dict[int, Counts[int]] = {}  # by second
-
-    def __call__(self, at_ns: int, node: int, event: Event) -> None:
-        if isinstance(event, events.Streamed):
-            second = at_ns // 10**9
-            if second not in self._generated:
-                self._generated = {second - 1: self.generated(at_ns), second: Counts()}
-            self._generated[second][node] += len(event.rids)
-        elif isinstance(event, events.Submitted):
-            self._lengths[event.request.id] = event.request.input_tokens
-        elif isinstance(event, events.Moved) and event.queue == PREFILL_FORWARD:
-            if node in self._leaders and request_of(event.rid) in self._lengths:
-                self._prefills[event.rid] = node
-        elif isinstance(event, events.FirstToken):
-            length = self._lengths.get(request_of(event.rid))
-            if length and (prefill := self._prefills.pop(event.rid, None)):
-                self.prompt_tokens[prefill] += length
-                self.cached_tokens[prefill] += event.cached_tokens
-        elif isinstance(event, events.Resolved):
-            self._prefills.pop(event.rid, None)
-            self._lengths.pop(request_of(event.rid), None)
-
-    def generated(self, now_ns: int) -> Counts[int]:
-        return self._generated.get(now_ns // 10**9 - 1, Counts())
 
 
 class _Gauges(Collector):
     def __init__(self, cluster: Cluster, tally: Tally, endpoint: Worker | None) -> None:
-        self._cluster = cluster
-        self._tally = tally
-        self._workers = set(cluster.workers_behind(endpoint))
+        self._cluster, self._tally, self._endpoint = cluster, tally, endpoint
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        cluster, tally = self._cluster, self._tally
+        cluster = self._cluster
         families = {
             name: GaugeMetricFamily(f"sglang:{name}", meaning, labels=_LABELS)
             for name, meaning in _GAUGES.items()
         }
-        for node, scheduler in cluster.world.schedulers.items():
-            place = scheduler.place
-            if not place.is_leader or (place.role, place.replica) not in self._workers:
-                continue
-            if isinstance(scheduler, DecodeScheduler):
-                used = scheduler.pool_tokens - scheduler.memory.free_tokens()
-            else:
-                assert isinstance(scheduler, PrefillScheduler)
-                used = scheduler.pool_tokens - scheduler.batcher.available_tokens()
-            queued = Counts(req.queue for req in scheduler.requests.values())
+        for load in loads_of(cluster, self._tally, self._endpoint):
+            place = load.place
             values = {
-                **{name: sum(queued[each] for each in queues) for name, queues in _QUEUES.items()},
-                "num_used_tokens": used,
-                "token_usage": used / scheduler.pool_tokens,
-                "gen_throughput": tally.generated(cluster.pacer.now_ns)[node],
-                "cache_hit_rate": tally.cached_tokens[node] / (tally.prompt_tokens[node] or 1),
+                **{f"num_{name}": load.count(each) for name, each in DISAGGREGATION_QUEUES.items()},
+                "num_prefill_prealloc_queue_reqs": load.count(PREFILL_BOOTSTRAP),
+                "num_running_reqs": load.count(*RUNNING),
+                "num_queue_reqs": load.count(*WAITING),
+                "num_retracted_reqs": load.count(DECODE_RETRACTED),
+                "num_used_tokens": load.used_tokens,
+                "token_usage": load.used_tokens / load.pool_tokens,
+                "gen_throughput": load.generated_tokens,
+                "cache_hit_rate": load.cache_hit_rate,
             }
             ranks = (place.replica, place.tp_rank, place.pp_rank, place.dp_rank)
             for name, value in values.items():

@@ -94,6 +94,8 @@ class Requests:
         """The model stops where the scenario's `workload.output_tokens` says."""
         random = Random(f"{self._scenario.seed}/serve/{request.id}")
         stop = draw_count(self._scenario.workload.output_tokens, random)
-        limit = ask.max_new_tokens or min(stop, self._model.context_length - request.input_tokens)
+        room = self._model.context_length - request.input_tokens
+        # A prefill always samples a token, even one that nobody is given.
+        limit = min(stop, room) if ask.max_new_tokens is None else max(1, ask.max_new_tokens)
         stop = limit + 1 if ask.ignore_eos else stop
         return replace(request, output_tokens=stop, max_new_tokens=limit)

@@ -15,9 +15,11 @@ def error_json(status: int, message: str) -> Json:
     return {"error": {"message": message, "type": kind, "param": None, "code": status}}
 
 
-def reply_for(body: Body, streams: list[Stream], model: str) -> "Reply":
+def reply_for(
+    body: Body, streams: list[Stream], model: str, is_incremental: bool = False
+) -> "Reply":
     if isinstance(body, GenerateBody):
-        return GenerateReply(streams, body.is_batch)
+        return GenerateReply(streams, body.is_batch, is_incremental)
     assert isinstance(body, OpenAIBody)
     wants_usage = bool(body.stream_options and body.stream_options.include_usage)
     return (ChatReply if isinstance(body, ChatBody) else CompletionReply)(
@@ -41,11 +43,11 @@ class Reply:
 
 
 class GenerateReply(Reply):
-    """Each chunk has all the text so far, and only the new `output_ids`."""
+    """A chunk has all the text and `output_ids` so far, unless it is incremental."""
 
-    def __init__(self, streams: list[Stream], is_batch: bool) -> None:
+    def __init__(self, streams: list[Stream], is_batch: bool, is_incremental: bool) -> None:
         super().__init__(streams)
-        self._is_batch = is_batch
+        self._is_batch, self._is_incremental = is_batch, is_incremental
         self._texts = [""] * len(streams)
         self._started_s = monotonic()
 
@@ -72,7 +74,9 @@ class GenerateReply(Reply):
             }
             meta_info["finish_reason"] = {"type": reason, **detail[reason]}
             meta_info["e2e_latency"] = monotonic() - self._started_s
-        answer = {"text": self._texts[index], "output_ids": fresh, "meta_info": meta_info}
+        answer = {"text": self._texts[index], "output_ids": stream.tokens, "meta_info": meta_info}
+        if self._is_incremental:
+            answer |= {"text": text_of(fresh), "output_ids": fresh}
         return answer | {"index": index} if self._is_batch else answer
 
 

@@ -20,8 +20,8 @@ from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
 from pdsim.serve.cluster import Cluster
 from pdsim.serve.endpoint import Endpoint
-from pdsim.serve.metrics import Tally
 from pdsim.serve.prompts import Tokenizer
+from pdsim.serve.tally import Tally
 from pdsim.serve.tickets import Worker
 from pdsim.sim.runaway import stop_runaways
 
@@ -48,6 +48,7 @@ class ServeOptions:
     tokenizer: Path | None = None
     observers: Sequence[Observer] = ()
     on_finding: Callable[[Finding], None] = lambda finding: None
+    is_incremental: bool = False  # a chunk of /generate has only what is new
 
 
 class Server:
@@ -94,7 +95,8 @@ class Server:
             raise InputError("--host is empty; give an address, such as 127.0.0.1")
         if port > _LAST_PORT:
             raise InputError(f"the workers' ports would pass {_LAST_PORT}; give a lower --port")
-        app = Endpoint(self.cluster, self._tokenizer, self._tally, endpoint).app()
+        is_incremental = self._options.is_incremental
+        app = Endpoint(self.cluster, self._tokenizer, self._tally, endpoint, is_incremental).app()
         runner = web.AppRunner(
             app,
             handler_cancellation=True,

@@ -23,7 +23,7 @@ class Ask:
 
     name: str  # SGLang's `rid`
     token_ids: list[int]
-    max_new_tokens: int | None  # None: until the model stops
+    max_new_tokens: int | None  # None: until the model stops; 0: the prompt is only prefilled
     ignore_eos: bool = False
     samples: int = 1
     room: int | None = None
@@ -93,7 +93,8 @@ class Streams:
             # A first token follows a step at once, and must not wait for the whole batch's writes.
             asyncio.get_running_loop().call_soon(_wake, tickets)
         elif isinstance(event, FirstToken) and (stream := decoding.get(event.rid)):
-            stream.tokens.append(event.token % self._vocab_size)
+            if stream.ticket.ask.max_new_tokens != 0:
+                stream.tokens.append(event.token % self._vocab_size)
             stream.cached_tokens = event.cached_tokens
             stream.ticket.news.set()
 

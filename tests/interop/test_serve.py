@@ -1,18 +1,31 @@
-"""`pdsim serve` behind SGLang's real router, and under real clients."""
+"""`pdsim serve` behind SGLang's real routers, and under real clients."""
 
 import csv
 import json
+import time
 from collections import Counter
 
 import pytest
 
-from tests.interop.clients import PYTHON, bench_serving, pd_router, run_python, write_tokenizer
+from tests.interop.clients import (
+    PYTHON,
+    ROUTER_PYTHON,
+    ROUTERS,
+    bench_serving,
+    get,
+    pd_router,
+    post,
+    run_python,
+    write_tokenizer,
+)
 from tests.serve.process import served
 
 pytestmark = [
     pytest.mark.interop,
-    pytest.mark.skipif(not PYTHON.exists(), reason="run `make sglang`"),
+    pytest.mark.skipif(not PYTHON.exists(), reason="run `make sglang SGLANG=1.0.1`"),
+    pytest.mark.skipif(not ROUTER_PYTHON.exists(), reason="run `make routers`"),
 ]
+each_router = pytest.mark.parametrize("router", ROUTERS)
 
 TWO_OF_EACH = ("--workers", "--set", "prefill.replicas=2", "--set", "decode.replicas=2")
 OPENAI_CLIENT = """
@@ -47,12 +60,13 @@ def test_the_openai_client_streams_a_chat():
     assert (status, result["completed"]) == (0, 2)
 
 
-def test_a_crashed_prefill_is_retried_by_a_router_that_names_no_bootstrap_port(tmp_path):
+@each_router
+def test_a_crashed_prefill_is_retried_by_a_router_that_names_no_bootstrap_port(router, tmp_path):
     crash = "faults=[{kind: crash, role: prefill, when: {point: prefill.forward}}]"
     with served(
         "quickstart", *TWO_OF_EACH, "--set", crash, "--set", "timing.decode_ms=50"
     ) as server:
-        with pd_router(server.urls, tmp_path, names_bootstrap_ports=False) as url:
+        with pd_router(router, server.urls, tmp_path, names_bootstrap_ports=False) as url:
             assert_chat_streams(url)
             assert_chat_streams(url)
         status, result = server.stop()
@@ -60,12 +74,59 @@ def test_a_crashed_prefill_is_retried_by_a_router_that_names_no_bootstrap_port(t
     assert not any("never took effect" in note for note in result["notes"])
 
 
+def tokens_polled(router, url):
+    polled = get(f"{url}/get_loads")
+    if router == "smg":
+        return sorted(load["num_used_tokens"] for load in polled["loads"])
+    return sorted(worker["load"] for worker in polled["workers"])
+
+
+@each_router
+def test_a_router_that_polls_for_load_sees_an_open_request(router, tmp_path):
+    sampling = {"max_new_tokens": 5000, "ignore_eos": True}
+    body = {"input_ids": list(range(500)), "stream": True, "sampling_params": sampling}
+    flags = ["--policy=power_of_two", *["--load-monitor-interval=1"] * (router == "smg")]
+    with (
+        served("quickstart", *TWO_OF_EACH, "--set", "timing.decode_ms=50") as server,
+        pd_router(router, server.urls, tmp_path, *flags) as url,
+        post(f"{url}/generate", body) as response,
+    ):
+        assert response.readline().startswith(b"data: ")
+        deadline_s = time.monotonic() + 30
+        while not (tokens := tokens_polled(router, url)) or len(tokens) < 4 or not tokens[-1]:
+            assert time.monotonic() < deadline_s, tokens
+            time.sleep(0.2)
+    assert tokens[:3] == [0, 0, 0] and tokens[3] > 500
+
+
+@each_router
+def test_the_benchmark_client_runs_through_a_router(router, tmp_path):
+    with served("quickstart", *TWO_OF_EACH) as server:
+        with pd_router(router, server.urls, tmp_path) as url:
+            bench = bench_serving(url, tmp_path, 20, 25, 64, 8, "--flush-cache")
+        status, result = server.stop()
+    assert (bench["completed"], bench["total_output_tokens"]) == (20, 20 * 8)
+    assert (status, result["completed"]) == (0, 21)
+
+
 @pytest.mark.slow
-def test_bench_serving_completes_500_requests_through_the_pd_router(tmp_path):
+@pytest.mark.parametrize("backend", ["sglang", "sglang-oai", "sglang-oai-chat"])
+def test_the_benchmark_client_runs_at_the_one_endpoint(backend, tmp_path):
+    with served("quickstart") as server:
+        flags = (f"--backend={backend}", "--flush-cache", "--cache-report")
+        bench = bench_serving(server.urls["serving"], tmp_path, 20, 25, 64, 8, *flags)
+        status, result = server.stop()
+    assert (bench["completed"], bench["total_output_tokens"]) == (20, 20 * 8)
+    assert (status, result["completed"]) == (0, 21)
+
+
+@pytest.mark.slow
+@each_router
+def test_the_benchmark_client_completes_500_requests_through_a_router(router, tmp_path):
     write_tokenizer(tmp_path)
     flags = ("--tokenizer", str(tmp_path), "--out", str(tmp_path / "out"))
     with served("quickstart", *TWO_OF_EACH, *flags) as server:
-        with pd_router(server.urls, tmp_path) as url:
+        with pd_router(router, server.urls, tmp_path) as url:
             bench = bench_serving(url, tmp_path, 500, 25, input_tokens=512, output_tokens=32)
         status, result = server.stop()
     assert (bench["completed"], bench["total_output_tokens"]) == (500, 500 * 32)

@@ -22,7 +22,8 @@ async def test_tokens_and_times_are_those_of_a_plain_run():
         assert (await client.stop()).verdict == "ok"
     assert (status, answer["output_ids"]) == (200, plain.tokens)
     assert answer["meta_info"]["finish_reason"] == {"type": "length", "length": 6}
-    assert [token for chunk in chunks for token in chunk["output_ids"]] == plain.tokens
+    assert chunks[-1]["output_ids"] == plain.tokens
+    assert all(len(c["output_ids"]) == c["meta_info"]["completion_tokens"] for c in chunks)
     assert chunks[-1]["text"] == answer["text"]
     assert chunks[-1]["meta_info"]["cached_tokens"] == 3
     served = client.run.requests[0]
@@ -79,7 +80,7 @@ async def test_bad_bodies_are_refused_and_the_server_stays_up():
         b'{"input_ids": []}': "empty",
         b'{"input_ids": [1, -1]}': "token ids",
         b'{"input_ids": [1, "a"]}': "token ids",
-        b'{"text": "a", "sampling_params": {"max_new_tokens": 0}}': "max_new_tokens",
+        b'{"text": "a", "sampling_params": {"max_new_tokens": -1}}': "max_new_tokens",
         b'{"text": "a", "sampling_params": {"max_new_tokens": 9999999}}': "exceed the context",
         b'{"text": "a", "sampling_params": {"n": 9999999}}': "4096 answers",
         b'{"text": ["a", "b"], "rid": ["x"]}': "1 entries for 2 prompts",

@@ -8,7 +8,7 @@ from tests.serve.harness import ENDLESS, chunks_of, generate_body, in_a_loop, se
 
 TWO_OF_EACH = {"prefill": {"replicas": 2}, "decode": {"replicas": 2}}
 P0, P1, D0, D1 = (Worker(role, replica) for role in ("prefill", "decode") for replica in (0, 1))
-BOOTSTRAPPING = "sglang:num_prefill_prealloc_queue_reqs"
+BOOTSTRAPPING = "sglang:num_prefill_bootstrap_queue_reqs"
 TRANSFERRING = "sglang:num_decode_transfer_queue_reqs"
 
 
