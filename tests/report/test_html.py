@@ -12,6 +12,7 @@ from pdsim.core.queues import DECODE_DONE, DECODE_RUNNING
 from pdsim.report.html.lanes import lanes
 from pdsim.report.html.page import render
 from pdsim.report.html.recorder import MAX_INTERVALS, Recorder
+from pdsim.report.html.run import run_sections
 from pdsim.report.html.svg import picture
 from pdsim.report.html.validation import error_grid
 from pdsim.report.html.wait_graph import wait_graph
@@ -200,3 +201,23 @@ def test_the_recorder_does_not_grow_with_the_run():
     tracemalloc.stop()
     assert held < 50_000
     assert MAX_INTERVALS // 2 <= len(recorder.means()["decode.running"]) <= MAX_INTERVALS
+
+
+def test_the_charts_show_a_stall_that_follows_the_last_move(tmp_path):
+    overload = {
+        "model": "toy",
+        "scheduler": "sglang-0.5.3",
+        "timing": {"prefill_ms": 20, "decode_ms": 25},
+        "decode": {"max_total_tokens": 1000, "num_reserved_decode_tokens": 32},
+        "timeouts": {"bootstrap_s": 5, "waiting_s": 5},
+        "workload": {"requests": 120, "rate_per_s": 64, "input_tokens": 64, "output_tokens": 64},
+    }
+    recorder = Recorder(resolve(pdsim.load(overload)))
+    run = pdsim.run(overload, out=tmp_path, observers=[recorder])
+    assert run.result.verdict == "stall" and "nothing moves" in report_of(tmp_path)
+    decode_queues = run_sections(run, recorder)["timelines"][1].figure
+    timed_out_s, quiet_s = run.result.finding.timeline[-1].at_ms / 1e3, recorder.changed_ns / 1e9
+    assert recorder.edges_ns()[-1] / 1e9 == pytest.approx(timed_out_s) and timed_out_s > quiet_s + 4
+    assert recorder.means()["decode.transfer"][-1] == 10
+    (band,) = [each for each in drawn(decode_queues, "rect") if each.get("class") == "still"]
+    assert float(band.get("width")) > decode_queues.width / 4

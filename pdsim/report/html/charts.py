@@ -21,6 +21,13 @@ class Series(NamedTuple):
     is_line: bool = False  # otherwise it is stacked on those before it
 
 
+class Marks(NamedTuple):
+    """What is drawn over every chart of a run's time."""
+
+    moments: Sequence[tuple[float, str]] = ()
+    still_from_s: float | None = None  # no queue or pool changes after it
+
+
 @dataclass
 class Chart:
     title: str
@@ -82,7 +89,7 @@ def over_time(
     title: str,
     edges_s: Sequence[float],
     series: list[Series],
-    faults: Sequence[tuple[float, str]],
+    marks: Marks,
 ) -> Chart:
     series = [each for each in series if any(each.values)]
     stacks = [[0.0] * (len(edges_s) - 1)]
@@ -106,7 +113,13 @@ def over_time(
             below, above = next(bands)
             shape, outline = "polygon", steps(above) + steps(below)[::-1]
         figure.parts.append(element(shape, f"c{each.colour}", tip=tip, points=points(outline)))
-    figure.parts += [line(x(at_s), _TOP - 6, x(at_s), y(0), "fault", what) for at_s, what in faults]
+    if marks.still_from_s is not None:
+        left, right = x(marks.still_from_s), x(edges_s[-1])
+        tip = f"no queue or pool changes after {number(marks.still_from_s)} s"
+        figure.parts.append(rect(left, _TOP, right - left, y(0) - _TOP, "still", tip))
+        figure.parts.append(text(right - 4, _TOP - 5, "nothing moves", "failure end"))
+    for at_s, what in marks.moments:
+        figure.parts.append(line(x(at_s), _TOP - 6, x(at_s), y(0), "fault", what))
     return Chart(title, figure, [(each.name, each.colour) for each in series])
 
 

@@ -34,7 +34,8 @@ class Recorder:
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.faults: dict[int, int] = {}  # when each first acted
-        self.end_ns = 0
+        self.end_ns = self.changed_ns = 0
+        self.last_event_ns = 0  # of those that change no level, such as a timer's end
         self._interval_ns = self._next_ns = 1000
         self._closed = 0
         self._levels: dict[str, Level] = {}
@@ -57,10 +58,17 @@ class Recorder:
         if handler := self._handlers.get(type(event)):
             # Real processes' events are only roughly in order of time.
             if at_ns > self.end_ns:
-                self.end_ns = at_ns
-                while at_ns > self._next_ns:
-                    self._close_interval()
+                self.extend(at_ns)
+                self.changed_ns = at_ns
             handler(node, event)
+        elif at_ns > self.last_event_ns:
+            self.last_event_ns = at_ns
+
+    def extend(self, end_ns: int) -> None:
+        """Every level stays as it is until then."""
+        self.end_ns = max(self.end_ns, end_ns)
+        while end_ns > self._next_ns:
+            self._close_interval()
 
     def edges_ns(self) -> list[int]:
         return [*range(0, self._next_ns, self._interval_ns), max(1, self.end_ns)]

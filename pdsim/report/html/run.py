@@ -8,17 +8,19 @@ from operator import attrgetter
 from statistics import median
 from typing import Any
 
+from pdsim.core.findings import Finding
 from pdsim.core.keys import ROLES, Role
 from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.result import RequestRecord, Run
 from pdsim.judge.summary import ttft_breakdown
-from pdsim.report.html.charts import Chart, Series, histogram, over_time, stacked_bar
+from pdsim.report.html.charts import Chart, Marks, Series, histogram, over_time, stacked_bar
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.html.svg import COLOURS
 
 _SLOWEST = 10
 _MAX_ROWS = 64
 _TIME_BINS = 100
+_LEAST_HANG_SHOWN = 0.25  # as a share of the time before it
 _STEP_COLOURS = (6, 4, 5, 1, 0, 2, 3)  # along the path to the first token
 _DECODING_COLOUR = 7
 # From the bottom of the stack: work, then what waits for it.
@@ -47,8 +49,8 @@ def run_sections(run: Run, recorder: Recorder) -> dict[str, Any]:
         "steps": steps,
         "steps_bar": stacked_bar(steps, sum(breakdown.values()), 1040),
         "step_legend": [*(step[:2] for step in steps), ("decoding", _DECODING_COLOUR)],
-        "timelines": _timelines(recorder, done) if run.requests else [],
-        "has_faults": bool(recorder.faults),
+        "timelines": _timelines(recorder, done, run.result.finding) if run.requests else [],
+        "has_marks": bool(recorder.faults or run.result.finding),
         "slowest": {
             "to the first token": _slowest(done, attrgetter("ttft_ms"), run.life_cycle, False),
             "from end to end": _slowest(done, attrgetter("e2e_latency_ms"), run.life_cycle, True),
@@ -78,15 +80,34 @@ def _distributions(run: Run, done: list[RequestRecord]) -> list[Chart]:
     return charts
 
 
-def _timelines(recorder: Recorder, done: list[RequestRecord]) -> list[Chart]:
-    deployment, means = recorder.deployment, recorder.means()
-    edges_s = [edge / 1e9 for edge in recorder.edges_ns()]
-    faults = [
-        (at_ns / 1e9, f"fault {index}: {deployment.scenario.faults[index].__struct_config__.tag}")
+def _marks(recorder: Recorder, finding: Finding | None) -> Marks:
+    """A hang is a time without events, so the recorder is first carried on through it."""
+    faults = recorder.deployment.scenario.faults
+    moments = [
+        (at_ns / 1e9, f"fault {index}: {faults[index].__struct_config__.tag}")
         for index, at_ns in recorder.faults.items()
     ]
+    if finding is None:
+        return Marks(moments)
+    recorder.extend(recorder.last_event_ns)
+    if finding.verdict in ("deadlock", "livelock"):  # these last, however soon they were seen
+        recorder.extend(round(recorder.changed_ns * (1 + _LEAST_HANG_SHOWN)))
+    if finding.timeline and (at_ms := finding.timeline[-1].at_ms) is not None:
+        recorder.extend(round(at_ms * 1e6))
+        moments.append((at_ms / 1e3, f"{finding.verdict}: {finding.timeline[-1].what}"))
+    is_hang = finding.verdict in ("deadlock", "livelock", "stall")
+    is_still = is_hang and recorder.end_ns > 1.01 * recorder.changed_ns
+    return Marks(moments, recorder.changed_ns / 1e9 if is_still else None)
+
+
+def _timelines(
+    recorder: Recorder, done: list[RequestRecord], finding: Finding | None
+) -> list[Chart]:
+    marks = _marks(recorder, finding)
+    deployment, means = recorder.deployment, recorder.means()
+    edges_s = [edge / 1e9 for edge in recorder.edges_ns()]
     charts = [
-        over_time(f"Requests in {role}'s queues", edges_s, _queues(means, role), faults)
+        over_time(f"Requests in {role}'s queues", edges_s, _queues(means, role), marks)
         for role in ROLES
     ]
     for role in ROLES:
@@ -97,8 +118,8 @@ def _timelines(recorder: Recorder, done: list[RequestRecord]) -> list[Chart]:
             for kind, (name, colour) in _POOLS.items()
         ]
         title = f"KV use on {role}, % of {pages * deployment.scenario.page_size:,} tokens"
-        charts.append(over_time(title, edges_s, series, faults))
-    return charts + _by_arrival(done, edges_s[-1], faults) if done else charts
+        charts.append(over_time(title, edges_s, series, marks))
+    return charts + _by_arrival(done, edges_s[-1], marks) if done else charts
 
 
 def _queues(means: dict[str, list[float]], role: Role) -> list[Series]:
@@ -110,9 +131,7 @@ def _queues(means: dict[str, list[float]], role: Role) -> list[Series]:
     ]
 
 
-def _by_arrival(
-    done: list[RequestRecord], end_s: float, faults: list[tuple[float, str]]
-) -> list[Chart]:
+def _by_arrival(done: list[RequestRecord], end_s: float, marks: Marks) -> list[Chart]:
     bins: list[list[RequestRecord]] = [[] for _ in range(_TIME_BINS)]
     for record in done:
         bins[min(_TIME_BINS - 1, int(record.arrived_ns / 1e9 / end_s * _TIME_BINS))].append(record)
@@ -126,7 +145,7 @@ def _by_arrival(
             Series("slowest", 1, [max(each, default=None) for each in values], is_line=True),
             Series("median", 0, [median(each) if each else None for each in values], is_line=True),
         ]
-        charts.append(over_time(title, edges_s, series, faults))
+        charts.append(over_time(title, edges_s, series, marks))
     return charts
 
 
