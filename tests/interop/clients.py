@@ -9,7 +9,9 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PYTHON = Path(__file__).parents[2] / ".venv-sglang-1.0.1/bin/python"
+from tests.interop.releases import CURRENT, PYTHONS
+
+PYTHON = PYTHONS[CURRENT]
 ROUTER_PYTHON = Path(__file__).parents[2] / ".venv-routers/bin/python"
 ROUTERS = ("sglang_router", "smg")  # the second is the first's successor
 # Each of these programs looks outward unless it is told otherwise.

@@ -8,7 +8,6 @@ from collections import Counter
 import pytest
 
 from tests.interop.clients import (
-    PYTHON,
     ROUTER_PYTHON,
     ROUTERS,
     bench_serving,
@@ -18,11 +17,12 @@ from tests.interop.clients import (
     run_python,
     write_tokenizer,
 )
+from tests.interop.releases import needs_current
 from tests.serve.process import served
 
 pytestmark = [
     pytest.mark.interop,
-    pytest.mark.skipif(not PYTHON.exists(), reason="run `make sglang SGLANG=1.0.1`"),
+    needs_current,
     pytest.mark.skipif(not ROUTER_PYTHON.exists(), reason="run `make routers`"),
 ]
 each_router = pytest.mark.parametrize("router", ROUTERS)
