@@ -54,6 +54,8 @@ class WorkloadKeys(Keys):
     end_s: NonNegative | None = None
     speedup: Rate = 1
     date_order: DateOrder | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None  # None: Unix time's, or the format's
+    block_size: Size | None = None  # the tokens that a hash id stands for
 
     @property
     def request_count(self) -> int | None:

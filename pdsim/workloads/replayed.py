@@ -33,7 +33,7 @@ def replay(path: str, keys: WorkloadKeys, seed: int) -> Clients:
 
 
 def _conversations(selection: Selection, keys: WorkloadKeys, seed: int) -> Iterator[Conversation]:
-    index = PrefixIndex(selection.format.block_size or 1)
+    index = PrefixIndex(selection.block_size or 1)
     random = Random(f"{seed}/prompts")
     drawn_times = arrival_times(keys.rate_per_s, keys.burstiness, seed)
     for id, (recorded_ns, row) in enumerate(selection):

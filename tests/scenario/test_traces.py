@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import pdsim
 from pdsim.core.errors import InputError
 from pdsim.core.limits import MAX_LINE_CHARACTERS
 from pdsim.importers.traces import selection
@@ -134,7 +135,8 @@ REFUSED = {
     "zones": (AZURE_HEADER + "2024-05-10 00:00,1,1\n2024-05-10 00:01+02:00,1,1", "time zone"),
     "spreadsheet's clock": (AZURE_HEADER + "15:46.7,1,1", "'15:46.7' is not a date"),
     "spreadsheet's days": (AZURE_HEADER + "45246.76,1,1", "its unit is unknown"),
-    "finer unit": (HEADER + "1700000000000,1,1", "too large a time in seconds"),
+    "finer unit later": (HEADER + "0,1,1\n1700000000000,1,1", "too large a time in seconds"),
+    "uptime in nanoseconds": (HEADER + "86400000000000,1,1", "unknown; set workload.time_unit"),
     "broken json": (json_lines(MOONCAKE)[:-9], ":3: not valid JSON"),
     "misspelt key": (json_lines(MOONCAKE).replace("input_length", "input_len"), "'input_len'"),
     "true": (json_lines([MOONCAKE[0] | {"input_length": True}]), "expected a number, not true"),
@@ -172,6 +174,70 @@ def test_hash_ids_become_shared_prefixes(open_trace, extra, size):
     assert first[0] == second[0] == (third[0][0], 2 * size)
     assert len({first[-1], second[-1], third[-1]}) == 3
     assert "hash_ids are not one for each" in workload_notes(workload)[0]
+
+
+def timed(times):
+    return json_lines(
+        {"timestamp": time, "input_length": 100, "output_length": 4} for time in times
+    )
+
+
+@pytest.mark.parametrize("spell", [str, int])
+@pytest.mark.parametrize(("unit", "per_s"), [("s", 1), ("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
+def test_times_in_any_unit(open_trace, unit, per_s, spell):
+    unix = open_trace(timed(spell((1_700_000_000 + at_s) * per_s) for at_s in (0, 2, 4)))
+    assert [row[0] for row in rows_of(unix)] == [0, 2, 4]
+    assert any("read as Unix time" in note for note in workload_notes(unix)) == (unit != "ms")
+    stated = open_trace(HEADER + f"{7 * per_s},1,1\n{9 * per_s},1,1", time_unit=unit)
+    assert ([row[0] for row in rows_of(stated)], workload_notes(stated)) == ([0, 2], [])
+
+
+def test_unix_times_keep_their_fractions(open_trace):
+    assert rows_of(open_trace(timed([1700000000.0, 1700000030.5])))[1][0] == 30.5
+    workload = open_trace(timed(["1700000000000000001", "1700000000000000004"]))
+    assert [arrival.at_ns for arrival in workload.arrivals()] == [0, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "seen"),
+    [
+        (timed([0, 0.5, 2.25]), "only 1.1 ms apart"),
+        (timed([0, 10**6, 3 * 10**6]), "1,500 s apart"),
+        (HEADER + "0,100,10\n1700000000,100,10", "a gap of 19,676 days"),
+    ],
+)
+def test_a_pace_that_suggests_another_unit_gets_a_note(open_trace, content, seen):
+    (note,) = workload_notes(open_trace(content))
+    assert seen in note and note.endswith("set workload.time_unit")
+
+
+@pytest.mark.parametrize(
+    ("ids", "keys", "cached", "noted"),
+    [
+        (64, {}, 128, True),
+        (64, {"block_size": 32}, 128, False),
+        (62, {}, 132, True),
+        (5, {"block_size": 100}, 400, True),
+        (5, {}, 2048, False),
+    ],
+)
+def test_the_size_of_a_hash_block(tmp_path, ids, keys, cached, noted):
+    tokens = 2048 + 512 * (ids == 5)
+    records = [
+        {"timestamp": 2000 * turn, "input_length": tokens, "output_length": 4}
+        | {"hash_ids": [0, 1, 2, 3, *range(100 * turn, 100 * turn + ids - 4)]}
+        for turn in (1, 2)
+    ]
+    (tmp_path / "trace").write_text(json_lines(records))
+    result = pdsim.run({"workload": {"trace": str(tmp_path / "trace"), **keys}}).result
+    assert result.total_cached_tokens == cached
+    assert any("workload.block_size" in note for note in result.notes) == noted
+
+
+def test_ids_for_a_shared_opening_alone_keep_the_formats_size(open_trace):
+    record = {"timestamp": 0, "input_length": 4096, "output_length": 1, "hash_ids": [7]}
+    first, second = open_trace(json_lines([record] * 2)).arrivals()
+    assert first.request.spans[0] == second.request.spans[0] == (0, 512)
 
 
 def numbered(times):

@@ -11,8 +11,9 @@ from pdsim.core.text import open_text
 from pdsim.importers.traces.formats import BadLine, Reading, bounded_lines
 from pdsim.importers.traces.records import json_lines, json_stream, read_records
 from pdsim.importers.traces.table import read_table
-from pdsim.scenario.workload_schema import DateOrder
+from pdsim.scenario.workload_schema import WorkloadKeys
 
+_DEFAULTS = WorkloadKeys()
 _HEAD_CHARACTERS = 2**16
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 _JSON_LINES = re.compile(r"\{.*\},?[ \t]*(\n|$)")
@@ -20,7 +21,7 @@ _JSON = re.compile(r"\{|\[\s*[{\]]")
 
 
 @contextmanager
-def open_reading(path: Path, date_order: DateOrder | None = None) -> Iterator[Reading]:
+def open_reading(path: Path, keys: WorkloadKeys = _DEFAULTS) -> Iterator[Reading]:
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"{path}: a trace is read twice, so it must be a file; gzip is fine")
     with open_text(path) as file:
@@ -30,10 +31,10 @@ def open_reading(path: Path, date_order: DateOrder | None = None) -> Iterator[Re
             if head.startswith("```"):
                 raise InputError(f"{path}: remove the Markdown fence around the trace")
             if _JSON_LINES.match(head):
-                yield read_records(json_lines(bounded_lines(file)), date_order)
+                yield read_records(json_lines(bounded_lines(file)), keys)
             elif _JSON.match(head):
-                yield read_records(json_stream(file), date_order)
+                yield read_records(json_stream(file), keys)
             else:
-                yield read_table(bounded_lines(file), date_order)
+                yield read_table(bounded_lines(file), keys)
         except BadLine as error:
             raise InputError(f"{path}:{error.line}: {error.problem}") from None

@@ -7,6 +7,7 @@ from typing import TextIO
 from msgspec import Struct
 
 from pdsim.core.limits import MAX_LINE_CHARACTERS
+from pdsim.importers.traces.times import Times
 
 
 class Format(Struct, frozen=True):
@@ -38,7 +39,7 @@ class Reading(Struct):
     """One pass over a file."""
 
     format: Format
-    has_times: bool
+    times: Times | None  # None if it has none
     rows: Iterator[Row]
 
 

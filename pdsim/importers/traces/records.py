@@ -22,7 +22,7 @@ from pdsim.importers.traces.formats import (
 )
 from pdsim.importers.traces.numbers import Numbers
 from pdsim.importers.traces.times import Times
-from pdsim.scenario.workload_schema import DateOrder
+from pdsim.scenario.workload_schema import WorkloadKeys
 
 Record = tuple[int, Any]  # the line that it starts on, and the decoded JSON
 
@@ -73,29 +73,27 @@ def json_values(chunks: Iterator[str], line: int) -> Iterator[Record]:
             line, start = line + text.count("\n", start, end), end
 
 
-def read_records(records: Iterator[Record], date_order: DateOrder | None) -> Reading:
+def read_records(records: Iterator[Record], keys: WorkloadKeys) -> Reading:
     first = next(records, None)
     if first is None:
         raise BadLine(1, "the file holds no request")
-    keys = _respelt(*first)
-    format = BAILIAN if "chat_id" in keys else MOONCAKE
-    has_times = "timestamp" in keys
-    rows = _rows(chain([first], records), format, has_times, date_order)
-    return Reading(format, has_times, rows)
+    names = _respelt(*first)
+    format = BAILIAN if "chat_id" in names else MOONCAKE
+    numbers = Numbers(usual_mark=".")
+    times = Times(format.time_unit_ns, numbers, keys) if "timestamp" in names else None
+    return Reading(format, times, _rows(chain([first], records), format, numbers, times))
 
 
 def _rows(
-    records: Iterator[Record], format: Format, has_times: bool, date_order: DateOrder | None
+    records: Iterator[Record], format: Format, numbers: Numbers, times: Times | None
 ) -> Iterator[Row]:
-    numbers = Numbers(usual_mark=".")
-    times = Times(format.time_unit_ns, numbers, date_order)
     for line, record in records:
         if type(record) is not dict or not record.keys() >= _USUAL_KEYS:
             record = _respelt(line, record)
         key = "timestamp"
         try:
             time_ns = 0
-            if has_times:
+            if times:
                 time = record[key]
                 is_number = type(time) is int or type(time) is float
                 time_ns = times.of_number(time) if is_number else times.nanoseconds(_text(time))

@@ -6,7 +6,7 @@ streams them. Only a trace that is out of order is held in memory.
 
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from pdsim.core.limits import (
     MAX_UNSORTED_ROWS,
 )
 from pdsim.core.text import open_text
+from pdsim.importers.traces.blocks import SAMPLE_ROWS, block_size_of, fits
 from pdsim.importers.traces.detect import open_reading
 from pdsim.importers.traces.formats import Row
+from pdsim.importers.traces.pace import Pace
 from pdsim.scenario.workload_schema import WorkloadKeys
 
 _CUT_IT = "cut it with workload.requests or workload.end_s"
@@ -35,12 +37,15 @@ class Selection:
         self.total = 0
         self.notes: list[str] = []
 
-        with open_reading(path, keys.date_order) as reading:
-            self.format, self.has_times = reading.format, reading.has_times
+        with open_reading(path, keys) as reading:
+            self.format, self._times = reading.format, reading.times
+            self.has_times = reading.times is not None
             lines = _count_lines(path) if keys.requests is None and keys.end_s is None else 0
             if lines > MAX_REQUESTS + 1:
                 raise self._too_many()
-            is_sorted = self._survey(reading.rows)
+            sample = list(islice(reading.rows, SAMPLE_ROWS))
+            self.block_size = keys.block_size or block_size_of(sample, self.format.block_size)
+            is_sorted = self._survey(chain(sample, reading.rows))
         if not is_sorted:
             if lines > MAX_UNSORTED_ROWS + 1 and not keys.start_s:
                 raise self._too_many_to_sort()
@@ -58,7 +63,7 @@ class Selection:
             raise InputError(f"{self._path}: the file changed during the run")
 
     def _read(self) -> Iterator[Row]:
-        with open_reading(self._path, self._keys.date_order) as reading:
+        with open_reading(self._path, self._keys) as reading:
             yield from reading.rows
 
     def _inside(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -68,6 +73,7 @@ class Selection:
     def _survey(self, rows: Iterable[Row]) -> bool:
         """Counts the selection, unless the rows turn out not to be in order."""
         self.total = self._empty_rows = self._misfit_rows = past_the_cut = 0
+        self._pace = Pace()
         for index, row in enumerate(rows):
             if self._sorted_rows is None:
                 if index == 0:
@@ -95,9 +101,8 @@ class Selection:
         self.total += 1
         if self.total > MAX_REQUESTS:
             raise self._too_many()
-        if row.blocks:
-            size = self.format.block_size
-            self._misfit_rows += abs(len(row.blocks) * size - row.input_tokens) >= size
+        self._pace.add(row.time_ns)
+        self._misfit_rows += not fits(row, self.block_size)
 
     def _sort(self) -> None:
         self._origin_ns = self._last_ns
@@ -130,10 +135,19 @@ class Selection:
             self.notes.append(
                 f"trace rows left out for having no input or no output tokens: {self._empty_rows:,}"
             )
+        if self._times and not keys.rate_per_s:
+            pace = self._pace.note(self._times.assumed_unit_ns)
+            self.notes += self._times.notes + ([pace] if pace else [])
+        if not keys.block_size and self.block_size != self.format.block_size:
+            self.notes.append(
+                f"a hash id was taken for {self.block_size} tokens, by the prompts' lengths, and "
+                f"not the {self.format.name} format's {self.format.block_size}; "
+                "set workload.block_size if that is wrong"
+            )
         if self._misfit_rows:
             self.notes.append(
-                f"trace rows whose hash_ids are not one for each {self.format.block_size} tokens, "
-                f"as the {self.format.name} format has them: {self._misfit_rows:,}"
+                f"trace rows whose hash_ids are not one for each {self.block_size} tokens, "
+                f"which workload.block_size sets: {self._misfit_rows:,}"
             )
         if keys.requests and self.total < keys.requests:
             self.notes.append(

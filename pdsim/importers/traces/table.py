@@ -21,7 +21,7 @@ from pdsim.importers.traces.formats import (
 )
 from pdsim.importers.traces.numbers import Numbers, is_number
 from pdsim.importers.traces.times import Times
-from pdsim.scenario.workload_schema import DateOrder
+from pdsim.scenario.workload_schema import WorkloadKeys
 
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_LINES = 100
@@ -43,11 +43,11 @@ class Header(Struct):
         return self.names.index(folded(name)) if folded(name) in self.names else None
 
 
-def read_table(lines: Iterator[str], date_order: DateOrder | None) -> Reading:
+def read_table(lines: Iterator[str], keys: WorkloadKeys) -> Reading:
     header = _find_header(lines)
     format = header.format
     numbers = Numbers(usual_mark="," if header.delimiter == ";" else ".")
-    times = Times(format.time_unit_ns, numbers, date_order)
+    times = Times(format.time_unit_ns, numbers, keys)
     parsers: dict[str, Callable[[str], int]] = {
         format.time: times.nanoseconds,
         format.input: numbers.tokens,
@@ -62,7 +62,8 @@ def read_table(lines: Iterator[str], date_order: DateOrder | None) -> Reading:
             with suppress(ValueError):
                 parse(cell)
     times.dates.forget_guesses()
-    return Reading(format, format.time in columns, _rows(chain(sample, cells), parsers))
+    rows = _rows(chain(sample, cells), parsers)
+    return Reading(format, times if format.time in columns else None, rows)
 
 
 def _rows(cells: Iterator[Cells], parsers: dict[str, Callable[[str], int]]) -> Iterator[Row]:
