@@ -18,7 +18,7 @@ from pdsim.core.problems import shown
 from pdsim.importers.launch.conversion import Conversion, convert_launches
 from pdsim.importers.launch.launch import Found
 from pdsim.importers.launch.read import read_command, read_file
-from pdsim.importers.launch.scenario_text import converted, scenario_of, template
+from pdsim.importers.launch.scenario_text import scenario_of, template, written_out
 from pdsim.report.text import printable
 from pdsim.scenario.document import parse
 from pdsim.scenario.hardware import load_hardware
@@ -44,7 +44,7 @@ def init(
         Option("--var", metavar="NAME=VALUE", help="A variable that it leaves open. Repeatable."),
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="Use this in place of their model.")
+        str | None, Option(metavar="NAME", help="Use this in place of their --model-path.")
     ] = None,
     hardware: Annotated[
         str | None, Option(metavar="NAME", help="The GPU that they run on.")
@@ -68,7 +68,7 @@ def init(
         conversion.keys["hardware"] = hardware
     text = template()
     if found.launches or overrides:
-        text = converted(conversion, scenario_of(conversion, overrides or ()), file.parent)
+        text = written_out(conversion, scenario_of(conversion, overrides or ()), file.parent)
     written = None if is_printed else write_new(file, text)
     unset = [f"${name}" for name in dict.fromkeys(found.unset)]
     lines = [f"warning: {warning}" for warning in conversion.warnings]

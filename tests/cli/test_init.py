@@ -148,3 +148,13 @@ def test_bad_arguments_write_nothing(pdsim, arguments, message):
     done = pdsim("init", *arguments)
     assert done.status == 2 and message in done.err
     assert list(Path().iterdir()) == []
+
+
+def test_the_first_releases_functions_still_convert_a_script():
+    from pdsim.scenario.starter.compose import converted
+    from pdsim.scenario.starter.sglang_flags import convert_launches
+    from pdsim.scenario.starter.shell import find_launches, server_launch
+
+    launches = find_launches(f"{SERVER} --disaggregation-mode prefill --tp 2", "script")
+    conversion = convert_launches([*launches, server_launch(SERVER, "decode")])
+    assert "prefill: {tp_size: 2}" in converted(conversion, "h100-sxm", Path())

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pdsim.core.errors import InputError
 from pdsim.importers.launch.conversion import convert_launches
 from pdsim.importers.launch.read import read_file
-from pdsim.importers.launch.scenario_text import converted, scenario_of, template
+from pdsim.importers.launch.scenario_text import scenario_of, template, written_out
 from pdsim.scenario.document import parse
 from pdsim.scenario.json_schema import json_schema
 from pdsim.scenario.load import dump_scenario, load_scenario
@@ -160,5 +160,5 @@ def test_damaged_launch_files(file, content):
         conversion = convert_launches(read_file(file, {}).launches)
     except InputError:
         return
-    text = converted(conversion, scenario_of(conversion, ()), file.parent)
+    text = written_out(conversion, scenario_of(conversion, ()), file.parent)
     assert parse(text, "written")[0]["version"] == 1

@@ -43,7 +43,7 @@ class Conversion(Struct):
 def convert_launches(launches: list[Launch], model: str | None = None) -> Conversion:
     """Equal servers of one role count as replicas. `model` takes the place of their own."""
     launches = [*{launch.identity or at: launch for at, launch in enumerate(launches)}.values()]
-    servers = [launch for launch in launches if launch.engine != "router"]
+    servers = [launch for launch in launches if not launch.is_router]
     if not servers:
         raise InputError("found a router, but no command of an SGLang or vLLM server")
     conversion = Conversion()
@@ -61,7 +61,7 @@ def convert_launches(launches: list[Launch], model: str | None = None) -> Conver
         else:
             warnings.append(f"found no {role} server, so that side has pdsim's defaults")
     conversion.keys |= _agreed(keys, warnings)
-    for router in [launch for launch in launches if launch.engine == "router"][:1]:
+    for router in [launch for launch in launches if launch.is_router][:1]:
         _convert_router(router, conversion)
     if "model" in conversion.keys:
         conversion.unknown_model = None

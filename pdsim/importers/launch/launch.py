@@ -26,6 +26,10 @@ class Launch(Struct):
     pods: int | None = None  # of one server, where a manifest says
     identity: str | None = None  # of a logged one; the same again is a restart
 
+    @property
+    def is_router(self) -> bool:
+        return self.engine == "router"
+
 
 class Found(Struct):
     launches: list[Launch] = []

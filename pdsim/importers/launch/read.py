@@ -39,7 +39,7 @@ def read_file(path: Path, given: dict[str, str]) -> Found:
             found = _read_log(chain(StringIO(text + next(rest, "")), rest), str(path))
         else:
             with _naming(str(path)):
-                found = _read_text(text, str(path), given, partial(_beside, path.parent))
+                found = launches_in(text, str(path), given, partial(_beside, path.parent))
     if not found.launches:
         causes = "".join(f"; {warning}" for warning in found.warnings[:3])
         raise InputError(
@@ -63,7 +63,7 @@ def read_command(command: str, role: Role, given: dict[str, str]) -> Found:
     with _naming(name):
         script.read_inner(command, name)
     launches = script.found.launches
-    if len(launches) != 1 or launches[0].engine == "router":
+    if len(launches) != 1 or launches[0].is_router:
         raise InputError(f"{name}: expected the command of one SGLang or vLLM server, in quotes")
     if launches[0].role not in (None, role):
         raise InputError(f"{name}: its role is {shown(launches[0].role)}; are they swapped?")
@@ -71,7 +71,7 @@ def read_command(command: str, role: Role, given: dict[str, str]) -> Found:
     return Found(launches, script.found.warnings, [*script.variables.defaulted])
 
 
-def _read_text(text: str, name: str, given: dict[str, str], find_file: FindFile) -> Found:
+def launches_in(text: str, name: str, given: dict[str, str], find_file: FindFile) -> Found:
     found, blocks = Found(), list(_FENCE.finditer(text))
     if blocks and not is_manifest(text) and not text.startswith("#!"):
         # Markdown. Its shell blocks are one script, and every block keeps its line numbers.
@@ -103,7 +103,7 @@ def _read_script(text: str, name: str, given: dict[str, str], find_file: FindFil
         script.read_file(text, name)
         if not assumes_unset:
             script.call_unreached()
-        elif not any(launch.engine != "router" for launch in script.found.launches):
+        elif not any(not launch.is_router for launch in script.found.launches):
             return follow(values, assumes_unset=False)
         script.found.unset = [*script.variables.defaulted]
         return script
@@ -125,9 +125,9 @@ def _read_script(text: str, name: str, given: dict[str, str], find_file: FindFil
 
 
 def _one_role_each(scripts: dict[Role, Script], undecided: list[Launch]) -> Found | None:
-    found = Found([launch for launch in undecided if launch.engine == "router"])
+    found = Found([launch for launch in undecided if launch.is_router])
     for role, script in scripts.items():
-        servers = [launch for launch in script.found.launches if launch.engine != "router"]
+        servers = [launch for launch in script.found.launches if not launch.is_router]
         if not servers or any(launch.role not in (role, None) for launch in servers):
             return None
         for launch in servers:

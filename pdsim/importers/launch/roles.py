@@ -10,8 +10,8 @@ from pdsim.importers.launch.vllm_flags import transfer_config
 
 def sides_of(launches: list[Launch], warnings: list[str]) -> dict[Role, list[Launch]] | None:
     """None if no server is disaggregated."""
-    servers = [launch for launch in launches if launch.engine != "router"]
-    routers = [launch for launch in launches if launch.engine == "router"]
+    servers = [launch for launch in launches if not launch.is_router]
+    routers = [launch for launch in launches if launch.is_router]
     sides: dict[Role, list[Launch]] = {role: [] for role in ROLES}
     unplaced, plain = [], []
     for server in servers:

@@ -39,7 +39,7 @@ def scenario_of(conversion: Conversion, overrides: Sequence[str]) -> Scenario:
     return scenario
 
 
-def converted(conversion: Conversion, scenario: Scenario, folder: Path) -> str:
+def written_out(conversion: Conversion, scenario: Scenario, folder: Path) -> str:
     """What the files said, then the template's blocks for what they cannot say."""
     keys = dump_scenario(scenario, folder, always=("model", "hardware"))
     if conversion.unknown_model is not None:

@@ -218,7 +218,7 @@ class Script(Statements):
         launch.doubts = launch.doubts + self.all_doubts()
         self.variables.note_choice(launch.settings.get("--disaggregation-mode", ""), "decode")
         same = repr((launch.settings, self._wrappers, self.variables.values.get(_DEVICES)))
-        if launch.engine != "router" and same in self._stops_before and not self.arms:
+        if not launch.is_router and same in self._stops_before and not self.arms:
             if self._stops_before[same] < self._stops:
                 self._warn(where, "it is stopped and started again, and was counted once")
                 return
