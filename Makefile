@@ -7,7 +7,7 @@ SGLANG ?= 0.5.3.post1 0.5.23
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: bench run test test-real test-install sglang test-interop gpu-test lint
+.PHONY: bench run test test-real test-install sglang routers test-interop gpu-test lint
 
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
@@ -27,9 +27,17 @@ test-install:
 # One environment for each SGLang release, of about 2 GB. Mooncake needs libibverbs here too.
 sglang: $(SGLANG:%=.venv-sglang-%/.done)
 
-# Against SGLang's schedulers, router and clients. SLICE=1 leaves out the slow tests and the
+# SGLang's router, and smg, which succeeds it.
+routers: .venv-routers/.done
+
+.venv-routers/.done:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile sglang-router==0.3.2 smg==1.13.0
+	@touch $@
+
+# Against SGLang's schedulers, routers and clients. SLICE=1 leaves out the slow tests and the
 # benchmarks, of which the last needs an idle machine.
-test-interop: $(VENV)/.dev sglang
+test-interop: $(VENV)/.dev sglang routers
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "interop $(if $(SLICE),and not slow)" tests/interop
 ifndef SLICE
 	$(BIN)/python benchmarks/hazards.py

@@ -15,6 +15,7 @@ _QUEUES = (
     "PREFILL_DONE DECODE_PREALLOC DECODE_TRANSFER DECODE_WAITING DECODE_RUNNING DECODE_FINISHING "
     "DECODE_RETRACTED DECODE_QUARANTINE DECODE_DONE"
 )
+_LAUNCH = "pdsim.importers.launch"
 # A package's modules follow it.
 MODULES = {
     **{f"pdsim.{old}": f"pdsim.core.{old.rpartition('.')[2]}" for old in _TO_CORE.split()},
@@ -26,6 +27,7 @@ MODULES = {
     "pdsim.engine.sender": "pdsim.engine.transfer.push_sender",
     "pdsim.faults.director": "pdsim.faults.timed",
     "pdsim.scenario.sglang": "pdsim_backends.engines.sglang.profile",
+    "pdsim.scenario.starter.compose": "pdsim.importers.launch.scenario_text",
     "pdsim.scenario.starter": "pdsim.importers.launch",
     "pdsim.scenario.traces": "pdsim.importers.traces",
     "pdsim.scenario.workloads": "pdsim.workloads",
@@ -50,6 +52,13 @@ NAMES = {
         "RARE_STATES": "pdsim_backends.engines.sglang.life_cycle:RARE_STATES",
         "deferred_release_s": "pdsim.patches.sglang.constants:deferred_release_s",
         "lookup_retry_s": "pdsim.patches.sglang.constants:lookup_retry_s",
+    },
+    "pdsim.importers.launch.scenario_text": {"converted": f"{_LAUNCH}.released:converted"},
+    "pdsim.importers.launch.sglang_flags": {
+        name: f"{_LAUNCH}.conversion:{name}" for name in ("Conversion", "convert_launches")
+    },
+    "pdsim.importers.launch.shell": {
+        name: f"{_LAUNCH}.released:{name}" for name in ("Launch", "find_launches", "server_launch")
     },
     "pdsim_backends.executors.stream": {"Card": "GpuLock"},
     "pdsim_backends.groups.order": {"Order": "CollectiveOrder"},

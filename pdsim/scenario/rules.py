@@ -19,7 +19,7 @@ _GENERATED_KEYS = (
     "turns",
     "turn_input_tokens",
 )
-_TRACE_KEYS = ("start_s", "end_s", "speedup", "date_order")
+_TRACE_KEYS = ("start_s", "end_s", "speedup", "date_order", "time_unit", "block_size")
 _NOT_SCRIPT_KEYS = tuple(key for key in WorkloadKeys.__struct_fields__ if key != "script")
 _DEFAULT_WORKLOAD = WorkloadKeys()
 
