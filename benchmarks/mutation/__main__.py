@@ -17,7 +17,6 @@ from benchmarks.mutation.hunt import Outcome, hunt, record
 from benchmarks.mutation.operators import Mutant, mutants
 
 EXPLAINED = yaml.safe_load((Path(__file__).parent / "survivors.yaml").read_text()) or {}
-TARGET = 0.9
 
 
 def main() -> int:
@@ -58,7 +57,6 @@ def report(chosen: list[Mutant], executed: list[Mutant], outcomes: dict[str, Out
     results = {each.name: outcomes.get(each.name, Outcome()) for each in executed}
     caught = {name: each for name, each in results.items() if each.verdict}
     unexplained = [name for name in results if name not in caught and name not in EXPLAINED]
-    share = len(caught) / max(1, len(caught) + len(unexplained))
     print(f"{len(chosen)} mutants, {len(executed)} of executed code, {len(caught)} caught")
     kinds = Counter(each.kind for each in executed)
     for kind, count in kinds.most_common():
@@ -66,18 +64,18 @@ def report(chosen: list[Mutant], executed: list[Mutant], outcomes: dict[str, Out
     print(f"By verdict: {dict(Counter(each.verdict for each in caught.values()).most_common())}")
     if firsts := sorted(each.execution for each in caught.values()):
         print(f"Caught at the search's execution: median {median(firsts):.0f}, last {firsts[-1]}")
-    print(
-        f"{len(results) - len(caught) - len(unexplained)} survivors are equivalent or only slower"
-    )
+    print(f"{len(results) - len(caught) - len(unexplained)} survivors are explained")
     for name in caught.keys() & EXPLAINED.keys():
         print(f"Explained as harmless, yet caught: {name}")
     for each in chosen:
         if each.name not in results:
             print(f"Never executed: {each.name}")
-    print(f"Caught: {len(caught) / len(results):.1%} of all, {share:.1%} without those. The rest:")
+    print(f"Caught: {len(caught) / len(results):.1%} of all. {len(unexplained)} are unexplained:")
     for name in unexplained:
-        print(f"{name}  [changed {results[name].changed} of {results[name].runs} runs]")
-    return share < TARGET
+        print(
+            f"{name}  [changed {results[name].changed} of {results[name].runs} runs, {results[name].cut_off} cut off]"
+        )
+    return bool(unexplained)
 
 
 def _load(state: Path | None, name: str):

@@ -11,6 +11,7 @@ from itertools import islice
 
 import pdsim
 from benchmarks.mutation.operators import Mutant, mark
+from pdsim.judge.judge import CUT_OFF
 from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import Execution, execute
 from pdsim.search.explore import Budget, Explorer
@@ -30,6 +31,7 @@ class Outcome:
     verdict: str = ""  # none while it survives
     runs: int = 0
     changed: int = 0  # runs whose outline differed from the reference's
+    cut_off: int = 0  # runs that spent their budget of steps, which shows no bug
     execution: int = 0  # the search's number for the last run
     cpu_s: float = 0
 
@@ -80,7 +82,10 @@ def _replay(mutant: Mutant, recording: Recording, before: Outcome, seconds: floa
         try:
             execution = execute(scenario, with_tokens)
             outcome.changed += _outline(execution) != outline
-            outcome.verdict = outcome.verdict or (execution.finding and execution.finding.verdict)
+            if execution.finding and execution.finding.mechanism == CUT_OFF:
+                outcome.cut_off += 1
+            elif execution.finding:
+                outcome.verdict = outcome.verdict or execution.finding.verdict
         except (Exception, _NeverYields):
             outcome.verdict = outcome.verdict or "stops the simulator"
         signal.setitimer(signal.ITIMER_PROF, 0)

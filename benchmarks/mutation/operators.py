@@ -8,15 +8,23 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 
 import pdsim.engine
 
 Change = Callable[[ast.AST], ast.AST]
 
-ENGINE = Path(pdsim.engine.__file__).parent
+PACKAGE = Path(pdsim.engine.__file__).parents[1]
+# The disaggregated engine, and the shortcuts that are mixed into it.
+SOURCES = (
+    "engine/*.py",
+    "engine/transfer/*.py",
+    "shortcuts/*parking.py",
+    "shortcuts/multi_step.py",
+    "shortcuts/lookahead.py",
+)
 # These only word a finding or mark a state for the search, so no verdict can depend on them.
-UNJUDGED_FUNCTIONS = {"stuck", "holds", "needs", "reach", "__init__"}
+UNJUDGED_FUNCTIONS = {"stuck", "holds", "needs", "refuse", "why_refused", "reach", "__init__"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 FLIPS = {
     ast.Lt: ast.GtE,
@@ -56,7 +64,7 @@ def mark(mutants: list[Mutant], ran: set[str]) -> None:
 
     for path in {each.path for each in mutants}:
         own = [each for each in mutants if each.path == path]
-        import_module(f"pdsim.engine.{path.stem}")._mark = ran.add
+        _module(path)._mark = ran.add
         changes = {each.index: partial(marked, each.name) for each in own}
         _rewrite(path, changes, {each.function for each in own})
 
@@ -70,14 +78,16 @@ def mutate(node: ast.AST) -> tuple[str, ast.AST] | None:
         flipped.ops = [FLIPS[type(node.ops[0])]()]
         return "flip a comparison", flipped
     is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call | ast.Await)
-    if (is_call and ".reach(" not in ast.unparse(node)) or isinstance(node, ast.Delete):
+    if (
+        is_call and not any(f".{name}(" in ast.unparse(node) for name in ("reach", "refuse"))
+    ) or isinstance(node, ast.Delete):
         # Kept under `if False`, so that the function's closure stays as it was.
         return "drop a statement", ast.If(ast.Constant(False), [node], [])
     return None
 
 
 def mutants() -> Iterator[Mutant]:
-    for path in sorted(ENGINE.glob("*.py")):
+    for path in sorted(path for pattern in SOURCES for path in PACKAGE.glob(pattern)):
         tree = ast.parse(path.read_text())
         indices = {id(node): index for index, node in enumerate(ast.walk(tree))}
         for name, function in _functions(tree):
@@ -98,6 +108,10 @@ def _functions(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[t
             yield prefix + node.name, node
 
 
+def _module(path: Path) -> ModuleType:
+    return import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
+
+
 def _find(code: CodeType, qualified_name: str) -> CodeType | None:
     if code.co_qualname == qualified_name:
         return code
@@ -111,9 +125,10 @@ def _rewrite(path: Path, changes: dict[int, Change], functions: set[str]) -> Non
     tree = _Replace({nodes[index]: change for index, change in changes.items()}).visit(tree)
     module_code = compile(ast.fix_missing_locations(tree), str(path), "exec")
     for function in functions:
-        member = import_module(f"pdsim.engine.{path.stem}")
+        member = _module(path)
         for name in function.split("."):
-            member = vars(member)[name]
+            is_private = name.startswith("__") and not name.endswith("__")
+            member = vars(member)[f"_{member.__name__}{name}" if is_private else name]
         member = getattr(member, "__func__", getattr(member, "fget", member))
         member.__code__ = _find(module_code, function)
 

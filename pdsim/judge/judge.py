@@ -25,6 +25,7 @@ from pdsim.judge.waste import Lingering, Thrashing
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 
+CUT_OFF = "a budget ran out"
 # The judge acts on these, and must find the world as they left it.
 URGENT = frozenset(
     (events.WorkloadEnded, events.TimedOut, events.ReplicaKilled, events.ReplicaRestarted)
@@ -231,7 +232,7 @@ class Judge:
             self.finding = self.finding or later
 
     def give_up(self, why: str) -> None:
-        self.report(Finding(verdict="inconclusive", summary=why, mechanism="a budget ran out"))
+        self.report(Finding(verdict="inconclusive", summary=why, mechanism=CUT_OFF))
 
     # What a world asks
 

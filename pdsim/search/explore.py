@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pdsim.core.errors import InputError
 from pdsim.core.findings import Finding
 from pdsim.core.problems import BadKey
+from pdsim.judge.judge import CUT_OFF
 from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.resolve import resolve
@@ -23,14 +24,16 @@ from pdsim.search.exploration import Budget as Budget
 from pdsim.search.exploration import Case as Case
 from pdsim.search.exploration import Exploration as Exploration
 from pdsim.search.keys import with_keys
-from pdsim.search.moves import Mover, abort_sweep, allowed_kinds, stragglers
+from pdsim.search.moves import Mover, allowed_kinds
 from pdsim.search.plans import Plan, draw_plans
 from pdsim.search.shrink import Shrinker, is_same_bug
+from pdsim.search.sweeps import abort_sweep, queue_sweep, stragglers
 
-_MOVES_PER_PLAN = 3
-_MOVES_PER_UNUSUAL_PLAN = 8
-_MOVES_FROM_CORPUS = 4
+_MOVES_PER_PLAN = 2
+_MOVES_PER_UNUSUAL_PLAN = 6
+_MOVES_FROM_CORPUS = 3
 _UNUSUAL_SHARE = 0.2  # of the plans
+_PLANS_PER_SWEEP = 30
 _TOKENS_EVERY = 8  # executions
 _MOST_INVALID_PLANS = 2000
 _MOST_OWN_REQUESTS = 64
@@ -106,10 +109,9 @@ class Explorer:
             self._learn_from(first)
             if self._profile and "abort" in self._kinds and keys.max_faults:
                 yield from map(self._run, abort_sweep(first, random))
-            if is_unusual and "delay_write" in self._kinds and keys.max_faults:
-                for late in map(self._run, filter(self._can_run, stragglers(first))):
-                    yield late
-                    self._learn_from(late)
+            for swept in map(self._run, filter(self._can_run, self._sweeps(first, is_unusual))):
+                yield swept
+                self._learn_from(swept)
         for _ in range(moves if parents else 0):
             parent = parents[-1] if random.random() < 0.5 else random.choice(parents)
             yield (child := self._run(self._move(parent, random, plan.fault_kinds)))
@@ -120,6 +122,18 @@ class Explorer:
         for _ in range(_MOVES_FROM_CORPUS if corpus else 0):
             yield (child := self._run(self._move(corpus.pick(random), random, self._kinds)))
             self._learn_from(child)
+
+    def _sweeps(self, first: Execution, is_unusual: bool) -> Iterator[Scenario]:
+        if not self._base.fuzz.max_faults:
+            return
+        queues = first.deployment.life_cycle.queues
+        is_short_of_memory = any(
+            each.is_retraction and each.name in first.visits for each in queues
+        )
+        if (is_unusual or is_short_of_memory) and "delay_write" in self._kinds:
+            yield from stragglers(first)
+        quota = 2 + self._plans // _PLANS_PER_SWEEP
+        yield from queue_sweep(first, self._kinds, self._tried, quota)
 
     def _learn_from(self, execution: Execution) -> None:
         if not execution.finding:
@@ -164,7 +178,7 @@ class Explorer:
 
     def _on_finding(self, execution: Execution, finding: Finding) -> None:
         found = self.found
-        found.cut_off += finding.verdict == "inconclusive"
+        found.cut_off += finding.mechanism == CUT_OFF
         if known := self._known.get(finding.mechanism):
             known.hits += 1
             return

@@ -5,7 +5,7 @@ fault can strike in a state that only the first brings about.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from random import Random
 from typing import Any, get_args
 
@@ -46,24 +46,6 @@ def allowed_kinds(keys: FuzzKeys) -> tuple[str, ...]:
             cause = f"there is no such fault; {suggestion(kind, KINDS)}"
             raise BadKey(("fuzz", "fault_kinds", index), cause)
     return tuple(KINDS) if keys.fault_kinds is None else keys.fault_kinds
-
-
-def stragglers(parent: Execution) -> Iterator[Scenario]:
-    """Each request's KV in turn comes last of all, so the others run without its memory."""
-    scenario, run_ms = parent.scenario, 1 + parent.events[-1][0] // 1_000_000
-    written = dict.fromkeys(request for _, _, request in parent.visits.get("prefill.write", ()))
-    for request in written if len(written) > 1 else ():
-        late = faults.DelayWrite(request=request, by_ms=run_ms)
-        yield replace(scenario, faults=(*scenario.faults, late))
-
-
-def abort_sweep(parent: Execution, random: Random) -> Iterator[Scenario]:
-    """The same run with one abort, for each queue that some request was seen to enter."""
-    for queue in parent.deployment.life_cycle.queues:
-        if queue.is_abortable and (visits := parent.visits.get(queue.name)):
-            request = random.choice(visits)[2]
-            abort = faults.Abort(request=request, when=faults.Anchor(queue.name, request))
-            yield replace(parent.scenario, faults=(*parent.scenario.faults, abort))
 
 
 class Mover:

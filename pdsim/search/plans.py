@@ -38,6 +38,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
     "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
 }
+_TIMES = tuple(key for key in _CHOICES if key.startswith("tim"))
 _ROOMY_TOKENS = 1024
 _OWN_SIZES_EVERY = 16  # plans
 _OWN_REQUESTS_READ = 32
@@ -117,6 +118,8 @@ class Planner:
             script = traffic.draw_own_script(draws, self._own, self._base.fuzz)
         else:
             shape = draws.pick(traffic.SHAPES)
+            if shape.outgrows_admission and not draws.one_in(4):  # or a timer ends it
+                values |= {key: PLAINEST[key] for key in _TIMES if key not in self._ranges}
             units = Units.draw(draws, values["page_size"], shape)
             values = _limits(draws, shape, units) | values
             reserved = values["decode.num_reserved_decode_tokens"]

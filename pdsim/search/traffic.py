@@ -22,7 +22,7 @@ _MOST_OVERRUN_UNITS = 16
 class Shape:
     counts: tuple[int, ...]
     arrivals_s: tuple[float, ...]
-    input_units: range
+    input_units: Sequence[int]
     output_units: range
     reserve_units: tuple[int, ...] = (0, 0, 0, 1, 2, 4, 8, 16)
     chunk_pages: tuple[int, ...] = (8192, 8192, 1, 2, 3, 5, 8)
@@ -38,10 +38,10 @@ BURST = Shape((2, 3, 3, 4), (0,), range(1, 15), range(1, 6))  # fills queues
 GROWING = Shape(
     (2, 3, 3, 3, 4),
     (0,),
-    range(1, 4),
+    (1, 1, 1, 2, 3),
     range(2, 8),
-    reserve_units=(0, 0, 1, 2, 4, 4, 6, 8),
-    max_running=(None,) * 8 + (1, 2),
+    reserve_units=(0, 0, 1, 2, 3, 4, 4, 6),
+    max_running=(None,) * 14 + (1, 2),
     outgrows_admission=True,
 )
 # Requests of different ages wait together behind a prompt's chunks.
@@ -80,11 +80,11 @@ class Units:
 
     @classmethod
     def draw(cls, draws: Draws, page_size: int, shape: Shape) -> "Units":
-        part = max(1, page_size // draws.pick((4, 4, 2, 1)))
-        if shape.outgrows_admission and not draws.one_in(3):
+        part = max(1, page_size // draws.pick((1, 1, 4)))
+        if shape.outgrows_admission and not draws.one_in(4):
             return cls(page_size, part, part)
         # Long answers are slow to run. Short ones cross a page if the prompt ends near one.
-        return cls(page_size, draws.pick((page_size, page_size, part)), 1)
+        return cls(page_size, draws.pick((page_size, part)), 1)
 
     def prompt(self, draws: Draws, units: int) -> int:
         """Often on the edge of a page, or a token or two from it."""
