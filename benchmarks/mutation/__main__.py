@@ -72,9 +72,8 @@ def report(chosen: list[Mutant], executed: list[Mutant], outcomes: dict[str, Out
             print(f"Never executed: {each.name}")
     print(f"Caught: {len(caught) / len(results):.1%} of all. {len(unexplained)} are unexplained:")
     for name in unexplained:
-        print(
-            f"{name}  [changed {results[name].changed} of {results[name].runs} runs, {results[name].cut_off} cut off]"
-        )
+        each = results[name]
+        print(f"{name}  [changed {each.changed} of {each.runs} runs, {each.cut_off} cut off]")
     return bool(unexplained)
 
 

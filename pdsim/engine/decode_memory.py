@@ -69,6 +69,7 @@ class DecodeMemory(Part):
     # Pages
 
     def allocate(self, req: DecodeReq, tokens: int) -> None:
+        req.pages, req.capacity_tokens = (), 0
         self.kv.take_row(req)
         self.kv.take_pages(req, pages_for(tokens, self.page_size))
 
