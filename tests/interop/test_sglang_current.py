@@ -1,14 +1,11 @@
 """The newest SGLang: its features and topologies, in memory and over the real transports."""
 
-import ast
-from pathlib import Path
-
 import pytest
 from pdsim_backends.engines.engine import Engine
 
 import pdsim
 from pdsim.core.result import RunOptions
-from tests.interop.releases import CURRENT, PYTHONS, needs_current
+from tests.interop.releases import CURRENT, PYTHONS, needs_current, with_statements
 
 pytestmark = [pytest.mark.interop, needs_current]
 
@@ -135,23 +132,6 @@ def test_a_run_keeps_what_an_operator_would_have(tmp_path):
     assert "sglang:num_prefill_bootstrap_queue_reqs" in kept["metrics-prefill0-300.txt"]
 
 
-def with_statement(folder, file, function, statement):
-    """A tree of links to the installed SGLang, in which `function` begins with `statement`."""
-    [original] = Path(PYTHONS[CURRENT]).parents[1].glob("lib/*/site-packages/sglang")
-    copy = folder / "sglang"
-    for part in Path(file).parts:
-        copy.mkdir()
-        for child in original.iterdir():
-            if child.name not in (part, "__pycache__"):
-                (copy / child.name).symlink_to(child)
-        original, copy = original / part, copy / part
-    tree = ast.parse(original.read_text())
-    [found] = [node for node in ast.walk(tree) if getattr(node, "name", "") == function]
-    found.body[:0] = ast.parse(statement).body
-    copy.write_text(ast.unparse(tree))
-    return folder
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "outcome"),
@@ -168,9 +148,8 @@ def with_statement(folder, file, function, statement):
     ],
 )
 def test_a_branch_gets_a_finding_or_a_refusal_and_never_a_pass(statement, outcome, tmp_path):
-    tree = with_statement(
-        tmp_path, "srt/disaggregation/decode.py", "process_decode_queue", statement
-    )
+    edit = "srt/disaggregation/decode.py", "process_decode_queue", statement
+    tree = with_statements(tmp_path, [edit])
     if " " in outcome:
         with pytest.raises(pdsim.InputError, match=outcome):
             run(MIXED, engine_path=str(tree))

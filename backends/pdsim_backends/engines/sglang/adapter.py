@@ -29,6 +29,7 @@ class SglangAdapter(Adapter):
         "UCX_NET_DEVICES": "lo",
         "no_proxy": "*",
         "SGLANG_RUST_BUILD_MODE": "never",
+        "SGLANG_OPT_FREEZE_ENV_READS": "1",  # for speed alone
         # Ranks would wait for each other in shared memory, out of the gate's sight.
         "SGLANG_USE_MESSAGE_QUEUE_BROADCASTER": "0",
         "SGLANG_OPT_SCHEDULER_SHM_SYNC": "0",

@@ -103,6 +103,11 @@ _CURRENT_FEATURES: dict[str, KeyValues] = {
 }
 
 
+def is_current(version: str) -> bool:
+    """A version that is no release is somebody's branch, and most likely of the newest."""
+    return not version.startswith("0.5.")
+
+
 def engine_args(scenario: Scenario, role: Role) -> dict[str, Any]:
     """With those that the two sides must agree on, if only the other has them."""
     given = {**(scenario.prefill.engine_args or {}), **(scenario.decode.engine_args or {})}
@@ -122,9 +127,9 @@ class SglangProfile(EngineProfile):
 
     def __init__(self, version: str, transport: str) -> None:
         self._version, self._transport = version, transport
-        if transport != MEMORY or version.startswith("0.5."):
+        if transport != MEMORY or not is_current(version):
             self.most_shrink_executions = 60  # each starts its schedulers anew
-        self._is_current = not version.startswith("0.5.")
+        self._is_current = is_current(version)
         self._has_pages = not version.startswith("0.5.3")
 
     def life_cycle(self, scenario: Scenario) -> LifeCycle:

@@ -25,7 +25,8 @@ from pdsim_backends.engines.sglang.inside.rank import hook_schedulers
 from pdsim_backends.engines.sglang.inside.shared_process import SharedProcess
 from pdsim_backends.engines.sglang.inside.stand_ins import import_sglang
 from pdsim_backends.engines.sglang.launch import Launch, model_folder
-from pdsim_backends.engines.sglang.profile import transfer_backend
+from pdsim_backends.engines.sglang.profile import is_current, transfer_backend
+from pdsim_backends.engines.sglang.stray_writes import StrayWrites
 from pdsim_backends.engines.sglang.world import Rank, SglangWorld, StartReplica
 
 _SKIPPED_CHECKS = (
@@ -71,7 +72,7 @@ class LoadedSglang:
             return self._process.start([launch.spec(each, life, "", 0) for each in places], host)
 
         try:
-            return _run(deployment, workload, options, start, None)
+            return self._run(deployment, workload, options, start, None)
         finally:
             self._process.end_run()
 
@@ -89,7 +90,7 @@ class LoadedSglang:
                 specs = [launch.spec(place, life, folder, now_ns) for place in places]
                 return [RankProcess(spec, evidence.log(places[0])) for spec in specs]
 
-            return _run(
+            return self._run(
                 deployment, workload, options, start, evidence if options.engine_logs else None
             )
 
@@ -104,35 +105,38 @@ class LoadedSglang:
             keeps_logs=options.transport != MEMORY and bool(options.engine_logs),
         )
 
+    def _run(
+        self,
+        deployment: Deployment,
+        workload: Workload,
+        options: RunOptions,
+        start: StartReplica,
+        evidence: Evidence | None,
+    ) -> Run:
+        scenario = deployment.scenario
+        if (scenario.stand_ins or {}).get("router_leaves_other_leg"):
+            scenario = replace(scenario, patches=(*scenario.patches, "router-leaves-other-leg"))
+            deployment = replace(deployment, scenario=scenario)
+        parts = load_parts(scenario)  # for the router
+        view = WorldView("sglang", is_in_order=True, skipped_checks=_SKIPPED_CHECKS)
+        strays = StrayWrites(deployment)
+        judge = Judge(deployment, view, (*options.observers, strays.observe))
+        world = SglangWorld(deployment, judge, start)
+        try:
+            world.start(parts, workload)
+            if evidence:
+                evidence.follow(world)
+            Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS).run()
+            if evidence:
+                evidence.write(world)
+            judge.close()
+            judge.recheck_tokens()
+            if is_current(self.version):  # the older ones are judged as their models are
+                strays.report_to(judge)
+        finally:
+            world.close()
+        return judge.conclude()
+
 
 def load() -> LoadedSglang:
     return LoadedSglang()
-
-
-def _run(
-    deployment: Deployment,
-    workload: Workload,
-    options: RunOptions,
-    start: StartReplica,
-    evidence: Evidence | None,
-) -> Run:
-    scenario = deployment.scenario
-    if (scenario.stand_ins or {}).get("router_leaves_other_leg"):
-        scenario = replace(scenario, patches=(*scenario.patches, "router-leaves-other-leg"))
-        deployment = replace(deployment, scenario=scenario)
-    parts = load_parts(scenario)  # for the router
-    view = WorldView("sglang", is_in_order=True, skipped_checks=_SKIPPED_CHECKS)
-    judge = Judge(deployment, view, options.observers)
-    world = SglangWorld(deployment, judge, start)
-    try:
-        world.start(parts, workload)
-        if evidence:
-            evidence.follow(world)
-        Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS).run()
-        if evidence:
-            evidence.write(world)
-        judge.close()
-        judge.recheck_tokens()
-    finally:
-        world.close()
-    return judge.conclude()

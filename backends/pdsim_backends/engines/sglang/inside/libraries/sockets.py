@@ -106,7 +106,10 @@ class Socket:
             self._real.send_multipart(frames)
         if self._endpoint.startswith("tcp://"):
             self._gate.tell(Sent(self._endpoint, *self._classify(frames), frames))
-            return
+        else:
+            self._pass_on(frames)
+
+    def _pass_on(self, frames: list[Any]) -> None:
         sockets = self._sockets
         is_bound = sockets.bound.get(self._endpoint) is self
         if peer := (sockets.connected if is_bound else sockets.bound).get(self._endpoint):
@@ -139,10 +142,14 @@ class Socket:
         return self.recv_multipart(flags)[0]
 
     def send_pyobj(self, value: object, flags: int = 0, **options: Any) -> None:
-        self.send(pickle.dumps(value))
+        if self._real or self._endpoint.startswith("tcp://"):
+            self.send(pickle.dumps(value))
+        else:  # the front keeps nothing that it sends or is sent, so no copy is needed
+            self._pass_on([value])
 
     def recv_pyobj(self, flags: int = 0) -> Any:
-        return pickle.loads(self.recv(flags))
+        value = self.recv(flags)
+        return pickle.loads(value) if isinstance(value, bytes) else value
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
