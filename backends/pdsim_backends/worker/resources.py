@@ -55,7 +55,7 @@ class RankResources:
         place = deployment.place(assignment.node)
         layout = place.layout
         self.groups = ParallelGroups(
-            group_layout(layout.tp_size, layout.pp_size, layout.dp_size),
+            group_layout(layout.tp_size, layout.pp_size, layout.dp_size, ep_size=layout.ep_size),
             self.device,
             first_rank=assignment.world_rank - place.rank,
             host=host,

@@ -31,6 +31,7 @@ struct Block {
 
 static thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 static thread_local Block* own_block;
+static thread_local u32 own_rank;
 
 inline void __syncthreads() { own_block->barrier.arrive_and_wait(); }
 inline bool __syncthreads_or(bool vote) {
@@ -44,7 +45,11 @@ inline void __threadfence_system() { std::atomic_thread_fence(std::memory_order_
 inline float __uint_as_float(u32 bits) { return std::bit_cast<float>(bits); }
 inline u32 __float_as_uint(float value) { return std::bit_cast<u32>(value); }
 
-inline Packet load_volatile(const Packet* address) { return *address; }
+// Rank 1 reads slowly, so that a missing barrier lets the others overwrite what it has yet to read.
+inline Packet load_volatile(const Packet* address) {
+  if (own_rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return *address;
+}
 inline u64 now_ns() {
   std::this_thread::sleep_for(std::chrono::microseconds(200));
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
@@ -56,9 +61,10 @@ inline u32 float_to_bf16(float value) {
   return value != value ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
-// The kernels' one parameter, by its size alone.
+// The kernels' one parameter, of which only the rank matters here.
 struct Bytes {
-  u64 words[15];
+  u64 words[14];
+  u32 rank, packets;
 };
 
 extern "C" void launch(void (*kernel)(Bytes), u32 blocks, u32 threads, const Bytes* argument) {
@@ -69,7 +75,7 @@ extern "C" void launch(void (*kernel)(Bytes), u32 blocks, u32 threads, const Byt
     for (u32 t = 0; t < threads; ++t)
       running.emplace_back([=] {
         threadIdx = {t}, blockIdx = {b}, blockDim = {threads}, gridDim = {blocks};
-        own_block = block;
+        own_block = block, own_rank = argument->rank;
         kernel(*argument);
       });
   }
