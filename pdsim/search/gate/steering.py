@@ -1,4 +1,4 @@
-"""Chooses what to run next: new plans, or runs that reached the change, moved a little."""
+"""Chooses what to run next: new plans, or a move from a run that reached something rare."""
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
@@ -13,15 +13,15 @@ from pdsim.search import profiles
 from pdsim.search.execution import Execution
 from pdsim.search.exploration import Budget
 from pdsim.search.explore import Explorer
+from pdsim.search.gate.bold_moves import BoldMover
 from pdsim.search.gate.changes import Changes
 from pdsim.search.gate.trees import Trees, Trial
 from pdsim.search.keys import checked_ranges, get_key, with_keys
-from pdsim.search.moves import Mover, allowed_kinds
 
-_DIFFERS = "the two trees differ"
+_DIFFERS, _ANY_PLAN = "the two trees differ", "a plan without faults"
 _PARENTS_KEPT = 12  # for each target
-_COMMON_SHARE = 0.6  # a line that runs this often needs no steering
-_STEERED_SHARE, _FEATURE_SHARE = 0.55, 0.3
+_COMMON_SHARE = 0.75  # a line that runs this often needs no steering
+_STEERED_SHARE, _CHANGE_SHARE, _FEATURE_SHARE = 0.6, 0.75, 0.3
 _EXECUTIONS_BEFORE_FEATURES = 120
 _EXECUTIONS_IN_A_TURN = 12
 _MOST_TRIES = 20
@@ -34,14 +34,16 @@ class Steering:
         self.features_used: set[str] = set()
         self._base, self._trees = base, trees
         self._profile: EngineProfile = trees.branch.profile
-        self._narrowed = profiles.narrowed(base, self._profile)
-        self._ranges = checked_ranges(self._narrowed)
+        self._random, narrowed = (
+            Random(f"{base.seed}/steering"),
+            profiles.narrowed(base, self._profile),
+        )
+        self._mover = BoldMover(narrowed.fuzz, checked_ranges(narrowed), self._random)
         self._unreached = changes.called | changes.governed
-        self._random, self._tried = Random(f"{base.seed}/steering"), Counter[Hashable]()
-        self._seen: Counter[Hashable] = Counter()  # in unsteered executions
+        self._seen: Counter[Hashable] = Counter()
         self._picked: Counter[Hashable] = Counter()
         self._parents: dict[Hashable, deque[Execution]] = {}
-        self._unsteered = 0
+        self._executions = self._unsteered = 0
         self._latest: Trial | None = None
         self._plans = self._explore(base, tried_first)
         self._features = dict(self._usable_features()) if self._unreached else {}
@@ -93,42 +95,45 @@ class Steering:
 
     def _learn(self, trial: Trial, is_steered: bool) -> Trial:
         self._unreached -= trial.lines
+        execution = trial.execution
+        states = set(execution.deployment.life_cycle.rare_states).intersection(execution.visits)
         targets: list[Hashable] = [*sorted(trial.lines), *[_DIFFERS] * trial.differs]
-        if not is_steered:
-            self._unsteered += 1
-            self._seen.update(targets)
-        if trial.execution.scenario.workload.script and not trial.execution.finding:
+        targets += [_ANY_PLAN] * (not execution.scenario.faults)
+        targets += sorted(states)
+        self._executions += 1
+        self._unsteered += not is_steered
+        self._seen.update(targets)
+        if execution.scenario.workload.script and not execution.finding:
             for target in targets:
                 parents = self._parents.setdefault(target, deque(maxlen=_PARENTS_KEPT))
                 # Or a target's parents would soon all descend from one, and be full of faults.
-                if not is_steered or len(parents) < _PARENTS_KEPT or self._random.random() < 0.25:
-                    parents.append(trial.execution)
+                is_welcome = self._random.random() < 0.6 ** len(execution.scenario.faults)
+                if is_welcome or len(parents) < _PARENTS_KEPT // 2:
+                    parents.append(execution)
         return trial
 
     def _steer(self) -> Scenario | None:
-        random, common = self._random, _COMMON_SHARE * self._unsteered
-        targets = [each for each in self._parents if self._seen[each] < common]
-        if not targets:
+        if (target := self._pick_target()) is None:
             return None
-        weights = [
-            (4 if each == _DIFFERS else 1) / (1 + self._seen[each] + self._picked[each]) ** 0.5
-            for each in targets
-        ]
-        [target] = random.choices(targets, weights)
         self._picked[target] += 1
-        parent, keys = random.choice(self._parents[target]), self._narrowed.fuzz
+        parent = self._random.choice(self._parents[target])
         for _ in range(_MOST_TRIES):
-            if random.random() < 0.25:
-                moved = self._change_a_mode(parent.scenario)
-            else:
-                moved = Mover(parent, random, self._tried).move(allowed_kinds(keys), keys)
+            moved = self._mover.move(parent)
             with suppress(InputError):
                 if moved != parent.scenario and profiles.can_run(moved, self._profile):
                     return moved
         return None
 
-    def _change_a_mode(self, scenario: Scenario) -> Scenario:
-        if not self._ranges:
-            return scenario
-        key = self._random.choice(list(self._ranges))
-        return with_keys(scenario, {key: self._random.choice(self._ranges[key])})
+    def _pick_target(self) -> Hashable:
+        """Mostly the change, where it is seldom reached; or else a rare state, or any plan."""
+        common = _COMMON_SHARE * self._executions
+        states = [each for each in self._parents if isinstance(each, str) and each != _DIFFERS]
+        ours = [each for each in self._parents if each not in states and self._seen[each] < common]
+        targets = ours if ours and self._random.random() < _CHANGE_SHARE else states
+        if targets is states and _ANY_PLAN in states and self._random.random() < 0.4:
+            return _ANY_PLAN
+        weights = [
+            (4 if each == _DIFFERS else 1) / (1 + self._seen[each] + self._picked[each]) ** 0.5
+            for each in targets
+        ]
+        return self._random.choices(targets, weights)[0] if targets else None

@@ -1,12 +1,10 @@
 """Writes a finding as one test file, which needs the engine and no pdsim."""
 
 import io
-import json
-import subprocess
-import sys
 import tarfile
 from base64 import b85encode
 from collections.abc import Iterator
+from importlib.metadata import files
 from importlib.util import find_spec
 from pathlib import Path
 from textwrap import fill, indent, wrap
@@ -19,11 +17,8 @@ _TEMPLATE = Path(__file__).with_name("reproducer.txt")
 # No execution imports these.
 _LEFT_OUT = ("api", "backends", "cli", "report", "search", "serve", "study", "workers", "bundled")
 _TIMELINE_LINES = 24
-_LIST_LIBRARIES = """
-import json, sys
-import pdsim.sim.run, pdsim_backends.engines.engine
-print(json.dumps({name: getattr(module, "__file__", None) for name, module in sys.modules.items()}))
-"""
+# The real one needs compiled libraries, and nothing that a reproducer reads is compressed.
+_XOPEN = b"def xopen(file, *arguments, **options):\n    return file\n"
 
 
 def reproducer(backend: str, confirmed: Confirmed) -> str:
@@ -78,31 +73,25 @@ def _escaped(text: str) -> str:
 def _harness(backend: str) -> str:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:xz") as archive:
-        for name, path in sorted(_files(backend)):
-            entry, content = tarfile.TarInfo(name), path.read_bytes()
+        contents = {name: path.read_bytes() for name, path in _files(backend)}
+        for name, content in sorted((contents | {"xopen.py": _XOPEN}).items()):
+            entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
     return b85encode(packed.getvalue()).decode()
 
 
 def _files(backend: str) -> Iterator[tuple[str, Path]]:
-    """pdsim's world and judge, this engine's adapter, and their libraries that are pure Python."""
+    """pdsim's world and judge, this engine's adapter, and SimPy with its licence."""
     ours, backends = (_folder_of(name) for name in ("pdsim", "pdsim_backends"))
     others = {*ENGINES} - {backend}
     yield "pdsim_backends/__init__.py", backends / "__init__.py"
     yield from _under(ours, "pdsim", {*_LEFT_OUT})
     yield from _under(backends / "engines", "pdsim_backends/engines", others)
-    command = [sys.executable, "-c", _LIST_LIBRARIES]
-    listed = subprocess.run(command, capture_output=True, check=True, cwd=ours.parent).stdout
-    for name, file in json.loads(listed).items():
-        if "-packages" not in (file or "") or "." in name or name.startswith(("pdsim", "_")):
-            continue
-        if Path(file).name != "__init__.py":
-            yield from [(Path(file).name, Path(file))] * file.endswith(".py")
-        elif not any(Path(file).parent.rglob("*.so")):
-            yield from _under(Path(file).parent, name, set())
-            for licence in Path(file).parents[1].glob(f"{name}-*.dist-info/**/LICENSE*"):
-                yield f"{name}/{licence.name}", licence
+    yield from _under(_folder_of("simpy"), "simpy", set())
+    for file in files("simpy") or ():
+        if file.name.startswith("LICENSE"):
+            yield f"simpy/{file.name}", Path(file.locate())
 
 
 def _folder_of(package: str) -> Path:
