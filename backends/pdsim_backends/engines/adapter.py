@@ -68,18 +68,6 @@ class Adapter:
         engine: LoadedEngine = import_module(f"{__package__}.{self.name}.inside.load").load()
         return engine
 
-    def runs_in_worker(self, version: str, transport: str) -> bool:
-        return True
-
-    def run_outside_worker(
-        self, deployment: Deployment, workload: Workload, options: RunOptions
-    ) -> Run:
-        """In pdsim's own process, for an adapter that starts a process for each rank.
-
-        `options.engine_python` and `options.transport` are set.
-        """
-        raise NotImplementedError
-
 
 def find_adapter(name: str) -> Adapter:
     adapter: Adapter = import_module(f"{__package__}.{name}.adapter").ADAPTER

@@ -1,7 +1,6 @@
 """One installation of an engine, ready to run scenarios. This is what the rest of pdsim uses."""
 
 import atexit
-import time
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,6 @@ from msgspec.structs import replace
 from pdsim.core.errors import InputError
 from pdsim.core.findings import Finding, Verdict
 from pdsim.core.result import Run, RunOptions
-from pdsim.judge.history import Stamped
 from pdsim.judge.judge import Judge
 from pdsim.judge.view import WorldView
 from pdsim.scenario.deployment import Deployment
@@ -19,7 +17,6 @@ from pdsim.scenario.engine_profile import EngineProfile, EngineRun
 from pdsim.scenario.load import scenario_from_dict
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.workloads import open_workload
 from pdsim_backends.engines import wire
 from pdsim_backends.engines.adapter import MEMORY, Adapter, find_adapter
 from pdsim_backends.engines.environment import Environment, OnStep, find_python
@@ -128,10 +125,7 @@ class Engine:
         if logs:
             logs = str(Path(logs).absolute())
             Path(logs).mkdir(parents=True, exist_ok=True)
-        if self._adapter.runs_in_worker(self.version, self.transport):
-            outcome = self._in_worker(deployment, is_fresh or self.transport != MEMORY, logs)
-        else:
-            outcome = self._outside_worker(deployment, logs)
+        outcome = self._in_worker(deployment, is_fresh or self.transport != MEMORY, logs)
         outcome.run.result.transport = self.transport
         return outcome
 
@@ -159,20 +153,6 @@ class Engine:
         if self.transport != MEMORY and not self._worker.loaded.is_isolated:
             run.result.notes.append("no network namespace could be made for the transport")
         return EngineRun(deployment, run, done.events, done.lines, done.cpu_seconds)
-
-    def _outside_worker(self, deployment: Deployment, logs: str | None) -> EngineRun:
-        events, started_s = list[Stamped](), time.process_time()
-        options = RunOptions(
-            transport=self.transport,
-            timeout_s=self._options.timeout_s,
-            observers=(lambda at_ns, node, event: events.append((at_ns, node, event)),),
-            engine_python=self.python,
-            engine_path=self._tree,
-            engine_logs=logs,
-        )
-        workload = open_workload(deployment.scenario)
-        run = self._adapter.run_outside_worker(deployment, workload, options)
-        return EngineRun(deployment, run, events, {}, time.process_time() - started_s)
 
     def _cut_short(
         self, deployment: Deployment, verdict: Verdict, summary: str, mechanism: str
