@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from pdsim_backends.engines.vllm.adapter import ADAPTER
 
 import pdsim
 from pdsim.backends.engines import set_up
-from pdsim_backends.engines.vllm.adapter import ADAPTER
 
 pytestmark = [pytest.mark.interop, pytest.mark.timeout(900)]
 
