@@ -14,6 +14,7 @@ _KUBERNETES_VARIABLE = re.compile(r"\$\$(?=\()|\$\(([A-Za-z_]\w*)\)")
 _COMPOSE_VARIABLE = re.compile(r"\$\$|\$([A-Za-z_]\w*)|\$\{(\w+)(?::?([-+?])([^{}]*))?\}")
 # A value that a person, a chart or envsubst is to fill in.
 _BLANK = re.compile(r"<[A-Za-z][\w ./-]*>|\{\{[^{}\"]*\}\}|\$\{?\w+\}?")
+_PROGRAM = re.compile(r"(^|/)(eval|python[\d.]*|\w*sh|sglang|vllm|env|exec|uv)$|\.(sh|py)$")
 
 
 def compose_variables(given: dict[str, str], find_file: FindFile) -> dict[str, str]:
@@ -65,7 +66,8 @@ def words_of(container: dict[str, Any], environment: dict[str, str], is_compose:
     image = text_of(container.get("image", ""))
     if "vllm-openai" in image:
         return [image, *words]
-    return [unknown("the image's entry point"), *words] if words[0].startswith("--") else words
+    is_program = _PROGRAM.search(words[0]) or len(words[0].split()) > 1
+    return words if is_program else [unknown("the image's entry point"), *words]
 
 
 def environment_of(

@@ -21,6 +21,7 @@ from pdsim.importers.launch.containers import (
 from pdsim.importers.launch.launch import Found, Launch
 from pdsim.importers.launch.programs import NAMES_A_LAUNCH, FindFile, text_of
 from pdsim.importers.launch.replicas import NODE_RANKS
+from pdsim.importers.launch.shell.arithmetic import whole_number
 from pdsim.importers.launch.shell.script import Script
 from pdsim.importers.launch.shell.variables import Variables
 from pdsim.importers.launch.unknown import described, is_known
@@ -144,10 +145,10 @@ class _Manifest:
         if key and (setting := next(filter(_CHART_SETTING.fullmatch, data), None)):
             doubts += (f"the key {setting} beside its command was not read",)
         for group in (data[name] for name in _GROUP_KEYS if isinstance(data.get(name), dict)):
-            size = group.get("size", group.get("nodeCount", 1))
-            pods = size if type(size) is int and size > 0 else 1
+            size = text_of(group.get("size", group.get("nodeCount", 1)))
+            pods = whole_number(size) or 1
             environment = dict.fromkeys(_POD_INDEXES, "0") | environment
-            environment = dict.fromkeys(_GROUP_SIZES, text_of(size)) | environment
+            environment = dict.fromkeys(_GROUP_SIZES, size) | environment
         gpus = gpus_of(data) or around.gpus
         return _Around(environment, copies, names, doubts, pods, gpus, around.is_compose)
 

@@ -6,6 +6,8 @@ and splitting as any word does, and can still be named in a warning at the end.
 
 import re
 
+from pdsim.core.problems import shorten
+
 _START, _END = "\ue000", "\ue001"  # from Unicode's private use area
 _TOKEN = re.compile(f"{_START}((?:[0-9a-f]{{2}})*){_END}")
 _INPUT = re.compile(r"\$(\w+)")
@@ -30,7 +32,7 @@ def described(text: str) -> str:
 def unknowns_in(*texts: str) -> str:
     """Their names alone, since the known text beside them may be a secret."""
     tokens = (token[0] for text in texts for token in _TOKEN.finditer(text))
-    return ", ".join(list(dict.fromkeys(map(described, tokens)))[:4])
+    return shorten(", ".join(dict.fromkeys(map(described, tokens))), 200)
 
 
 def input_name(text: str) -> str | None:

@@ -36,6 +36,8 @@ X=5 bash -c 'S --x $X $1' _ 6; export Y=7; bash <<EOF<NL>S --x ${Y} \$Y<NL>EOF
 while [[ $# -gt 0 ]]; do T=$1; shift; done; [ -z "$T" ] && T=4; S --x $T $(printf '%s-' a b)
 c=$(printf '%q ' --x "a  b" --y 1); eval "S $c"
 # S --x 1 \<NL>S --x=\<NL>2 \<NL>  --y 3
+S --x 1 \<NL>  `# a comment` \<NL>  --y 2<NL>S --x `echo 3`
+T=2; if [ "$USE_MORE" = true ]; then T=4; fi; S --x $T
 S --x 1; if [ a = a ]; then exit 0; fi; S --x 2
 """
 SERVER = "python -m sglang.launch_server --model-path qwen3-8b"
@@ -76,6 +78,8 @@ def test_the_commands_are_those_that_bash_would_run(read, script):
         (f"while read h; do {DECODE}; done < hosts", "the loop at"),
         (f"for i in 1 2; do ping $i || continue; {DECODE}; done", "cannot be decided"),
         (f"[ -f x ] && {DECODE}", "cannot be decided"),
+        (f"if [ $RANK = 1 ]; then {DECODE}; fi", "the condition on $RANK at"),
+        (f"case $(hostname) in a) {DECODE};; esac", "the condition on $(hostname ...) at"),
         (f"srun -N 4 {DECODE}", "srun may start it any number of times"),
         (f"T=2; if [ -f x ]; then T=4; fi; {DECODE} --tp $T", "$T (set under the condition at"),
         (f"f() {{ T=2; [ -f x ] && return; T=4; }}; f; {DECODE} --tp $T", "$T (set unless"),

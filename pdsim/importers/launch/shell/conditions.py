@@ -14,6 +14,8 @@ from pdsim.importers.launch.unknown import input_name, is_known, is_wholly_unkno
 Truth = bool | None
 
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_ON = ("1", "true", "yes", "on")
+_PLACE = re.compile(r"RANK|ID$|INDEX|IDX|NODE|NUM|^\d+$", re.IGNORECASE)  # set by a launcher
 # Only patterns that cannot take long: no repeated group, and few repeats.
 _PLAIN_REGEX = re.compile(r"(?!.*(\)[*+{]|\[:|([*+{][^*+{]*){4})).{0,80}")
 
@@ -45,7 +47,7 @@ def decide(words: list[str], variables: Variables) -> Truth:
         case ["-z", text]:
             return _is_empty(text, variables)
         case [left, "=" | "==" | "!=" as sign, right]:
-            is_equal = _is_empty(left, variables) if not right else matches(left, right, variables)
+            is_equal = _equals(left, right, variables)
             return negated(is_equal) if sign == "!=" else is_equal
         case [left, sign, right] if sign in _NUMERIC:
             numbers = calculate(left or "0", variables), calculate(right or "0", variables)
@@ -67,6 +69,15 @@ def matches(text: str, pattern: str, variables: Variables) -> Truth:
 
 def negated(truth: Truth) -> Truth:
     return None if truth is None else not truth
+
+
+def _equals(left: str, right: str, variables: Variables) -> Truth:
+    if not right:
+        return _is_empty(left, variables)
+    name = input_name(left)
+    if name and right.lower() in _ON and not _PLACE.search(name) and _is_empty(left, variables):
+        return False  # a switch that nothing turns on
+    return matches(left, right, variables)
 
 
 def _is_empty(text: str, variables: Variables) -> Truth:

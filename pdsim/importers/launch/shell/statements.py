@@ -14,7 +14,7 @@ from pdsim.importers.launch.shell.conditions import Truth, decide, matches, nega
 from pdsim.importers.launch.shell.syntax import source_of
 from pdsim.importers.launch.shell.variables import ARGUMENTS, Value, Variables, indexed
 from pdsim.importers.launch.shell.words import Words
-from pdsim.importers.launch.unknown import is_known, is_wholly_unknown, unknown, unknowns_in
+from pdsim.importers.launch.unknown import is_wholly_unknown, unknown, unknowns_in
 
 _MAX_STEPS = 200_000
 _MAX_ROUNDS = 4096  # of a `while`; one that goes on is waiting for something
@@ -86,7 +86,7 @@ class Statements(ABC):
                 self._if([node, *(part for part in parts if part.type.endswith("_clause"))])
             case "case_statement":
                 items = [part for part in parts if part.type == "case_item"]
-                self._case(self.words.whole(node.child_by_field_name("value")), items)
+                self._case(node, self.words.whole(parts[0]), items)
             case "for_statement":
                 self._for(node)
             case "while_statement" | "c_style_for_statement":
@@ -218,7 +218,8 @@ class Statements(ABC):
         if truth is not None:
             return self.run(right) if truth == goes_on_if else truth
         truths: list[Truth] = []
-        self._every_way(node, [lambda: truths.append(self.run(right)), lambda: None])
+        arms: list[Arm] = [lambda: truths.append(self.run(right)), lambda: None]
+        self._every_way(self._condition(node, [left]), arms)
         return not goes_on_if if truths == [not goes_on_if] else None
 
     def _if(self, clauses: list[Node]) -> None:
@@ -227,24 +228,29 @@ class Statements(ABC):
         parts = [part for part in clauses[0].children if not part.type.endswith("_clause")]
         then = next((at for at, part in enumerate(parts) if part.type == "then"), 0)
         arms = partial(self.run_all, parts[then:]), partial(self._if, clauses[1:])
-        self._choose(clauses[0], self._test(parts[:then]), *arms)
+        self._choose(self._test(parts[:then]), *arms, clauses[0], parts[:then])
 
-    def _case(self, text: str, items: list[Node]) -> None:
+    def _case(self, node: Node, text: str, items: list[Node]) -> None:
         if items:
             patterns = map(self.words.whole, items[0].children_by_field_name("value"))
             truths = [matches(text, pattern, self.variables) for pattern in patterns]
             truth = True if True in truths else None if None in truths else False
-            rest = partial(self._case, text, items[1:])
-            self._choose(items[0], truth, partial(self.run, items[0]), rest)
+            rest = partial(self._case, node, text, items[1:])
+            self._choose(truth, partial(self.run, items[0]), rest, node, node.named_children[:1])
 
-    def _choose(self, node: Node, truth: Truth, then: Arm, otherwise: Arm) -> None:
+    def _choose(
+        self, truth: Truth, then: Arm, otherwise: Arm, node: Node, test: list[Node]
+    ) -> None:
         if truth is None:
-            self._every_way(node, [then, otherwise])
+            self._every_way(self._condition(node, test), [then, otherwise])
         else:
             (then if truth else otherwise)()
 
-    def _every_way(self, node: Node, arms: list[Arm], doubt: str | None = None) -> None:
-        cause = f"the condition at {self.place(node)}"
+    def _condition(self, node: Node, test: list[Node]) -> str:
+        names = self._unknowns_of(" ".join(map(source_of, test)))
+        return f"the condition{f' on {names}' * bool(names)} at {self.place(node)}"
+
+    def _every_way(self, cause: str, arms: list[Arm], doubt: str | None = None) -> None:
         doubt = doubt or f"it was counted, though {cause} cannot be decided"
         before, around, choice = self.variables.values, self.arms, next(_choices)
         outcomes, jumps = [], []
@@ -298,7 +304,9 @@ class Statements(ABC):
             for _ in range(_MAX_ROUNDS):
                 before, truth = dict(self.variables.values), holds()
                 if truth is None:
-                    self._some_rounds(node, body, self._unknowns_of(clause("condition")))
+                    self._some_rounds(
+                        node, body, self._unknowns_of(clause("condition")) or "its end"
+                    )
                 if not truth:
                     return True
                 self.until("continue", body)
@@ -314,10 +322,12 @@ class Statements(ABC):
             self.until("break", rounds)
 
     def _unknowns_of(self, condition: str) -> str:
-        names = re.findall(r"\$\{?#?(\w+)|[<>=] *([A-Za-z_]\w*)", condition)
+        names = re.findall(r"\$\{?#?(\w+)|[<>]=? *([A-Z_][A-Z_0-9]*)\b", condition)
         texts = [text for pair in names for text in self.variables.array("".join(pair)).values()]
-        return "its end" if is_known("".join(texts)) else unknowns_in(*texts)
+        commands = (unknown(f"$({name} ...)") for name in re.findall(r"\$\((\w+)", condition))
+        return unknowns_in(*texts, *commands)
 
     def _some_rounds(self, node: Node, body: Callable[[], Truth], cause: str) -> None:
-        doubt = f"the loop at {self.place(node)} was counted once, since {cause} is not known"
-        self._every_way(node, [partial(self.until, "continue", body), lambda: None], doubt)
+        loop = f"the loop at {self.place(node)}"
+        doubt = f"{loop} was counted once, since {cause} is not known"
+        self._every_way(loop, [partial(self.until, "continue", body), lambda: None], doubt)

@@ -29,6 +29,7 @@ def as_typed(text: str) -> str:
     """Undoes what a web page or a chat does to a pasted command. Each keeps its line number."""
     text = re.sub(r"(?<!\S)[\u2013\u2014]-?(?=[a-z])", "--", text.replace("\u00a0", " "))
     text = re.sub(r"(?m)^\$ |\ufeff|\\[ \t]+(?=--)|(?<![\w{$])10#(?=\$)", " ", text)
+    text = re.sub(r"`[ \t]*#[^`\n]*`", "", text)  # a comment between continued lines
     text = _PLACEHOLDER.sub(lambda placeholder: unknown(placeholder[0]), text)
     lines: list[str] = []
     joined: list[str] = []
