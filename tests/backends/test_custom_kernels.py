@@ -97,18 +97,18 @@ def run_calls(ranks, calls, timeout_s=60):
         return list(threads.map(run, range(len(ranks))))
 
 
-def terms(packets, dtype):
-    generator = torch.Generator().manual_seed(packets)
+def terms(packets, dtype, seed=0):
+    generator = torch.Generator().manual_seed(2 * packets + seed)
     shape = RANKS, packets * 16 // DTYPES[dtype].itemsize
     return torch.randn(shape, generator=generator).to(DTYPES[dtype])
 
 
 def test_mixed_calls_add_in_rank_order(ranks):
     calls = [
-        (f"{stages}_stage_{dtype}", terms(packets, dtype))
+        (f"{stages}_stage_{dtype}", terms(packets, dtype, seed))
         for packets in (1, 100, 2, 37, 5)
         for dtype in DTYPES
-        for stages in ("one", "two")
+        for seed, stages in enumerate(("one", "two"))
     ]
     for totals in run_calls(ranks, calls):
         for (function, everyone), total in zip(calls, totals, strict=True):
