@@ -36,10 +36,15 @@ class Row(Data):
 
 
 class Batch(Data):
-    kind: Literal["prefill", "decode", "idle"]
+    kind: Literal["prefill", "decode", "mixed", "idle"]  # mixed: decode's rows, then prefill's
     rows: list[Row]
     dp_tokens: tuple[int, ...] = ()  # under DP attention, each attention group's token count
     hidden: bytes = b""  # from the previous pipeline stage
+
+    def unmixed(self) -> tuple["Batch", "Batch"]:
+        """The decode step and the prefill that a mixed batch consists of."""
+        steps = sum([row.start >= row.request.input_tokens for row in self.rows])
+        return Batch("decode", self.rows[:steps]), Batch("prefill", self.rows[steps:])
 
 
 class TokenDetails(Data):

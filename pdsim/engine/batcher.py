@@ -26,21 +26,24 @@ class PrefillBatcher(Part):
     def form(self) -> tuple[list[Row], list[PrefillReq]]:
         rows: list[Row] = []
         reqs: list[PrefillReq] = []
-        spent = 0
+        spent, budget = 0, self.budget_tokens()
         if self.chunked:
             reqs.append(self.chunked)
-            rows.append(self.extend(self.chunked, self.chunk_tokens))
+            rows.append(self.extend(self.chunked, budget))
             spent = self.round_up(rows[0].count)
         resumed = len(reqs)
         for req in self.order_waiting():
-            if spent >= self.chunk_tokens or not self.offer(req, len(reqs), spent):
+            if spent >= budget or not self.offer(req, len(reqs), spent):
                 break
             reqs.append(req)
-            rows.append(self.extend(req, self.chunk_tokens - spent))
+            rows.append(self.extend(req, budget - spent))
             spent += self.round_up(rows[-1].count)
         for req in reqs[resumed:]:
             self.scheduler.move(req, PREFILL_FORWARD)
         return rows, reqs
+
+    def budget_tokens(self) -> int:
+        return self.chunk_tokens
 
     def offer(self, req: PrefillReq, batch_size: int, spent_tokens: int) -> bool:
         """Whether it was admitted. A patch may refuse for reasons that only it knows."""
@@ -96,10 +99,13 @@ class PrefillBatcher(Part):
     def extend(self, req: PrefillReq, budget_tokens: int) -> Row:
         start = req.kv_tokens
         count = min(req.input_tokens - start, budget_tokens)
-        self.kv.take_pages(req, pages_for(count, self.page_size))
+        self.take_pages(req, count)
         req.kv_tokens += count
         self.chunked = req if req.kv_tokens < req.input_tokens else None
         return Row(req.rid, req.request, req.pages, start, count)
+
+    def take_pages(self, req: PrefillReq, tokens: int) -> None:
+        self.kv.take_pages(req, pages_for(tokens, self.page_size))
 
     def cache_computed(self, req: PrefillReq, tokens: int) -> None:
         if not self.keys.disable_radix_cache:

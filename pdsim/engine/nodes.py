@@ -5,6 +5,7 @@ from typing import Any
 from pdsim.core.ports import NodePorts, RankPorts
 from pdsim.core.request import Workload
 from pdsim.engine.client import Client
+from pdsim.engine.colocated.mixed import MixedScheduler
 from pdsim.engine.colocated.router import ColocatedRouter
 from pdsim.engine.colocated.scheduler import ColocatedScheduler
 from pdsim.engine.decode import DecodeScheduler
@@ -24,7 +25,7 @@ def start_rank(
     if place.role == "prefill":
         kind = PipelineScheduler if place.layout.pp_size > 1 else PrefillScheduler
     elif deployment.scenario.colocated:
-        kind = ColocatedScheduler
+        kind = MixedScheduler if deployment.mixes_batches else ColocatedScheduler
     parts = parts.for_node(ports.emit)
     scheduler = parts.make(kind, parts.declared_in(deployment), place, ports, parts)
 

@@ -43,7 +43,7 @@ class Progress:
         self._prefill_credit += request.input_tokens * request.samples * ranks
 
     def on_launched(self, at_ns: int, event: Launched) -> None:
-        if event.kind == "prefill":
+        if event.kind == "prefill":  # a mixed batch shows its progress by its steps' tokens
             self._prefill_credit -= event.tokens
             if self._prefill_credit >= 0:
                 self.last_ns = at_ns

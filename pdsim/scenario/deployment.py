@@ -5,7 +5,7 @@ from msgspec import Struct
 from pdsim.core.keys import Role
 from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.queues import PUSH
-from pdsim.scenario.hardware import Hardware
+from pdsim.scenario.hardware import Hardware, engine_of
 from pdsim.scenario.model import Model
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import ROUTER, Layout, Place
@@ -32,6 +32,14 @@ class Deployment(Struct, frozen=True):
     capacities: dict[Role, Capacity]
     life_cycle: LifeCycle = PUSH  # an outside engine's adapter puts its own here
     notes: tuple[str, ...] = ()  # on how the model was read and its pools were sized
+
+    @property
+    def mixes_batches(self) -> bool:
+        """Whether a colocated rank decodes in the passes that prefill."""
+        if (asked := self.scenario.prefill.enable_mixed_chunk) is not None:
+            return asked
+        engine = engine_of(self.scenario, self.hardware, self.model)
+        return bool(engine and engine.mixes_batches)
 
     def place(self, node: int) -> Place:
         return self.places[node - 1]

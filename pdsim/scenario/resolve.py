@@ -30,6 +30,9 @@ def resolve(scenario: Scenario) -> Deployment:
     if scenario.colocated:
         with as_one_side(scenario) as one_sided:
             return _resolve(one_sided)
+    if scenario.prefill.enable_mixed_chunk:
+        problem = "needs colocated: true, since a prefill worker has no decode steps to mix in"
+        raise BadKey(("prefill", "enable_mixed_chunk"), problem)
     return _resolve(scenario)
 
 

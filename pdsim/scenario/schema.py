@@ -52,6 +52,7 @@ class Prefill(Side):
     chunked_prefill_size: Annotated[int, Meta(ge=-1)] = 8192  # -1: never cut a prompt
     max_prefill_tokens: Size = 16384
     disable_radix_cache: bool = False
+    enable_mixed_chunk: bool | None = None  # colocated only; by default as `engine` does
 
 
 class Decode(Side):

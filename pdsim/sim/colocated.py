@@ -31,10 +31,15 @@ class SharedProvenance(Provenance):
 
 
 class MixedCompute(Compute):
-    """Under DP attention, one pass may be prefill for some groups and decode for the others."""
+    """One pass may hold prompts and steps: in one batch, or in different attention groups."""
 
     def run(self, batches: dict[int, Batch], offset: int, may_end: bool) -> list[Output]:
-        steps = {rank: _IDLE if each.kind == "prefill" else each for rank, each in batches.items()}
+        steps, chunks = dict(batches), {}
+        for rank, batch in batches.items():
+            if batch.kind == "prefill":
+                steps[rank], chunks[rank] = _IDLE, batch
+            elif batch.kind == "mixed":
+                steps[rank], chunks[rank] = batch.unmixed()
         outputs = super().run(steps, offset, may_end)
         for rank, output in enumerate(outputs):
             provenance = self._memories[rank].provenance
@@ -43,6 +48,10 @@ class MixedCompute(Compute):
                 if row.rid in output.ended:
                     provenance.check_prompt(row)
         for ranks in self._groups:
-            if batches[ranks[0]].kind == "prefill":
-                outputs[ranks.start : ranks.stop] = self._prefill(batches, ranks)
+            if ranks[0] in chunks:
+                for rank, first in zip(ranks, self._prefill(chunks, ranks), strict=True):
+                    step = outputs[rank]
+                    outputs[rank] = Output(
+                        step.tokens + first.tokens, step.ended + first.ended, first.details
+                    )
         return outputs

@@ -188,6 +188,14 @@ class Device:
                 chunks.append((row.start, row.count))
                 prompt_tokens += row.count
             duration_ns = cost.prefill_ns(chunks, group_tokens or prompt_tokens)
+        elif batch.kind == "mixed":
+            forward.is_prefill, forward.is_plain_step, forward.steps_to_an_end = True, False, 0
+            step, prompts = batch.unmixed()
+            chunks = [(row.start, row.count) for row in prompts.rows]
+            prompt_tokens, steps = sum([count for _, count in chunks]), len(step.rows)
+            context = sum([row.start + 1 for row in step.rows])
+            tokens = group_tokens or prompt_tokens + steps
+            duration_ns = cost.mixed_ns(chunks, steps, context, tokens)
         elif size:
             context, steps, tokens = size, forward.steps_to_an_end + 2, 0
             for row in batch.rows:

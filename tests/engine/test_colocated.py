@@ -18,6 +18,7 @@ def colocated(draw):
     prefill = {
         "chunked_prefill_size": keys["prefill"]["chunked_prefill_size"],
         "disable_radix_cache": draw(st.sampled_from([False, False, True])),
+        "enable_mixed_chunk": draw(st.booleans()),
     }
     # Admission that looks a short way ahead is what leads to retraction.
     decode = keys["decode"] | {"clip_max_new_tokens": draw(st.sampled_from([1, 1, 4096]))}
@@ -80,6 +81,31 @@ def test_a_prompt_holds_up_running_requests_for_all_its_chunks():
     assert (first.last_token_ns - first.first_token_ns) / 1e6 == pytest.approx(190, abs=0.1)
     assert second.first_token_ns / 1e6 == pytest.approx(220, abs=0.1)
     assert run.result.ttft_breakdown_ms["prefill_forward"] == pytest.approx(100, abs=0.1)
+
+
+@pytest.mark.parametrize("key", ["prefill.enable_mixed_chunk=true", "engine=vllm"])
+def test_running_requests_step_beside_a_prompts_chunks(key):
+    log = Log()
+    keys = ("prefill.chunked_prefill_size=100", "decode.disable_overlap_schedule=true", key)
+    simulate([(0, 10, 9), (0.065, 250, 2)], *keys, colocated=True, observers=[log])
+    mixed = [(event.rids, event.tokens) for _, _, event in log.of(Launched, kind="mixed")]
+    assert mixed == [([0, 1], 100), ([0, 1], 100), ([0, 1], 53)]
+
+
+def test_mixing_shortens_the_longest_gaps_between_tokens():
+    workload = {"input_tokens": 6000, "output_tokens": 200, "requests": 8, "rate_per_s": 3}
+    keys = {"model": "llama-3.1-8b", "colocated": True, "workload": workload}
+    apart, mixed = (
+        pdsim.run(keys, ["prefill.chunked_prefill_size=512", f"prefill.enable_mixed_chunk={each}"])
+        for each in ("false", "true")
+    )
+    assert apart.result.verdict == mixed.result.verdict == "ok"
+    assert mixed.result.p99_itl_ms < apart.result.p99_itl_ms / 5
+
+
+def test_only_a_colocated_rank_mixes():
+    with pytest.raises(pdsim.InputError, match="enable_mixed_chunk: needs colocated"):
+        pdsim.load("toy", ["prefill.enable_mixed_chunk=true"])
 
 
 def test_admission_leaves_running_requests_a_share_of_their_output():

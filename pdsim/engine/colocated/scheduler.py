@@ -32,7 +32,7 @@ class ColocatedScheduler(DecodeScheduler):
         self.prompts, self.forward = self.queues[PREFILL_WAITING], self.queues[PREFILL_FORWARD]
         self.memory = parts.make(ColocatedMemory, self)
         self.batcher = parts.make(ColocatedBatcher, self, self.memory)
-        self.is_decoding = False  # whether the last batch that it launched was a decode step
+        self.is_decoding = False  # whether the last batch that it launched had a decode step
 
     # Intake
 
@@ -57,15 +57,21 @@ class ColocatedScheduler(DecodeScheduler):
     async def next_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
         for req in list(self.waiting.values()):
             self.join(req)
+        batch, reqs = await self.choose_batch()
+        self.is_decoding = batch is not None and batch.kind != "prefill"
+        return batch, reqs
+
+    async def choose_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
         batch, reqs = self.next_prefill()
-        if batch is None:
-            if not self.is_decoding:
-                # Only the step just before may stand in for a token, and by now they are known.
-                for req in self.running.values():
-                    req.next_input = req.last_token
-            batch, reqs = await super().next_batch()
-            self.memory.count_steps(1 if batch else 0)
-        self.is_decoding = batch is not None and batch.kind == "decode"
+        return (batch, reqs) if batch else await self.next_decode()
+
+    async def next_decode(self) -> tuple[Batch | None, list[DecodeReq]]:
+        if not self.is_decoding:
+            # Only the step just before may stand in for a token, and by now they are known.
+            for req in self.running.values():
+                req.next_input = req.last_token
+        batch, reqs = await super().next_batch()
+        self.memory.count_steps(1 if batch else 0)
         return batch, reqs
 
     def next_prefill(self) -> tuple[Batch | None, list[DecodeReq]]:
@@ -100,7 +106,7 @@ class ColocatedScheduler(DecodeScheduler):
             self.join(req)
 
     def steps_in_flight(self) -> int:
-        return sum([flight.batch.kind == "decode" for flight in self.in_flight])
+        return sum([flight.batch.kind in ("decode", "mixed") for flight in self.in_flight])
 
     async def retract(self, req: DecodeReq) -> None:
         await super().retract(req)

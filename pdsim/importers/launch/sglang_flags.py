@@ -118,6 +118,8 @@ def convert_server(launch: Launch, role: Role, is_colocated: bool) -> Flags:
             flags.copy(flag, key)
     for flag, (key, choices) in _CHOICES.items():
         flags.copy(flag, key, choices)
+    if is_colocated:
+        flags.copy("--enable-mixed-chunk", "prefill.enable_mixed_chunk")
     _data_parallelism(flags)
     if flags.left.get("--moe-a2a-backend") in _ALL_TO_ALL or "--enable-deepep-moe" in flags.left:
         flags.left.pop("--moe-a2a-backend", flags.left.pop("--enable-deepep-moe", None))
