@@ -34,6 +34,7 @@ from pdsim.scenario.deployment import Deployment
 class Leg:
     replica: int
     leader: Address
+    was_inquired: bool = False
 
 
 class Router(Part):
@@ -72,7 +73,9 @@ class Router(Part):
             ]
             for rid, role in all_open:
                 if (rid, role) in unheard:
-                    self.courier.post(self.legs[rid][role].leader, Inquire(rid))
+                    leg = self.legs[rid][role]
+                    leg.was_inquired = True
+                    self.courier.post(leg.leader, Inquire(rid))
             unheard = set(all_open)
 
     def read_inbox(self) -> None:
@@ -81,7 +84,10 @@ class Router(Part):
 
     def handle(self, message: Message) -> None:
         if isinstance(message, LegEnded):
-            if self.close_leg(message.rid, message.role):
+            if leg := self.close_leg(message.rid, message.role):
+                if leg.was_inquired and message.outcome == "failed":
+                    # A leg that was given up as lost may have been just behind the question.
+                    self.abort_leg(message.rid, message.role, leg)
                 self.on_leg_ended(message)
         elif isinstance(message, ReplicaUp):
             self.on_replica_up(message)

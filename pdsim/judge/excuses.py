@@ -125,8 +125,12 @@ class Excuses:
         resolved_ns = self._ledger.resolved_ns.get(rid, FOREVER)
         return request_of(rid) in self.excused or any(
             isinstance(strike.fault, _SILENT)
-            # An abort that overtakes its request finds nothing to abort.
-            or (isinstance(strike.fault, faults.DelayLeg) and resolved_ns <= strike.end_ns)
+            # An abort that overtakes its request finds nothing to abort. A request that is
+            # late may also have to wait for room in the socket, beside its abort.
+            or (
+                isinstance(strike.fault, faults.DelayLeg)
+                and (resolved_ns <= strike.end_ns or self.socket_full_ns >= strike.start_ns)
+            )
             for strike in self._striking(rid, now_ns)
         )
 

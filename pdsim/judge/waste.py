@@ -6,7 +6,9 @@ Blind spot: memory may be held for as long as some write, for any request, keeps
 from collections import Counter
 from collections.abc import Callable
 
+from pdsim.core.events import WriteEnded
 from pdsim.core.findings import Finding
+from pdsim.core.keys import ns_from_s
 from pdsim.core.request import request_of, rid_label
 from pdsim.judge.excuses import FOREVER, Excuses
 from pdsim.judge.ledger import Ledger
@@ -26,8 +28,9 @@ class Lingering:
         excuses: Excuses,
         report: Callable[[Finding], None],
     ) -> None:
-        self.last_write_ns = 0
         self.abort_seen: set[tuple[int, int]] = set()  # node and rid
+        self._last_write_ns = 0
+        self._may_land_until_ns: dict[int, int] = {}  # by rid, for writes that timed out
         self._deployment = deployment
         self._ledger = ledger
         self._progress = progress
@@ -37,12 +40,19 @@ class Lingering:
         # A pipeline takes one lap to vote on it and another to act.
         self._iterations = 2 + 2 * deployment.layouts["prefill"].pp_size
 
+    def on_write_ended(self, at_ns: int, event: WriteEnded) -> None:
+        self._last_write_ns = at_ns
+        if event.ok is None:
+            late_ns = ns_from_s(self._deployment.scenario.timeouts.late_write_s)
+            self._may_land_until_ns[event.rid] = at_ns + late_ns
+
     def check(self, at_ns: int, node: int, rid: int, held: str) -> None:
         """A rank lets go of something only now, for a request whose client has its answer."""
         record, excuses = self._ledger.records[rid], self._excuses
         ended_ns = self._ledger.resolved_ns.get(rid, record.last_token_ns)
         grace_ns = self._grace_ns(rid)
-        if at_ns - max(ended_ns, self.last_write_ns) <= grace_ns:
+        written_ns = max(self._last_write_ns, self._may_land_until_ns.get(rid, 0))
+        if at_ns - max(ended_ns, written_ns) <= grace_ns:
             return
         if at_ns - excuses.delayed_until_ns(rid) <= grace_ns or excuses.explains_silence(
             rid, at_ns

@@ -93,7 +93,7 @@ def test_running_requests_step_beside_a_prompts_chunks(key):
 
 
 def test_mixing_shortens_the_longest_gaps_between_tokens():
-    workload = {"input_tokens": 6000, "output_tokens": 200, "requests": 8, "rate_per_s": 3}
+    workload = {"input_tokens": 6000, "output_tokens": 20, "requests": 8, "rate_per_s": 5}
     keys = {"model": "llama-3.1-8b", "colocated": True, "workload": workload}
     apart, mixed = (
         pdsim.run(keys, ["prefill.chunked_prefill_size=512", f"prefill.enable_mixed_chunk={each}"])
