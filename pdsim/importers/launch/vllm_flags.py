@@ -55,6 +55,8 @@ _READ = {
     *_ENGINE_ARGS,
     *("--block-size", "--max-model-len", "--max-num-seqs", "--max-num-batched-tokens"),
     *("--num-gpu-blocks-override", "--kv-transfer-config", "--served-model-name"),
+    *("--async-scheduling", "--no-async-scheduling", "--enable-expert-parallel"),
+    *("--enable-prefix-caching", "--enable-chunked-prefill"),
 }
 _SUFFIXES = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 _KV_ROLES: dict[str, Role] = {"kv_producer": "prefill", "kv_consumer": "decode"}

@@ -111,6 +111,8 @@ def test_what_the_text_leaves_open_is_named(read, script, warning):
         (f"for r in 1 2 3 4; do {DECODE} --nnodes 2 --node-rank $(cat $r); done", 2),
         (f"if [ -f x ]; then {DECODE} --port 1; else {DECODE} --port 2; fi", 1),
         (f"while true; do {DECODE}; sleep 1; done", 1),
+        (f"n=0; while :; do ((n++)); {DECODE} --port $n; done", 1),
+        (f"{DECODE}; break", 1),
         (f'[ -z "$KEY" ] && exit 1; cd x && {DECODE} & {DECODE}', 2),
         (f"for h in a b; do ssh $h 'docker exec c {DECODE}'; done", 2),
         (f"for rate in 1 2 3; do {DECODE} & bench $rate; pkill -f sglang; done", 1),

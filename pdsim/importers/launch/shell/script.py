@@ -52,7 +52,6 @@ class Script(Statements):
         read_manifest: Callable[[str, str], Found | None] = lambda text, name: None,
     ) -> None:
         super().__init__(variables)
-        self.found = Found()
         self._find_file, self._read_manifest = find_file, read_manifest
         # Of each node's tree: the file's name, or the place of a text within another.
         self._files: dict[Node, str] = {}

@@ -10,6 +10,7 @@ from itertools import count
 from tree_sitter import Node
 
 from pdsim.core.errors import InputError
+from pdsim.importers.launch.launch import Found
 from pdsim.importers.launch.shell.conditions import Truth, decide, matches, negated, operands_of
 from pdsim.importers.launch.shell.syntax import source_of
 from pdsim.importers.launch.shell.variables import ARGUMENTS, Value, Variables, indexed
@@ -17,7 +18,7 @@ from pdsim.importers.launch.shell.words import Words
 from pdsim.importers.launch.unknown import is_wholly_unknown, unknown, unknowns_in
 
 _MAX_STEPS = 200_000
-_MAX_ROUNDS = 4096  # of a `while`; one that goes on is waiting for something
+_MAX_ROUNDS = 1024  # of a `while`; one that goes on waits, or restarts a server
 _KEYED_ITEM = re.compile(r"\[(.*?)\]=(.*)", re.DOTALL)
 _choices = count()
 
@@ -34,6 +35,7 @@ class Jump(Exception):
 class Statements(ABC):
     def __init__(self, variables: Variables) -> None:
         self.variables, self.words = variables, Words(variables, self.substitute)
+        self.found = Found()
         self.functions: dict[str, Node] = {}
         self.locals: list[dict[str, Value | None]] = []  # what each call must put back
         self.names: list[str] = []  # of the functions and loops around, outermost first
@@ -147,7 +149,7 @@ class Statements(ABC):
         try:
             truth = body()
         except Jump as jump:
-            if jump.kind != kind:
+            if kind not in (jump.kind, "exit"):  # a stray `break` ends no more than the script
                 raise
             truth = jump.succeeded
         left = [values for each, _, values in self._maybe_jumps[known:] if each == kind]
@@ -300,7 +302,7 @@ class Statements(ABC):
             return negated(truth) if node.children[0].type == "until" else truth
 
         def rounds() -> Truth:
-            maybe_jumps = len(self._maybe_jumps)
+            maybe_jumps, after_first = len(self._maybe_jumps), None
             for _ in range(_MAX_ROUNDS):
                 before, truth = dict(self.variables.values), holds()
                 if truth is None:
@@ -314,6 +316,12 @@ class Statements(ABC):
                 may_break = any(each[0] == "break" for each in self._maybe_jumps[maybe_jumps:])
                 if before == self.variables.values or (may_break and not clause("update")):
                     return True  # it waits, or restarts one server
+                after_first = after_first or len(self.found.launches)
+            if after_first and self.found.launches[after_first:]:
+                del self.found.launches[after_first:]
+                self.found.warnings.append(
+                    f"{self.place(node)}: this loop has no end, and counts once"
+                )
             return True
 
         body = partial(self.run, node.child_by_field_name("body"))
