@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from pdsim.core.keys import Role
 from pdsim.core.pages import Pages
+from pdsim.core.placement import Placement
 from pdsim.core.request import Request
 
 Outcome = Literal["completed", "rejected", "failed", "aborted"]
@@ -112,6 +113,7 @@ class Destinations(BaseMessage):
     heads: HeadSlice | None  # None for a dummy, which writes no KV
     slot: int | None  # None unless this prefill rank writes the metadata
     serial: int = 0  # rises with each that the sender makes, so that a repeat can be told
+    placement: Placement | None = None
 
 
 class Cancel(BaseMessage):

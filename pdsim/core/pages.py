@@ -41,6 +41,10 @@ def join(head: Pages, tail: Pages) -> Pages:
     return head + tail
 
 
+def shifted(pages: Pages, offset: int) -> Pages:
+    return tuple([(first + offset, count) for first, count in pages])
+
+
 def flatten(pages: Pages) -> list[int]:
     return [page for first, count in pages for page in range(first, first + count)]
 

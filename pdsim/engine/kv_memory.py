@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pdsim.core.events import Acquired, Released
 from pdsim.core.pages import cut, join, page_count
+from pdsim.core.placement import Placement
 from pdsim.core.ports import RankPorts
 from pdsim.engine.parts import Part
 from pdsim.engine.pools import PagePool, SlotPool
@@ -68,6 +69,10 @@ class KVMemory(Part):
         else:
             return
         self.rows_in_use -= 1
+
+    def placement(self, req: Req) -> Placement | None:
+        """For the other end of its transfer, if more or less than its pages must travel."""
+        return None
 
     def flush(self) -> None:
         self.cache.reset()

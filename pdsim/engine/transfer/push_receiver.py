@@ -144,6 +144,7 @@ class KVReceiver(DecodeEnd):
         expected = max(1, self.scheduler.place.layout.attn_tp_size // self.prefill.attn_tp_size)
         self.__serial += 1
         me, messages = self.ports.mailbox.address, []
+        serial, placement = self.__serial, self.scheduler.kv.placement(req)
         for source in self.__sources[dp_rank]:
             to = transfer.routes[source.rank]
             transfer.unanswered[to.node] = to
@@ -151,7 +152,7 @@ class KVReceiver(DecodeEnd):
                 transfer.metadata_writer = to.node
             slot = req.slot if source.writes_metadata else None
             message = Destinations(
-                req.rid, req.room, me, expected, req.pages, source.heads, slot, self.__serial
+                req.rid, req.room, me, expected, req.pages, source.heads, slot, serial, placement
             )
             messages.append((to, message))
         return messages

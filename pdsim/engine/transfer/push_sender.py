@@ -13,6 +13,7 @@ from pdsim.core.events import Acquired, Released, WriteEnded, WriteStarted
 from pdsim.core.keys import ns_from_s
 from pdsim.core.messages import Address, Cancel, Destinations, KVPoll, Message, Status
 from pdsim.core.pages import Pages, cut
+from pdsim.core.placement import Placement, travelling
 from pdsim.core.ports import KVWrite
 from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD
 from pdsim.engine.req import PrefillReq
@@ -46,6 +47,7 @@ class Chunk:
     end_page: int
     pages: Pages
     slot: int | None  # set on the last chunk
+    placement: Placement | None = None
 
 
 class KVSender(PrefillEnd):
@@ -221,8 +223,9 @@ class KVSender(PrefillEnd):
         if room.transfer_queue not in self.transfer_queues:
             self.transfer_queues[room.transfer_queue] = deque()
             self.ports.host.spawn("transfer worker", self.work(room.transfer_queue))
+        slot, placement = req.slot if is_last else None, self.scheduler.kv.placement(req)
         self.transfer_queues[room.transfer_queue].append(
-            Chunk(room, first_page, end_page, pages, req.slot if is_last else None)
+            Chunk(room, first_page, end_page, pages, slot, placement)
         )
 
     async def work(self, transfer_queue: int) -> None:
@@ -251,10 +254,15 @@ class KVSender(PrefillEnd):
     def start_kv(self, chunk: Chunk) -> list[Write]:
         writes = []
         for to in chunk.room.destinations.values():
-            if to.heads and chunk.pages:
-                target = cut(to.pages, chunk.first_page, chunk.end_page)
+            source, target = chunk.pages, cut(to.pages, chunk.first_page, chunk.end_page)
+            if to.placement:
+                is_last = chunk.slot is not None
+                source, target = travelling(
+                    source, chunk.placement, target, to.placement, chunk.first_page, is_last
+                )
+            if to.heads and source:
                 self.ports.emit(WriteStarted(to.rid, to.sender.node, "kv", target))
-                write = KVWrite(to.rid, chunk.pages, target, to.heads)
+                write = KVWrite(to.rid, source, target, to.heads)
                 writes.append((to, self.ports.transport.write_kv(to.sender, write)))
         return writes
 
