@@ -41,7 +41,11 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     folded = {choice.lower(): choice for choice in choices}
     word = word[:100].lower()
     completions = [choice for choice in folded if len(word) > 1 and choice.startswith(word)]
-    matches = get_close_matches(word, folded, n=1, cutoff=0.7) or sorted(completions, key=len)
+    matches = (
+        [choice for choice in completions if choice.partition("-")[0] == word]
+        or get_close_matches(word, folded, n=1, cutoff=0.7)
+        or sorted(completions, key=len)
+    )
     return folded[matches[0]] if matches else None
 
 

@@ -87,7 +87,9 @@ def test_the_same_seed_gives_the_same_search():
 def test_against_sorts_findings_and_lists_lines_that_never_ran(tmp_path):
     def statuses(scenario, base):
         result = pdsim.fuzz(scenario, examples=300, against=base, out=tmp_path)
-        return result, {bug.finding.mechanism: bug.status for bug in result.findings}
+        # Once its slots have run out, a leak shows as a stall too.
+        leaks = [bug for bug in result.findings if bug.finding.verdict == "leak"]
+        return result, {bug.finding.mechanism: bug.status for bug in leaks}
 
     old, both = patched(tmp_path, LOST_COPY), patched(tmp_path, LOST_COPY, SLOT_LEAK)
     result, found = statuses(both, old)
