@@ -70,6 +70,7 @@ NAMES = {
     "pdsim_backends.transports.mover": {"Site": "MoverConfig"},
     "pdsim_backends.wire": {"Card": "PeerInfo"},
     "pdsim_backends.worker.transport": {"open_mover": "pdsim_backends.worker.resources:open_mover"},
+    "pdsim.engine.transfer.push_receiver": {"Source": "pdsim.engine.transfer.routed_end:Source"},
     "pdsim.engine.transfer.push_sender": {"LANES": "TRANSFER_QUEUES"},
     "pdsim.patches.patch": {"combine": "pdsim.patches.combine:combine"},
     "pdsim_backends.run": {"open_pool": "open_ranks"},

@@ -101,6 +101,14 @@ class WriteEnded(BaseEvent):
     ok: bool | None  # None: it timed out, and may still land
 
 
+class ReadStarted(WriteStarted):
+    """A write into the emitter's own memory, out of that of the node `to`."""
+
+
+class ReadEnded(WriteEnded):
+    pass
+
+
 class AbortSeen(BaseEvent):
     rid: int
 
@@ -184,6 +192,8 @@ Event = (
     | PoolReset
     | WriteStarted
     | WriteEnded
+    | ReadStarted
+    | ReadEnded
     | AbortSeen
     | TimedOut
     | Reached

@@ -46,6 +46,9 @@ class LifeCycle:
     # closes the last, whose stage is None.
     ttft_path: Mapping[str, str | None] = field(default_factory=dict)
     timers: Mapping[str, str] = field(default_factory=dict)  # by name: what each waits for
+    # The timers that decode renews for as long as it has the request, by the stage after which
+    # it does. Work in progress is then no reason for one to run out.
+    renewed_after: Mapping[str, str] = field(default_factory=dict)
     # The control messages that faults can name, and the side that gets each; None is either.
     messages: Mapping[str, Role | None] = field(default_factory=dict)
     rare_points: tuple[str, ...] = ()
@@ -64,6 +67,7 @@ class LifeCycle:
             self.last_chunk_queue,
         }
         named_stages = {*self.ttft_path.values(), self.handed_over, self.collected}
+        named_stages.update(self.renewed_after.values())
         if unknown := (named_queues - names | named_stages - stages) - {None}:
             raise ValueError(f"the life cycle names {sorted(map(str, unknown))} but lacks them")
         if strays := [queue.name for queue in self.queues if queue.role not in ROLES]:

@@ -46,6 +46,15 @@ class HeadSlice(Data):
     count: int
 
 
+class Lease(Data):
+    """Where a computed prompt lies on each of prefill's ranks, for decode to read."""
+
+    holder: Address  # prefill's leader, which times it
+    pages: Pages
+    slot: int
+    placement: Placement | None = None
+
+
 class BaseMessage(Data, tag=True):
     pass
 
@@ -58,6 +67,7 @@ class Generate(BaseMessage):
     request: Request
     prefill_replica: int
     prefill_epoch: int
+    lease: Lease | None = None  # for a decode leg that is to pull
 
 
 class Abort(BaseMessage):
@@ -87,6 +97,7 @@ class LegEnded(BaseMessage):
     role: Role
     outcome: Outcome
     reason: str = ""
+    lease: Lease | None = None  # from a prefill leg whose pages are to be pulled
 
 
 class ReplicaUp(BaseMessage):
@@ -133,6 +144,20 @@ class Status(BaseMessage):
     ok: bool
 
 
+class Heartbeat(BaseMessage):
+    """Decode's leader to prefill's: these leases are still wanted."""
+
+    rids: tuple[int, ...]
+
+
+class Notification(BaseMessage):
+    """Decode rank to prefill's leader: it has no more use for the lease."""
+
+    rid: int
+    sender: Address
+    expected: int  # how many decode ranks share the lease
+
+
 class Ballot(BaseMessage):
     """Requests in one queue, and a KVPoll for each."""
 
@@ -162,6 +187,8 @@ Message = (
     | Destinations
     | Cancel
     | Status
+    | Heartbeat
+    | Notification
     | Ballot
     | Note
 )

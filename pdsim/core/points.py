@@ -14,6 +14,8 @@ STEPS = (
     "prefill.chunk",
     "prefill.write",
     "prefill.written",
+    "decode.read",
+    "decode.read_ended",
     "decode.token",
     "socket_full",
 )
@@ -28,6 +30,8 @@ _POINT_OF: dict[type, Callable[[Any], Point | None]] = {
     events.Streamed: lambda event: ("decode.token", event.rids),
     events.WriteStarted: lambda e: ("prefill.write", [e.rid]) if e.part == "kv" else None,
     events.WriteEnded: lambda e: ("prefill.written", [e.rid]) if e.part == "kv" else None,
+    events.ReadStarted: lambda e: ("decode.read", [e.rid]) if e.part == "kv" else None,
+    events.ReadEnded: lambda e: ("decode.read_ended", [e.rid]) if e.part == "kv" else None,
     events.Submitted: lambda event: ("router.submitted", [event.request.id]),
     events.TimedOut: lambda event: (TIMEOUT + event.timer, [event.rid]),
 }

@@ -122,7 +122,7 @@ class Executor(Protocol):
 
 
 class KVWrite(Data):
-    """The writer's layers of `source`, to the same layers of `target`, page for page."""
+    """All layers that its owner has of `source`, to the same layers of `target`, page for page."""
 
     rid: int
     source: Pages
@@ -131,7 +131,7 @@ class KVWrite(Data):
 
 
 class Transport(Protocol):
-    """One-sided writes. They heed no stream, land in any order and cannot be recalled.
+    """One-sided writes and reads. They heed no stream, land in any order and cannot be recalled.
 
     True means landed. False means that it failed, perhaps part-way, and nothing more will land.
     None means that it timed out, and may still land within `timeouts.late_write_s`.
@@ -143,6 +143,14 @@ class Transport(Protocol):
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
+    ) -> Awaitable[bool | None]:
+        """Starts at once."""
+
+    def read_kv(self, owner: Address, read: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
+        """Starts at once. The source is the owner's, and the target this rank's."""
+
+    def read_metadata(
+        self, owner: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
     ) -> Awaitable[bool | None]:
         """Starts at once."""
 

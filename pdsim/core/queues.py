@@ -171,5 +171,58 @@ COLOCATED = replace(
     ),
 )
 
+_PULL_MEANINGS = {
+    PREFILL_BOOTSTRAP: "It waits for a metadata slot.",
+    PREFILL_FORWARD: "Its chunks are computed.",
+    PREFILL_INFLIGHT: "It keeps its pages under a lease, until decode has read them.",
+    PREFILL_QUARANTINE: "It ended early, and keeps its pages until no pass uses them.",
+    DECODE_TRANSFER: "It holds pages and a metadata slot, and reads prefill's into them.",
+    DECODE_QUARANTINE: "It ended early, and keeps its pages until its reads have ended.",
+}
+_OF_PUSH_ALONE = (
+    "cancel_during_write",
+    "cancel_repeated",
+    "destinations_before_request",
+    "orphan_room_expired",
+    "status_before_metadata",
+    "write_failed",
+    "write_timed_out",
+)
+
+# Prefill runs first, and decode reads. The queues and stages are the same, in another order.
+PULL = replace(
+    PUSH,
+    queues=tuple(replace(q, meaning=_PULL_MEANINGS.get(q.name, q.meaning)) for q in PUSH.queues),
+    ttft_path={
+        "prefill_prepare": "prefill_prepare",
+        "prefill_bootstrap": "prefill_bootstrap",
+        "prefill_waiting": "prefill_waiting",
+        "prefill_forward": "prefill_forward",
+        "decode_prepare": "decode_prepare",
+        "decode_bootstrap": "decode_bootstrap",
+        "decode_transferred": "decode_transferred",
+        "decode_waiting": None,
+    },
+    timers={
+        "lease": "Prefill waits for decode to read, or to renew the lease.",
+        "waiting": "Decode waits for routes, and then for its reads.",
+    },
+    renewed_after={"lease": "decode_prepare"},
+    messages={"heartbeat": "prefill", "notification": "prefill", "abort": None, "control": None},
+    rare_points=(
+        *(point for point in PUSH.rare_points if point not in _OF_PUSH_ALONE),
+        "lease_cancelled_during_read",
+        "lease_found_gone",
+        "lease_lost_and_recomputed",
+        "lease_read_failed",
+        "lease_read_timed_out",
+        "lease_renewed",
+        "lease_revoked",
+        "lease_unclaimed",
+    ),
+    handed_over=None,  # a lease ends alike whether or not the read succeeded
+    last_chunk_queue=None,
+)
+
 # The columns of stored results, which every release keeps.
 STAGES = tuple(stage.name for stage in PUSH.stages)

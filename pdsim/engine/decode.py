@@ -41,7 +41,9 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         self.handshaking: dict[int, DecodeReq] = {}  # those in prealloc without agreed routes
         self.first_tokens: dict[int, Metadata] = {}  # of those that have yet to run
         self.last_batch_size = 0
-        self.receiver = cast(DecodeEnd, parts.make(pair_of(parts).decode_end, self))
+        self.receiver = cast(
+            DecodeEnd, parts.make(pair_of(parts, deployment.scenario).decode_end, self)
+        )
         self.memory = parts.make(DecodeMemory, self)
 
     async def poll_queues(self) -> None:

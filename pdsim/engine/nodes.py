@@ -14,6 +14,8 @@ from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
+from pdsim.engine.transfer.pull_router import PullRouter
+from pdsim.engine.transfer.recompute import RecomputingScheduler
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -26,6 +28,8 @@ def start_rank(
         kind = PipelineScheduler if place.layout.pp_size > 1 else PrefillScheduler
     elif deployment.scenario.colocated:
         kind = MixedScheduler if deployment.mixes_batches else ColocatedScheduler
+    elif deployment.scenario.transfer.recomputes:
+        kind = RecomputingScheduler
     parts = parts.for_node(ports.emit)
     scheduler = parts.make(kind, parts.declared_in(deployment), place, ports, parts)
 
@@ -42,7 +46,9 @@ def start_router(
     deployment: Deployment, ports: NodePorts, parts: Parts, workload: Workload | None
 ) -> Router:
     """Without a workload, the caller submits requests itself."""
-    kind = ColocatedRouter if deployment.scenario.colocated else Router
+    kind: type[Router] = PullRouter if deployment.scenario.transfer.pulls else Router
+    if deployment.scenario.colocated:
+        kind = ColocatedRouter
     parts = parts.for_node(ports.emit)
     router = parts.make(kind, deployment, ports, parts)
 

@@ -26,7 +26,9 @@ class PrefillScheduler(Scheduler[PrefillReq]):
         super().__init__(deployment, place, ports, parts)
         self.bootstrap, self.waiting = self.queues[PREFILL_BOOTSTRAP], self.queues[PREFILL_WAITING]
         self.inflight = self.queues[PREFILL_INFLIGHT]
-        self.sender = cast(PrefillEnd, parts.make(pair_of(parts).prefill_end, self))
+        self.sender = cast(
+            PrefillEnd, parts.make(pair_of(parts, deployment.scenario).prefill_end, self)
+        )
         self.batcher = parts.make(PrefillBatcher, self)
         self.__arrivals = count()
 
@@ -146,6 +148,8 @@ class PrefillScheduler(Scheduler[PrefillReq]):
                 self.release(req)
             elif poll == KVPoll.FAILED:
                 self.fail_transfer(req)
+            elif poll == KVPoll.TRANSFERRING:
+                self.sender.on_computed(req)
 
     def fail_transfer(self, req: PrefillReq) -> None:
         self.fail(req, "failed", self.sender.failure_of(req) or "failed on another rank")

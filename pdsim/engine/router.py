@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pdsim.core.events import ControlAnswered, ControlSent, ReplicaRestarted, Resolved, Submitted
 from pdsim.core.keys import ROLES, Role, ns_from_s
@@ -38,7 +38,7 @@ class Leg:
 
 
 class Router(Part):
-    request_tables = ("legs", "samples", "_Router__later_legs")
+    request_tables: ClassVar[tuple[str, ...]] = ("legs", "samples", "_Router__later_legs")
 
     def __init__(self, deployment: Deployment, ports: NodePorts, parts: Parts) -> None:
         self.deployment = deployment
@@ -50,7 +50,7 @@ class Router(Part):
         self.legs: dict[int, dict[Role, Leg]] = {}  # the open legs of each unresolved sample
         self.samples: dict[int, list[int]] = {}  # the unresolved rids of each request
         self.on_request_end: Callable[[int], None] | None = None
-        self.__leg_order = pair_of(parts).leg_order
+        self.__leg_order = pair_of(parts, deployment.scenario).leg_order
         self.__later_legs: dict[int, tuple[Generate, LegOrder]] = {}
         self.__dp_turns: dict[tuple[Role, int], int] = {}
         self.__rooms = count(1)

@@ -74,7 +74,7 @@ class FaultyMailbox:
         for index, fault in schedule.started(faults.MessageFault, now_ns):
             if not (
                 fault.message == message_name(message)
-                and is_about(fault.request, rid)
+                and any(is_about(fault.request, each) for each in getattr(message, "rids", [rid]))
                 and matches(fault.rank, target.rank)
             ):
                 continue

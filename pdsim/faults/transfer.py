@@ -1,4 +1,4 @@
-"""Slow and failed writes, and bootstrap servers that do not answer."""
+"""Slow and failed writes and reads, and bootstrap servers that do not answer."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator
@@ -45,6 +45,16 @@ class FaultyTransport:
         start = partial(self._ports.transport.write_metadata, to, rid, source_slot, target_slot)
         return self._disturb("metadata", to, rid, start, delay_ns)
 
+    def read_kv(self, owner: Address, read: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
+        start = partial(self._ports.transport.read_kv, owner, read)
+        return self._disturb("kv", owner, read.rid, start, delay_ns)
+
+    def read_metadata(
+        self, owner: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
+    ) -> Awaitable[bool | None]:
+        start = partial(self._ports.transport.read_metadata, owner, rid, source_slot, target_slot)
+        return self._disturb("metadata", owner, rid, start, delay_ns)
+
     def store_metadata(self, slot: int, metadata: Metadata | None) -> None:
         self._ports.transport.store_metadata(slot, metadata)
 
@@ -60,8 +70,10 @@ class FaultyTransport:
         delay_ns: int,
     ) -> Awaitable[bool | None]:
         schedule, now_ns = self._schedule, self._ports.host.now_ns()
-        target = schedule.deployment.place(to.node)
-        if schedule.cut_off_ns(self._place, target, now_ns):
+        source, target = self._place, schedule.deployment.place(to.node)
+        if source.role == "decode":  # a read, whose ranks a fault names as it does a write's
+            source, target = target, source
+        if schedule.cut_off_ns(source, target, now_ns):
             return _Outcome(False)
         self._writes[part, to.node, rid] += 1
         for index, fault in schedule.started(faults.WriteFault, now_ns):
@@ -69,7 +81,7 @@ class FaultyTransport:
                 fault.part == part
                 and index not in self._spent
                 and is_about(fault.request, rid)
-                and matches(fault.rank, self._place.rank)
+                and matches(fault.rank, source.rank)
                 and matches(fault.to_rank, target.rank)
             ):
                 continue

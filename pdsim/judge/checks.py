@@ -59,6 +59,7 @@ class Checks:
             history,
             report,
             look,
+            suspect,
         )
         self._lingering = Lingering(deployment, ledger, progress, excuses, suspect)
         self._thrashing = Thrashing(deployment, suspect)
@@ -83,6 +84,8 @@ class Checks:
             events.PoolReset: self._on_pool_reset,
             events.WriteStarted: self._on_write_started,
             events.WriteEnded: self._on_write_ended,
+            events.ReadStarted: self._on_write_started,
+            events.ReadEnded: self._on_write_ended,
             events.AbortSeen: self._on_abort_seen,
             events.TimedOut: self._on_timed_out,
             events.Reached: self._on_reached,

@@ -135,10 +135,7 @@ class Excuses:
         )
 
     def explains_failure(self, rid: int, now_ns: int) -> bool:
-        arrived_ns, timeouts = (
-            self._ledger.records[rid].arrived_ns,
-            self._deployment.scenario.timeouts,
-        )
+        arrived_ns, scenario = self._ledger.records[rid].arrived_ns, self._deployment.scenario
         if request_of(rid) in self.excused or any(
             isinstance(strike.fault, _FAILING + _SILENT) for strike in self._striking(rid, now_ns)
         ):
@@ -151,7 +148,8 @@ class Excuses:
             max(0, min(strike.end_ns, now_ns) - max(strike.start_ns, arrived_ns))
             for strike in self._reaching(rid)
         )
-        return delay_ns >= ns_from_s(min(timeouts.bootstrap_s, timeouts.waiting_s)) // 2
+        shorter_s = min(scenario.prefill_timeout_s, scenario.timeouts.waiting_s)
+        return delay_ns >= ns_from_s(shorter_s) // 2
 
     def neighbours(self, rid: int, rids: Iterable[int]) -> list[int]:
         """Those of `rids` that can hold this request up."""

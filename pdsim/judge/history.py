@@ -152,6 +152,13 @@ class History:
                 return f"{rid_label(owner)} takes pages {describe(runs)}"
             case events.Released("pages", owner, runs) if owner != CACHE:
                 return f"{rid_label(owner)} frees pages {describe(runs)}"
+            case events.ReadStarted(rid, owner, "kv", runs):
+                return (
+                    f"starts reading {rid_label(rid)} from {name(owner)} to pages {describe(runs)}"
+                )
+            case events.ReadEnded(rid, owner, part, ok) if part == "kv" or not ok:
+                fate = "has read" if ok else "fails to read"
+                return f"{fate} the {part} of {rid_label(rid)} from {name(owner)}"
             case events.WriteStarted(rid, to, "kv", runs):
                 return f"starts writing {rid_label(rid)} to pages {describe(runs)} of {name(to)}"
             case events.WriteEnded(rid, to, part, ok) if part == "kv" or not ok:

@@ -18,11 +18,13 @@ class Progress:
         self.longest_work_ns = 0  # several decode steps may count as one here
         self.longest_step_ns = 0  # of a single pass, write or copy
         self.latency_ns = round(deployment.scenario.link.latency_us * 1000) + 1
-        self._deployment = deployment
+        self._prefilling_ranks = deployment.layouts["prefill"].world_size
+        if deployment.scenario.transfer.recomputes:
+            self._prefilling_ranks += deployment.layouts["decode"].world_size
         timeouts = deployment.scenario.timeouts
         heartbeat_s = timeouts.heartbeat_interval_s + timeouts.http_s
         timers_s = (
-            timeouts.bootstrap_s
+            deployment.scenario.prefill_timeout_s
             + 2 * timeouts.waiting_s
             + heartbeat_s * (timeouts.heartbeat_max_failures + 1)
         )
@@ -39,8 +41,7 @@ class Progress:
 
     def on_submitted(self, at_ns: int, request: Request) -> None:
         self.last_ns = at_ns
-        ranks = self._deployment.layouts["prefill"].world_size
-        self._prefill_credit += request.input_tokens * request.samples * ranks
+        self._prefill_credit += request.input_tokens * request.samples * self._prefilling_ranks
 
     def on_launched(self, at_ns: int, event: Launched) -> None:
         if event.kind == "prefill":  # a mixed batch shows its progress by its steps' tokens

@@ -41,6 +41,7 @@ class Stalls:
         history: History,
         report: Callable[[Finding], None],
         look: Look,
+        suspect: Callable[[Finding], None],  # for a finding that the run survives
     ) -> None:
         self.quiet_since_ns: int | None = None  # once a timeout has ended a silence
         self._deployment = deployment
@@ -50,6 +51,7 @@ class Stalls:
         self._history = history
         self._report = report
         self._look = look
+        self._suspect = suspect
         self._timed_out: dict[int, set[str]] = {}  # the roles on which each rid did
 
     def on_timed_out(self, at_ns: int, node: int, event: TimedOut) -> None:
@@ -65,10 +67,10 @@ class Stalls:
             is_early = age_ns + excuses.clock_gain_ns(rid, at_ns) < event.waited_ns // 2
             if is_early and request_of(rid) not in excuses.excused:
                 summary = f"{ran_out} only {age_ns / 1e6:.3f} ms after it arrived"
-                self._stall(rid, summary, f"{role}'s {event.timer} timer runs out early")
+                self._report(_stall(rid, summary, f"{role}'s {event.timer} timer runs out early"))
         elif role == "decode" and (at := self._delivered_ns(rid, at_ns - event.late_ns)):
             summary = f"{ran_out}, though prefill had delivered it at {at / 1e6:.3f} ms"
-            self._stall(rid, summary, f"{role} times out a finished transfer")
+            self._report(_stall(rid, summary, f"{role} times out a finished transfer"))
         else:
             self._check_silence(at_ns, role, event, ran_out)
 
@@ -85,7 +87,9 @@ class Stalls:
             return
         was = "failed" if record.outcome == "failed" else f"was {record.outcome}"
         cause = "".join(char for char in record.reason if not char.isdigit())
-        self._stall(rid, f"{was} ({record.reason})", f"a request {was} for no fault: {cause}")
+        self._report(
+            _stall(rid, f"{was} ({record.reason})", f"a request {was} for no fault: {cause}")
+        )
 
     def _delivered_ns(self, rid: int, deadline_ns: int) -> int | None:
         """When prefill handed it over, if decode must have heard of that by the deadline."""
@@ -122,12 +126,17 @@ class Stalls:
                 if node and node not in apart and isinstance(each, _WORK)
             ]
             active_ns = min(active_ns, max(near_ns, default=0) + progress.longest_work_ns)
-        if active_ns + 4 * progress.latency_ns > quiet_since_ns:
+        is_owed = self._was_owed_renewal(event, quiet_since_ns, at_ns)
+        if active_ns + 4 * progress.latency_ns > quiet_since_ns and not is_owed:
             return
         if excuses.delayed_until_ns(rid) + 4 * progress.latency_ns > quiet_since_ns:
             return
         ahead = excuses.neighbours(rid, {rid, *(key[1] for key in progress.live)})
         if any(excuses.explains_silence(each, at_ns) for each in ahead):
+            return
+        if is_owed:
+            summary = f"{ran_out}, though decode had the request and could have ended or renewed it"
+            self._suspect(_stall(rid, summary, f"decode lets the {event.timer} run out"))
             return
         self.quiet_since_ns = quiet_since_ns
         waits, stuck = self._look(quiet_since_ns)
@@ -137,7 +146,19 @@ class Stalls:
             return
         summary = f"{ran_out}, though nothing had run since {active_ns / 1e6:.3f} ms"
         mechanism = f"{role} moves only by its {event.timer} timeout"
-        self._stall(rid, summary, mechanism + self._other_side(rid, role), stuck)
+        self._report(_stall(rid, summary, mechanism + self._other_side(rid, role), stuck))
+
+    def _was_owed_renewal(self, event: TimedOut, since_ns: int, at_ns: int) -> bool:
+        """Whether decode has had the request since then, and no clock or socket is to blame."""
+        life_cycle, excuses = self._deployment.life_cycle, self._excuses
+        stage, record = life_cycle.renewed_after.get(event.timer), self._ledger.records[event.rid]
+        return (
+            stage is not None
+            and event.rid in self._ledger.unresolved
+            and 0 <= record.stage_ends_ns[life_cycle.stage_index[stage]] < since_ns
+            and excuses.socket_full_ns < record.arrived_ns
+            and excuses.clock_gain_ns(event.rid, at_ns) < event.waited_ns // 4
+        )
 
     def _other_side(self, rid: int, role: str) -> str:
         """What the request's other half was doing, which is what tells such stalls apart."""
@@ -147,14 +168,13 @@ class Stalls:
         has_timed_out = len(self._timed_out[rid]) > 1
         return ", after its other half " + ("timed out" if has_timed_out else "had gone")
 
-    def _stall(self, rid: int, what: str, mechanism: str, stuck: Sequence[Stuck] = ()) -> None:
-        summary = f"{rid_label(rid)} {what}, and no fault accounts for that"
-        shown = list(stuck[: hangs.STUCK_SHOWN])
-        self._report(
-            Finding(
-                verdict="stall", summary=summary, mechanism=mechanism, requests=[rid], stuck=shown
-            )
-        )
+
+def _stall(rid: int, what: str, mechanism: str, stuck: Sequence[Stuck] = ()) -> Finding:
+    summary = f"{rid_label(rid)} {what}, and no fault accounts for that"
+    shown = list(stuck[: hangs.STUCK_SHOWN])
+    return Finding(
+        verdict="stall", summary=summary, mechanism=mechanism, requests=[rid], stuck=shown
+    )
 
 
 def fits_easily(request: Request, deployment: Deployment) -> bool:

@@ -15,11 +15,14 @@ from pdsim.core.messages import (
     Destinations,
     Generate,
     HeadSlice,
+    Heartbeat,
     Inquire,
     KVPoll,
+    Lease,
     LegEnded,
     Message,
     Note,
+    Notification,
     Status,
 )
 from pdsim.core.metadata import Metadata
@@ -56,8 +59,12 @@ from pdsim.engine.req import DecodeReq, PrefillReq, Req
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Flight, Scheduler
 from pdsim.engine.transfer.ends import DecodeEnd, PrefillEnd
+from pdsim.engine.transfer.pull_holder import Hold, KVHolder
+from pdsim.engine.transfer.pull_reader import KVReader, Read
+from pdsim.engine.transfer.pull_router import PullRouter
 from pdsim.engine.transfer.push_receiver import KVReceiver, Transfer
 from pdsim.engine.transfer.push_sender import Chunk, KVSender, Room
+from pdsim.engine.transfer.recompute import RecomputingScheduler
 from pdsim.patches.patch import Patch
 from pdsim.scenario.topology import kv_heads_of
 
@@ -96,17 +103,23 @@ __all__ = [
     "Flight",
     "Generate",
     "HeadSlice",
+    "Heartbeat",
+    "Hold",
     "Inquire",
+    "KVHolder",
     "KVMemory",
     "KVPoll",
+    "KVReader",
     "KVReceiver",
     "KVSender",
     "KVWrite",
+    "Lease",
     "LegEnded",
     "Lock",
     "Message",
     "Metadata",
     "Note",
+    "Notification",
     "Output",
     "PagePool",
     "Patch",
@@ -116,7 +129,10 @@ __all__ = [
     "PrefillEnd",
     "PrefillReq",
     "PrefillScheduler",
+    "PullRouter",
     "Queue",
+    "Read",
+    "RecomputingScheduler",
     "Released",
     "Req",
     "Role",

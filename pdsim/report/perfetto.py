@@ -151,7 +151,8 @@ class Trace:
 
     def _take_link(self, node: int, to: int) -> str:
         """Slices of one thread may not overlap, so writes that share a link each get a row."""
-        link = f"link to {self._deployment.name(to)}"
+        way = "from" if self._deployment.place(node).role == "decode" else "to"
+        link = f"link {way} {self._deployment.name(to)}"
         tracks = (f"{link} #{row}" if row > 1 else link for row in count(1))
         track = next(each for each in tracks if (node, each) not in self._busy_links)
         self._busy_links.add((node, track))
@@ -164,6 +165,8 @@ class Trace:
         self._busy_links.remove((node, track))
         facts = {"rid": rid, "pages": describe(started.runs), "outcome": outcome}
         spot = self._slice(node, track, start_ns, at_ns, f"KV of {rid_label(rid)}", facts)
+        if isinstance(started, events.ReadStarted):
+            node, to = to, node
         passes = [each for each in self._origins.get((node, rid), ()) if each.at_ns <= start_ns]
         self._flow(passes, spot, rid)
         if outcome == "landed" and (to, rid) in self._spans:

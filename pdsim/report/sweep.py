@@ -20,6 +20,7 @@ LIMITS = {
     "prefill_waiting": "TTFT: queued for a prefill batch, for want of compute or of KV room",
     "prefill_forward": "TTFT: the prompt's own batches",
     "prefill_transfer_kv_cache": "TTFT: moving KV to decode",
+    "decode_transferred": "TTFT: moving KV to decode",
     "decode_waiting": "TTFT: waiting for a place in the running batch",
     "decode_running": "TPOT: decode steps, and on colocated replicas the prompts between them",
     "decode_retracted": "TPOT: retractions from a full KV pool",

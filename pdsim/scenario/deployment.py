@@ -41,6 +41,11 @@ class Deployment(Struct, frozen=True):
         engine = engine_of(self.scenario, self.hardware, self.model)
         return bool(engine and engine.mixes_batches)
 
+    @property
+    def decode_prefills(self) -> bool:
+        """Whether a decode rank may compute prompts too."""
+        return self.scenario.colocated or self.scenario.transfer.recomputes
+
     def place(self, node: int) -> Place:
         return self.places[node - 1]
 

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from pdsim.core.keys import ROLES, Role
 from pdsim.core.limits import MAX_TOY_POOL_TOKENS
 from pdsim.core.problems import BadKey
-from pdsim.core.queues import COLOCATED, PUSH
 from pdsim.scenario.calibration import check_model
 from pdsim.scenario.colocated import as_one_side
 from pdsim.scenario.deployment import Capacity, Deployment
@@ -17,6 +16,7 @@ from pdsim.scenario.pools import Pools, divide, pool_notes
 from pdsim.scenario.rules import check_faults, check_layouts, check_workload
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import Layout, place_ranks
+from pdsim.scenario.transfer import life_cycle_of
 
 TOY_POOL_TOKENS = 262_144  # small enough for a real process to allocate
 _CONTEXT_BYTES = 2**30
@@ -46,7 +46,7 @@ def _resolve(scenario: Scenario) -> Deployment:
     check_faults(scenario, layouts)
     notes = [*model.notes, *pool_notes(model)]
     capacities = {role: capacity_of(scenario, role, model, hardware, notes) for role in ROLES}
-    places, life_cycle = place_ranks(scenario, model), COLOCATED if scenario.colocated else PUSH
+    places, life_cycle = place_ranks(scenario, model), life_cycle_of(scenario, notes)
     return Deployment(
         scenario, model, hardware, places, layouts, capacities, life_cycle, tuple(notes)
     )

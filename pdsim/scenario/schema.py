@@ -97,6 +97,20 @@ class Timeouts(Keys):
     http_s: Positive = 3  # for one route lookup or health probe
 
 
+class Transfer(Keys):
+    mode: Literal["push", "pull"] = "push"
+    lease_s: Positive = 30  # how long prefill keeps pages that decode neither reads nor asks for
+    kv_load_failure_policy: Literal["fail", "recompute"] = "fail"
+
+    @property
+    def pulls(self) -> bool:
+        return self.mode == "pull"
+
+    @property
+    def recomputes(self) -> bool:
+        return self.pulls and self.kv_load_failure_policy == "recompute"
+
+
 class Scenario(Keys):
     version: Literal[1] = 1
     kind: Literal["serving"] = "serving"
@@ -127,6 +141,12 @@ class Scenario(Keys):
     faults: tuple[Fault, ...] = ()
     fuzz: FuzzKeys = FuzzKeys()
     stand_ins: dict[str, Any] | None = None  # how the router and others around a real engine behave
+    transfer: Transfer = Transfer()
+
+    @property
+    def prefill_timeout_s(self) -> float:
+        """How long prefill waits for decode."""
+        return self.transfer.lease_s if self.transfer.pulls else self.timeouts.bootstrap_s
 
     def side(self, role: Role) -> Prefill | Decode:
         return self.prefill if role == "prefill" else self.decode

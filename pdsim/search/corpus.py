@@ -13,6 +13,8 @@ _STEPS = {
     events.Moved,
     events.WriteStarted,
     events.WriteEnded,
+    events.ReadStarted,
+    events.ReadEnded,
     events.Reached,
     events.TimedOut,
     events.AbortSeen,
@@ -60,10 +62,10 @@ def features_of(execution: Execution) -> list[Feature]:
             continue
         if type(event) is events.Moved:
             step = event.queue
-        elif type(event) is events.WriteStarted:
+        elif isinstance(event, events.WriteStarted):
             writes[event.rid] += 1
             continue
-        elif type(event) is events.WriteEnded:
+        elif isinstance(event, events.WriteEnded):
             writes[event.rid] -= 1
             step = event.part, event.ok
         elif type(event) is events.Reached:

@@ -43,9 +43,14 @@ class Exploration:
     def count(self, execution: Execution) -> None:
         self.executions += 1
         self.events += len(execution.events)
-        self.rare_states = execution.deployment.life_cycle.rare_states
+        self._add_rare_states(execution.deployment.life_cycle.rare_states)
         self.reached.update(execution.visits.keys())
         self.pieces_run |= execution.pieces_run
+
+    def _add_rare_states(self, states: tuple[str, ...]) -> None:
+        """Ranges may draw several life cycles."""
+        if states != self.rare_states:
+            self.rare_states = tuple(sorted({*self.rare_states, *states}))
 
     def discover(self, features: Iterable[Feature]) -> None:
         for feature in features:
@@ -55,7 +60,7 @@ class Exploration:
         """A worker's executions, without its findings."""
         self.executions += other.executions
         self.events += other.events
-        self.rare_states = other.rare_states
+        self._add_rare_states(other.rare_states)
         self.reached += other.reached
         self.pieces_run |= other.pieces_run
         self.discover(other.features)

@@ -204,8 +204,8 @@ class Mover:
     def _add_request_after_recovery(self) -> Scenario:
         """Once every fault is over, none excuses anything: damage that outlasts it then shows."""
         ends_ns = [at + e.for_ns for at, _, e in self._parent.events if type(e) is FaultStarted]
-        timeouts = self._scenario.timeouts
-        wait_s = self._random.choice((0.3, 1, 3)) * max(timeouts.bootstrap_s, timeouts.waiting_s)
+        longer_s = max(self._scenario.prefill_timeout_s, self._scenario.timeouts.waiting_s)
+        wait_s = self._random.choice((0.3, 1, 3)) * longer_s
         at_s = round(max(ends_ns, default=0) / 1e9 + wait_s, 3)
         like = replace(self._random.choice(self._script), at_s=at_s, reject_first_token=False)
         return with_keys(self._scenario, {"workload.script": (*self._script, like)})
@@ -316,7 +316,8 @@ class Mover:
             prefill + 2.5 * step,
             2 * prefill + 4.5 * step,
         )
-        long = (1100 * timeouts.bootstrap_s, 1100 * timeouts.waiting_s, 1000 * heartbeat_s)
+        prefill_s = self._scenario.prefill_timeout_s
+        long = (1100 * prefill_s, 1100 * timeouts.waiting_s, 1000 * heartbeat_s)
         return round(self._random.choice(long if self._random.random() < long_share else short), 1)
 
     def _messages(self, kind: type[faults.Fault]) -> tuple[str, ...]:

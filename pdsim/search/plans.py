@@ -38,6 +38,10 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "timeouts.bootstrap_s": (2, 2, 2, 0.15, 0.5),
     "timeouts.waiting_s": (2, 2, 2, 0.25, 1),
 }
+_PULL_CHOICES: dict[str, tuple[Any, ...]] = {
+    "transfer.lease_s": (2, 2, 1, 0.3),
+    "transfer.kv_load_failure_policy": ("fail", "fail", "recompute"),
+}
 _TIMES = tuple(key for key in _CHOICES if key.startswith("tim"))
 _ROOMY_TOKENS = 1024
 _OWN_SIZES_EVERY = 16  # plans
@@ -89,7 +93,16 @@ def plain(base: Scenario) -> Scenario:
         description="",
         shared_card=False,
     )
-    return with_keys(scenario, PLAINEST)
+    return with_keys(scenario, plainest(base))
+
+
+def plainest(base: Scenario) -> dict[str, Any]:
+    return PLAINEST | {key: choices[0] for key, choices in _choices_of_mode(base).items()}
+
+
+def _choices_of_mode(base: Scenario) -> dict[str, tuple[Any, ...]]:
+    modes = (base.fuzz.ranges or {}).get("transfer.mode", [base.transfer.mode])
+    return _PULL_CHOICES if "pull" in modes else {}
 
 
 def with_a_toy(base: Scenario) -> Scenario:
@@ -106,7 +119,8 @@ class Planner:
         self._base, self._plain, self._kinds = base, plain(base), kinds
         self._ranges = checked_ranges(base)
         own_pages = (base.page_size,) * 9 * (base.page_size > 1)
-        self._choices = _CHOICES | {"page_size": _CHOICES["page_size"] + own_pages} | self._ranges
+        choices = _CHOICES | {"page_size": _CHOICES["page_size"] + own_pages}
+        self._choices = choices | _choices_of_mode(base) | self._ranges
         arrivals = islice(open_workload(base).arrivals(), _OWN_REQUESTS_READ)
         self._own = [Scripted(0, a.request.input_tokens, a.request.output_tokens) for a in arrivals]
 

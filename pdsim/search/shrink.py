@@ -18,7 +18,7 @@ from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import Scripted
 from pdsim.search.execution import Execution, Executor
 from pdsim.search.keys import checked_ranges, get_key, with_keys
-from pdsim.search.plans import PLAINEST
+from pdsim.search.plans import PLAINEST, plainest
 
 _POOLS = ("decode.max_total_tokens", "prefill.max_total_tokens")
 _BUDGET = ("decode.max_total_tokens", "decode.num_reserved_decode_tokens")
@@ -43,7 +43,7 @@ class Shrinker:
         self._tried: set[str] = set()
         ranges = checked_ranges(base)
         self._pinned = set(ranges)
-        self._plainest = PLAINEST | {key: values[0] for key, values in ranges.items()}
+        self._plainest = plainest(base) | {key: values[0] for key, values in ranges.items()}
         if "model" not in ranges and not failing.deployment.model.is_toy:
             self._plainest["model"] = "toy"  # which real processes can run on any machine
 

@@ -14,7 +14,8 @@ from pdsim.search.execution import Execution
 def stragglers(parent: Execution) -> Iterator[Scenario]:
     """Each request's KV in turn comes last of all, so the others run without its memory."""
     scenario, run_ms = parent.scenario, 1 + parent.events[-1][0] // 1_000_000
-    written = dict.fromkeys(request for _, _, request in parent.visits.get("prefill.write", ()))
+    starts = parent.visits.get("prefill.write", []) + parent.visits.get("decode.read", [])
+    written = dict.fromkeys(request for _, _, request in starts)
     for request in written if len(written) > 1 else ():
         late = faults.DelayWrite(request=request, by_ms=run_ms)
         yield replace(scenario, faults=(*scenario.faults, late))
@@ -36,7 +37,7 @@ def queue_sweep(
     jump of its clock or by a long pause. Each is tried `quota` times for each queue in a search.
     """
     scenario, timeouts = parent.scenario, parent.scenario.timeouts
-    long_ms = round(1100 * max(timeouts.bootstrap_s, timeouts.waiting_s), 1)
+    long_ms = round(1100 * max(scenario.prefill_timeout_s, timeouts.waiting_s), 1)
     for queue, (_, node, request) in dict(sorted(parent.stays)).items():
         place, when = parent.deployment.place(node), faults.Anchor(queue, request)
         role, replica, rank = place.role, place.replica, place.rank

@@ -5,6 +5,7 @@ from collections.abc import Container
 from pdsim.engine.parts import engine_base
 from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.policy import Policy
+from pdsim.patches import KVHolder, KVReader, KVReceiver, KVSender, PullRouter, RecomputingScheduler
 from pdsim.patches.load import load_parts
 from pdsim.scenario.schema import Scenario
 
@@ -39,6 +40,8 @@ def _advice(scenario: Scenario, mixin: type, name: str) -> str:
     part, keys = engine_base(mixin), scenario.fuzz
     if part is PipelineScheduler and scenario.prefill.pp_size == 1:
         return "it needs prefill.pp_size: 2"
+    if keys_of_mode := _mode_needed(scenario, part):
+        return f"it needs {keys_of_mode}"
     if name in _KEYS:
         return f"it needs {_KEYS[name]}"
     if part is Policy and max(scenario.prefill.replicas, scenario.decode.replicas) == 1:
@@ -48,3 +51,10 @@ def _advice(scenario: Scenario, mixin: type, name: str) -> str:
         if name in names.split() and not is_drawn:
             return f"it needs {kind} among fuzz.fault_kinds, and fuzz.max_faults above 0"
     return "search for longer with --examples, or pin the keys that lead to it in fuzz.ranges"
+
+
+def _mode_needed(scenario: Scenario, part: type) -> str | None:
+    if scenario.transfer.pulls:
+        return "transfer.mode: push" if part in (KVSender, KVReceiver) else None
+    is_of_pull = part in (PullRouter, KVHolder, KVReader, RecomputingScheduler)
+    return "transfer.mode: pull" if is_of_pull else None

@@ -7,8 +7,8 @@ from pdsim.engine.decode_memory import DecodeMemory
 from pdsim.engine.kv_memory import KVMemory
 from pdsim.engine.parts import Part
 from pdsim.engine.prefill import PrefillScheduler
-from pdsim.engine.transfer.push_receiver import KVReceiver
 from pdsim.engine.transfer.push_sender import KVSender
+from pdsim.engine.transfer.routed_end import RoutedEnd
 from pdsim.shortcuts import early_parking, lookahead
 from pdsim.shortcuts.multi_step import MultiStepColocated, MultiStepDecode
 from pdsim.shortcuts.parking import Parking, PipelineParking
@@ -30,7 +30,7 @@ def skipping_iterations(replaced: Replaced, acts_unseen: bool) -> list[type[Part
         shortcuts += [MultiStepColocated, MultiStepDecode]
         if not _replaces(replaced, early_parking.PREFILL_PIECES, PrefillScheduler, KVSender):
             shortcuts.append(early_parking.PrefillEarlyParking)
-        decode_parts = DecodeScheduler, DecodeMemory, KVReceiver
+        decode_parts = DecodeScheduler, DecodeMemory, RoutedEnd
         if not _replaces(replaced, early_parking.DECODE_PIECES, *decode_parts):
             shortcuts.append(early_parking.DecodeEarlyParking)
     return [*shortcuts, PipelineParking, Parking]

@@ -33,6 +33,6 @@ class DecodeEarlyParking(DecodeScheduler):
     def is_caught_up(self) -> bool:
         if self.prealloc or self.waiting or self.retracted or self.quarantine or self.finishing:
             return False
-        if self.deployment.scenario.colocated:
+        if self.deployment.decode_prefills:
             return False
         return len(self.running) == self.last_batch_size

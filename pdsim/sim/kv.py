@@ -1,4 +1,4 @@
-"""The fake KV backend: a rank's memory, and one-sided writes into it."""
+"""The fake KV backend: a rank's memory, and one-sided writes and reads of it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -65,7 +65,10 @@ class Fabric:
 
 
 class SimTransport:
-    """A write reads its source when it goes on the wire, and lands whole when it is through."""
+    """A write reads its source when it goes on the wire, and lands whole when it is through.
+
+    A read is a write that the source's owner makes, once the request for it has crossed the link.
+    """
 
     def __init__(self, fabric: Fabric, address: Address, memory: RankMemory) -> None:
         self._fabric = fabric
@@ -75,39 +78,21 @@ class SimTransport:
         self._priority = LANDING + address.node
 
     def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
-        landed: Future[bool] = Future(self._kernel)
-
-        def start(_: None) -> None:
-            copy = self._memory.read(write.source, write.heads)
-            size_bytes, pieces = self._measure(to, write)
-            self._fabric.links.carry(self._address.node, to.node, size_bytes, pieces, land, copy)
-
-        def land(copy: Copy) -> None:
-            if target := self._reach(to):
-                writer = Writer("transfer", write.rid, self._address.node, self._kernel.now_ns)
-                target.write(copy, write.target, write.heads.target, writer)
-            landed.resolve(target is not None)
-
-        self._after(delay_ns, start)
-        return landed
+        return self._copy_kv(self._address, to, write, delay_ns)
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
     ) -> Awaitable[bool]:
-        landed: Future[bool] = Future(self._kernel)
+        return self._copy_slot(self._address, to, source_slot, target_slot, delay_ns)
 
-        def start(_: None) -> None:
-            metadata = self._memory.slots.get(source_slot)
-            self._kernel.call(self._fabric.links.latency_ns, self._priority, land, metadata)
+    def read_kv(self, owner: Address, read: KVWrite, delay_ns: int = 0) -> Awaitable[bool]:
+        return self._copy_kv(owner, self._address, read, delay_ns + self._fabric.links.latency_ns)
 
-        def land(metadata: Metadata | None) -> None:
-            if target := self._reach(to):
-                target.slots[target_slot] = metadata
-                target.on_metadata()
-            landed.resolve(target is not None)
-
-        self._after(delay_ns, start)
-        return landed
+    def read_metadata(
+        self, owner: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
+    ) -> Awaitable[bool]:
+        delay_ns += self._fabric.links.latency_ns
+        return self._copy_slot(owner, self._address, source_slot, target_slot, delay_ns)
 
     def store_metadata(self, slot: int, metadata: Metadata | None) -> None:
         self._memory.slots[slot] = metadata
@@ -115,19 +100,61 @@ class SimTransport:
     def load_metadata(self, slot: int) -> Metadata | None:
         return self._memory.slots.get(slot)
 
+    def _copy_kv(self, owner: Address, to: Address, write: KVWrite, delay_ns: int) -> Future[bool]:
+        landed: Future[bool] = Future(self._kernel)
+
+        def start(_: None) -> None:
+            if not (source := self._source(owner)):
+                landed.resolve(False)
+                return
+            copy = source.read(write.source, write.heads)
+            size_bytes, pieces = self._measure(source.place, to, write)
+            self._fabric.links.carry(owner.node, to.node, size_bytes, pieces, land, copy)
+
+        def land(copy: Copy) -> None:
+            if target := self._reach(owner, to):
+                writer = Writer("transfer", write.rid, owner.node, self._kernel.now_ns)
+                target.write(copy, write.target, write.heads.target, writer)
+            landed.resolve(target is not None)
+
+        self._after(delay_ns, start)
+        return landed
+
+    def _copy_slot(
+        self, owner: Address, to: Address, source_slot: int, target_slot: int, delay_ns: int
+    ) -> Future[bool]:
+        landed: Future[bool] = Future(self._kernel)
+
+        def start(_: None) -> None:
+            source = self._source(owner)
+            metadata = source.slots.get(source_slot) if source else None
+            self._kernel.call(self._fabric.links.latency_ns, self._priority, land, metadata)
+
+        def land(metadata: Metadata | None) -> None:
+            if target := self._reach(owner, to):
+                target.slots[target_slot] = metadata
+                target.on_metadata()
+            landed.resolve(target is not None)
+
+        self._after(delay_ns, start)
+        return landed
+
     def _after(self, delay_ns: int, start: Callable[[None], None]) -> None:
         if delay_ns:
             self._kernel.call(delay_ns, self._priority, start, None)
         else:
             start(None)
 
-    def _reach(self, to: Address) -> RankMemory | None:
+    def _source(self, owner: Address) -> RankMemory | None:
+        return self._memory if owner is self._address else self._fabric.memories.get(owner)
+
+    def _reach(self, owner: Address, to: Address) -> RankMemory | None:
         """Nothing lands once either end has died."""
         memories = self._fabric.memories
-        return memories.get(to) if self._address in memories else None
+        return memories.get(to) if owner in memories else None
 
-    def _measure(self, to: Address, write: KVWrite) -> tuple[int, int]:
-        deployment, shard = self._fabric.deployment, self._memory.place.shard
+    def _measure(self, owner: Place, to: Address, write: KVWrite) -> tuple[int, int]:
+        deployment, shard = self._fabric.deployment, owner.shard
         model, layers = deployment.model, len(shard.layers)
         tokens = page_count(write.source) * deployment.scenario.page_size
         size_bytes = tokens * layers * write.heads.count * model.kv_head_bytes

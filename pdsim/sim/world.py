@@ -116,7 +116,7 @@ class World:
             )
             for first in range(0, len(places), tp_size)
         ]
-        if deployment.scenario.colocated:
+        if role == "decode" and deployment.decode_prefills:
             devices[0].compute = MixedCompute(memories)
         nodes = range(places[0].node, places[-1].node + 1)
         device = devices[0] if self._multi_steps else None
@@ -219,7 +219,8 @@ class World:
             from pdsim.sim.toy_memory import ToyMemory
 
             toy = ToyMemory(self.deployment, place)
-        kind = SharedProvenance if self.deployment.scenario.colocated else Provenance
+        is_shared = place.role == "decode" and self.deployment.decode_prefills
+        kind = SharedProvenance if is_shared else Provenance
         provenance = kind(self.deployment, place, self.judge.clock, self.judge.misread)
         return RankMemory(
             place, provenance, toy, lambda: self.paces[place.role, place.replica].poke(place.node)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pdsim.core.queues import PUSH
+from pdsim.core.queues import PULL, PUSH
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -22,3 +22,9 @@ def test_every_rare_state_is_explained():
     section = (DOCS / "fuzzing.md").read_text().partition("## Rare states")[2].partition("\n## ")[0]
     names = re.findall(r"`([\w.]+)`", "".join(re.findall(r"(?m)^\|[^|]*", section)))
     assert sorted(names) == list(PUSH.rare_states)
+
+
+def test_every_rare_state_of_pull_is_explained():
+    section = (DOCS / "pull.md").read_text().partition("## Searching")[2]
+    names = re.findall(r"`([\w.]+)`", "".join(re.findall(r"(?m)^\|[^|]*", section)))
+    assert set(names) == set(PULL.rare_states) - set(PUSH.rare_states)

@@ -1,5 +1,6 @@
 """Each documented piece is on the path of every loop and scheduler that makes its decision."""
 
+import json
 from inspect import iscoroutinefunction
 from types import SimpleNamespace
 
@@ -63,8 +64,25 @@ NEVER_MADE = {
 }
 
 
+# Those of pull, which has situations of its own.
+PULL_ROLES = {
+    "PullRouter": None,
+    "KVHolder": "prefill",
+    "KVReader": "decode",
+    "RecomputingScheduler": "decode",
+}
+PULL_FAULTS = [
+    [late_write(300)],
+    [{"kind": "fail_write"}],
+    [{"kind": "delay_leg", "request": 0, "role": "decode", "by_ms": 900}],
+    [late_write(50), at("decode.read", kind="abort", request=0)],
+]
+
+
 def decisions(loop):
     for part, name in PIECES:
+        if part in PULL_ROLES:
+            continue
         if (part == "PipelineScheduler" and loop != "pipeline") or (
             name == "dp_sync" and loop != "dp"
         ):
@@ -160,3 +178,14 @@ def test_a_piece_that_raises_is_reached(monkeypatch, scheduler, loop):
         assert raised, decision
         # A transfer thread of 0.5.3 dies unseen.
         assert verdict == "crash" or (scheduler, decision[1]) == ("sglang-0.5.3", "KVSender")
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_each_piece_of_pull_is_reached(monkeypatch, loop):
+    reached, plain = set(), next(scenarios("reference", loop))
+    transfer = "transfer={mode: pull, lease_s: 0.6, kv_load_failure_policy: recompute}"
+    for faults in PULL_FAULTS:
+        scenario = load_scenario(plain, [transfer, f"faults={json.dumps(faults)}"])
+        assert verdict_of(monkeypatch, patch_of(PIECES, reached.add), scenario) == "ok"
+    expected = {(PULL_ROLES[part], part, name) for part, name in PIECES if part in PULL_ROLES}
+    assert expected - reached == set()

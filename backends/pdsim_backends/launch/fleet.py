@@ -126,6 +126,11 @@ class Fleet:
         ]
 
     def _check(self, deployment: Deployment, kind: TransportKind, lives: Counter[Replica]) -> None:
+        if deployment.scenario.transfer.pulls and not kind.reads:
+            raise InputError(
+                f"transfer.mode: pull needs reads, which `--transport {kind.name}` lacks; "
+                "use `--transport mooncake`"
+            )
         refusal = "torchrun owns the processes" if self._torchrun else kind.crash_refusal
         if refusal and any(isinstance(fault, Crash) for fault in deployment.scenario.faults):
             where = "under torchrun" if self._torchrun else f"on the {kind.name} transport"

@@ -12,6 +12,7 @@ class TransportKind:
     needs_gpu: bool = False
     maps_peers: bool = False  # it writes through a mapping of the peer's GPU memory, on one host
     symmetric: bool = False  # all ranks allocate the same amount, in one process group
+    reads: bool = True  # which a pull transfer needs
     crash_refusal: str = ""  # empty if a write to a dead peer merely fails
 
 
@@ -25,11 +26,13 @@ TRANSPORTS = {
             "mooncake-intra", "nvlink_intra", needs_gpu=True, maps_peers=True, crash_refusal=_MAPPED
         ),
         TransportKind("mooncake-rdma", "rdma"),
-        TransportKind("nccl", needs_gpu=True, crash_refusal="a send to a dead rank never ends"),
+        TransportKind(
+            "nccl", needs_gpu=True, reads=False, crash_refusal="a send to a dead rank never ends"
+        ),
         TransportKind(
             "symm-mem", needs_gpu=True, maps_peers=True, symmetric=True, crash_refusal=_MAPPED
         ),
-        TransportKind("gloo"),
+        TransportKind("gloo", reads=False),
     )
 }
 

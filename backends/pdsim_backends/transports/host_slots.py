@@ -48,6 +48,12 @@ class HostSlotsMover:
         copy(source, self.memory["slots"], target, self._peers[process])
         return True
 
+    def fetch(self, process: int, source: Region, target: Region) -> bool | None:
+        if source.space != "slots":
+            return self._inner.fetch(process, source, target)
+        copy(source, self._peers[process], target, self.memory["slots"])
+        return True
+
 
 def _map(path: str) -> torch.Tensor:
     with open(path, "r+b") as file:

@@ -1,8 +1,9 @@
-"""Mooncake's transfer engine: one-sided batch writes over TCP, CUDA IPC or RDMA."""
+"""Mooncake's transfer engine: one-sided batch writes and reads over TCP, CUDA IPC or RDMA."""
 
 import json
 import os
 import time
+from collections.abc import Callable
 from importlib import import_module
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -84,18 +85,26 @@ class MooncakeMover:
         del self._peers[process]
 
     def move(self, process: int, source: Region, target: Region) -> bool | None:
+        return self._transfer(self._engine.batch_transfer_sync_write, process, source, target)
+
+    def fetch(self, process: int, source: Region, target: Region) -> bool | None:
+        return self._transfer(self._engine.batch_transfer_sync_read, process, target, source)
+
+    def _transfer(
+        self, operation: Callable[..., int], process: int, own: Region, theirs: Region
+    ) -> bool | None:
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         peer = self._peers[process]
-        sources, targets, lengths = pieces(source, target)
-        sources += self._bases[source.space]
-        targets += peer.bases[target.space]
+        local, remote, lengths = pieces(own, theirs)
+        local += self._bases[own.space]
+        remote += peer.bases[theirs.space]
         for first in range(0, len(lengths), _MOST_PIECES):
             batch = [
-                part[first : first + _MOST_PIECES].tolist() for part in (sources, targets, lengths)
+                part[first : first + _MOST_PIECES].tolist() for part in (local, remote, lengths)
             ]
             began_s = time.monotonic()
-            if self._engine.batch_transfer_sync_write(peer.session, *batch):
+            if operation(peer.session, *batch):
                 return None if time.monotonic() - began_s > _TIMED_OUT_AFTER_S else False
         return True
 

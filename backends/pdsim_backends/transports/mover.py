@@ -30,7 +30,7 @@ class MoverConfig:
 
 
 class Mover(Protocol):
-    """It owns the memory that peers write to, for as long as the process lives."""
+    """It owns the memory that peers write to and read, for as long as the process lives."""
 
     @property
     def memory(self) -> dict[Space, torch.Tensor]:
@@ -51,6 +51,9 @@ class Mover(Protocol):
 
         One thread at a time for each peer.
         """
+
+    def fetch(self, process: int, source: Region, target: Region) -> bool | None:
+        """The same, from the peer's memory to this one's. Only if its kind `reads`."""
 
 
 def allocate(config: MoverConfig) -> dict[Space, torch.Tensor]:

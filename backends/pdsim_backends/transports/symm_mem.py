@@ -42,3 +42,9 @@ class SymmetricMover:
         with stream.finished():
             copy(source, self.memory[source.space], target, mapped[target.space])
         return True
+
+    def fetch(self, process: int, source: Region, target: Region) -> bool:
+        mapped, stream = self._peers[process]
+        with stream.finished():
+            copy(source, mapped[source.space], target, self.memory[target.space])
+        return True

@@ -61,6 +61,9 @@ class TwoSidedMover:
             return False
         return True
 
+    def fetch(self, process: int, source: Region, target: Region) -> bool:
+        raise NotImplementedError("only the receiver of a write has a thread that serves it")
+
 
 class _PeerGone(Exception):
     pass

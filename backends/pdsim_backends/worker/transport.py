@@ -1,6 +1,6 @@
 """The transport port: pages, heads and slots become regions of bytes, for a mover to move."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
 
@@ -21,9 +21,12 @@ from pdsim_backends.transports.mover import Mover
 from pdsim_backends.transports.region import Region
 from pdsim_backends.transports.sizes import sizes_bytes, slot_layout
 
+Regions = tuple[Region, Region]  # the source, and the target
+Carry = Callable[[int, Region, Region], bool | None]
+
 
 class MoverTransport:
-    """Serves one run. A write that would fall outside either pool fails, and moves nothing."""
+    """Serves one run. A transfer that would fall outside either pool fails, and moves nothing."""
 
     def __init__(
         self,
@@ -49,18 +52,29 @@ class MoverTransport:
         self._slots = slots.zero_().view(-1, self._layout.slot_bytes)
 
     def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
-        regions = self._kv_regions(to, write) if self._knows(to) else None
-        return self._start("KV write", to, regions, delay_ns)
+        regions = self._kv_regions(self._place.node, to.node, write) if self._knows(to) else None
+        return self._start("KV write", self._mover.move, to, regions, delay_ns)
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
     ) -> Awaitable[bool | None]:
         regions = None
-        if self._knows(to) and 0 <= source_slot < len(self._slots):
-            role = self._deployment.place(to.node).role
-            if 0 <= target_slot < self._deployment.capacities[role].slots:
-                regions = self._slot_region(source_slot), self._slot_region(target_slot)
-        return self._start("metadata write", to, regions, delay_ns)
+        if self._knows(to):
+            regions = self._slot_regions((self._place.node, source_slot), (to.node, target_slot))
+        return self._start("metadata write", self._mover.move, to, regions, delay_ns)
+
+    def read_kv(self, owner: Address, read: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
+        node = self._place.node
+        regions = self._kv_regions(owner.node, node, read) if self._knows(owner) else None
+        return self._start("KV read", self._mover.fetch, owner, regions, delay_ns)
+
+    def read_metadata(
+        self, owner: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
+    ) -> Awaitable[bool | None]:
+        regions = None
+        if self._knows(owner):
+            regions = self._slot_regions((owner.node, source_slot), (self._place.node, target_slot))
+        return self._start("metadata read", self._mover.fetch, owner, regions, delay_ns)
 
     def write_bytes(self, to: Address, size_bytes: int, pieces: int = 1) -> Awaitable[bool | None]:
         """For measuring: it overwrites the start of the peer's pool, in equal pieces."""
@@ -70,7 +84,7 @@ class MoverTransport:
             if 0 < pieces <= size_bytes <= pool_bytes:
                 runs = tuple((piece, 1) for piece in range(pieces))
                 regions = (Region.rows_of("kv", size_bytes // pieces, runs),) * 2
-        return self._start("write", to, regions, 0)
+        return self._start("write", self._mover.move, to, regions, 0)
 
     def store_metadata(self, slot: int, metadata: Metadata | None) -> None:
         packed = torch.frombuffer(bytearray(self._layout.pack(metadata)), dtype=torch.uint8)
@@ -87,7 +101,7 @@ class MoverTransport:
         return (to.node, to.epoch) in self._processes
 
     def _start(
-        self, operation: str, to: Address, regions: tuple[Region, Region] | None, delay_ns: int
+        self, operation: str, carry: Carry, to: Address, regions: Regions | None, delay_ns: int
     ) -> Awaitable[bool | None]:
         landed = Pending[bool | None](self._host, Blocked(operation, (to.node,)))
 
@@ -99,7 +113,7 @@ class MoverTransport:
             if process not in self._threads:
                 self._threads[process] = SerialThread(f"kv-writer-{to.node}")
             self._work.begin()
-            moved = self._threads[process].submit(partial(self._move, process, *regions))
+            moved = self._threads[process].submit(partial(self._move, carry, process, *regions))
             moved.add_done_callback(lambda _: self._work.end())
             landed.follow(moved)
 
@@ -109,28 +123,34 @@ class MoverTransport:
             move()
         return landed
 
-    def _move(self, process: int, source: Region, target: Region) -> bool | None:
-        landed = self._mover.move(process, source, target)
+    def _move(self, carry: Carry, process: int, source: Region, target: Region) -> bool | None:
+        landed = carry(process, source, target)
         if landed is None:
             self.has_timed_out = True
         return landed
 
-    def _slot_region(self, slot: int) -> Region:
-        return Region.rows_of("slots", self._layout.slot_bytes, ((slot, 1),))
+    def _slot_regions(self, source: tuple[int, int], target: tuple[int, int]) -> Regions | None:
+        """Each is a node, and one of its slots."""
+        regions = []
+        for node, slot in (source, target):
+            if not 0 <= slot < self._deployment.capacities[self._deployment.place(node).role].slots:
+                return None
+            regions.append(Region.rows_of("slots", self._layout.slot_bytes, ((slot, 1),)))
+        return regions[0], regions[1]
 
-    def _kv_regions(self, to: Address, write: KVWrite) -> tuple[Region, Region] | None:
-        layers = self._place.shard.layers
-        first_layer = layers.start - self._deployment.place(to.node).shard.layers.start
+    def _kv_regions(self, owner: int, to: int, write: KVWrite) -> Regions | None:
+        layers = self._deployment.place(owner).shard.layers
+        first_layer = layers.start - self._deployment.place(to).shard.layers.start
         pages = min(page_count(write.source), page_count(write.target))
         heads = write.heads
         source = _kv_region(
-            self._shapes[self._place.node],
+            self._shapes[owner],
             range(len(layers)),
             range(heads.source, heads.source + heads.count),
             cut(write.source, 0, pages),
         )
         target = _kv_region(
-            self._shapes[to.node],
+            self._shapes[to],
             range(first_layer, first_layer + len(layers)),
             range(heads.target, heads.target + heads.count),
             cut(write.target, 0, pages),

@@ -39,6 +39,9 @@ class PrefillEnd(Part):
         """Its pages up to `end_page` are computed. With the last, its slot holds the metadata."""
         raise NotImplementedError
 
+    def on_computed(self, req: PrefillReq) -> None:
+        """After each vote of TRANSFERRING in the inflight queue: every rank has sent its last."""
+
     def failure_of(self, req: PrefillReq) -> str | None:
         raise NotImplementedError
 

@@ -6,8 +6,8 @@ from pdsim.core.events import WriteEnded, WriteStarted
 from pdsim.core.messages import Destinations
 from pdsim.core.pages import cut
 from pdsim.core.ports import KVWrite
-from pdsim.engine.transfer.push_receiver import Source
 from pdsim.engine.transfer.push_sender import TRANSFER_QUEUES, Chunk, Room
+from pdsim.engine.transfer.routed_end import Source
 from pdsim.patches import KVReceiver, KVSender, Patch, PrefillReq
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from math import ceil
 
-from pdsim.core.queues import PUSH
+from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.result import RequestRecord, Run
 from pdsim.judge.summary import ttft_breakdown
 from pdsim.study.sweep.result import Objectives, Probe
@@ -30,13 +30,17 @@ def judge_run(
         ttft_ms=_percentile([record.ttft_ms for record in done], share),
         tpot_ms=_percentile([each.tpot_ms for each in done if each.output_tokens > 1], share),
         median_tpot_ms=run.result.median_tpot_ms,
-        limit=finding.verdict if finding else _limit(missed, objectives) if strain > 1 else None,
+        limit=finding.verdict
+        if finding
+        else _limit(missed, objectives, run.life_cycle)
+        if strain > 1
+        else None,
         finding=finding,
         notes=run.result.notes,
     )
 
 
-def _limit(missed: list[RequestRecord], objectives: Objectives) -> str:
+def _limit(missed: list[RequestRecord], objectives: Objectives, life_cycle: LifeCycle) -> str:
     """What most of them missed by. For TTFT, the stage in which they spent longest."""
 
     def cause(record: RequestRecord) -> str:
@@ -50,7 +54,7 @@ def _limit(missed: list[RequestRecord], objectives: Objectives) -> str:
     if commonest != "ttft":
         return commonest
     late = [record for record in missed if cause(record) == "ttft"]
-    stages_ms = ttft_breakdown(late, PUSH)
+    stages_ms = ttft_breakdown(late, life_cycle)
     return max(stages_ms, key=stages_ms.__getitem__)
 
 

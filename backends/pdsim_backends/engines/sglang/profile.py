@@ -138,6 +138,7 @@ class SglangProfile(EngineProfile):
     def obstacles(self, deployment: Deployment) -> list[str]:
         scenario = deployment.scenario
         return [
+            *(["transfer.mode: SGLang only pushes; remove it"] if scenario.transfer.pulls else []),
             *self._layout_obstacles(deployment),
             *self._argument_obstacles(scenario),
             *(
