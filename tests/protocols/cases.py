@@ -25,6 +25,7 @@ BROKEN = INCIDENTS | {
     "review-multicast-query": "crash",
     "stage-offset-misaligned": "crash",
     "lamport-pdl-early-read": "corruption",
+    "lamport-restore-without-fill": "corruption",
     "phase-grids-differ": "corruption",
     "lamport-two-buffers": "deadlock",
     "lamport-one-buffer": "corruption",

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from importlib import import_module
 from typing import Any, Self
@@ -37,6 +38,7 @@ class Gpu:
     def __init__(self, index: int = 0) -> None:
         # Streams that share a hardware queue run in turn, and a rank would spin on a queued peer.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+        self.index = index
         self._cuda = cuda = bindings("driver")
         try:
             checked(cuda.cuInit(0))
@@ -45,6 +47,7 @@ class Gpu:
             raise InputError(f"no CUDA device is usable ({error}); use `--backend sim`") from error
         self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._device))
         self._owned = ExitStack()
+        self._is_abandoned = False
         self._owned.callback(cuda.cuDevicePrimaryCtxRelease, self._device)
         self.make_current()
 
@@ -55,9 +58,17 @@ class Gpu:
         self.close()
 
     def close(self) -> None:
-        self.make_current()
-        self._cuda.cuCtxSynchronize()
-        self._owned.close()
+        if not self._is_abandoned:
+            self.make_current()
+            self._cuda.cuCtxSynchronize()
+            self._owned.close()
+
+    def on_close(self, free: Callable[[], None]) -> None:
+        self._owned.callback(free)
+
+    def abandon(self) -> None:
+        """For when a kernel cannot be ended: closing would wait for it for ever."""
+        self._is_abandoned = True
 
     def make_current(self) -> None:
         """Needed once in each thread."""
@@ -95,6 +106,43 @@ class Gpu:
         grid = (blocks, 1, 1, threads, 1, 1)
         checked(self._cuda.cuLaunchKernel(function, *grid, 0, stream, ctypes.addressof(pointer), 0))
 
+    def launch_clusters(
+        self,
+        function: Any,
+        shape: tuple[tuple[int, int], tuple[int, int] | None, int],
+        stream: int,
+        parameters: Sequence[bytes],
+        *,
+        pdl: bool,
+    ) -> None:
+        """`shape` is the grid and the cluster, in blocks along x and y, and a block's threads."""
+        cuda, (grid, cluster, threads) = self._cuda, shape
+        names, config = cuda.CUlaunchAttributeID, cuda.CUlaunchConfig()
+        overlap, clusters = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
+        overlap.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        overlap.value.programmaticStreamSerializationAllowed = int(pdl)
+        clusters.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        size = clusters.value.clusterDim
+        size.x, size.y, size.z = *(cluster or (1, 1)), 1
+        attributes = [overlap, clusters] if cluster else [overlap]
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        config.gridDimX, config.gridDimY, config.gridDimZ = *grid, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+        config.hStream = cuda.CUstream(stream)
+        buffers = [ctypes.create_string_buffer(each) for each in parameters]
+        pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        checked(cuda.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0))
+
+    def drains(self, streams: Iterable[int], timeout_s: float) -> bool:
+        """Waits for the streams, but no longer than that."""
+        deadline_s = time.monotonic() + timeout_s
+        for stream in streams:
+            while (status := self._cuda.cuStreamQuery(stream))[0].name == "CUDA_ERROR_NOT_READY":
+                if time.monotonic() > deadline_s:
+                    return False
+            checked(status)
+        return True
+
     def stream(self) -> int:
         flags = int(self._cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)
         stream = checked(self._cuda.cuStreamCreate(flags))
@@ -112,6 +160,15 @@ class Gpu:
         checked(self._cuda.cuMemsetD32(address, word, size_bytes // 4))
         self.synchronize()
         return address
+
+    def holding(self, data: bytes) -> int:
+        address = self.allocate(len(data))
+        self.upload(address, data)
+        return address
+
+    def fill(self, address: int, size_bytes: int, word: int, stream: int) -> None:
+        if size_bytes:
+            checked(self._cuda.cuMemsetD32Async(address, word, size_bytes // 4, stream))
 
     def allocate_on_host(self, size_bytes: int) -> int:
         """Zeroed memory that kernels can write at the same address."""

@@ -200,6 +200,7 @@ struct Call {
 
   // False if an earlier call gave up.
   __device__ __forceinline__ bool begin(bool two_shot) {
+    await_previous_kernel_and_trigger_next();
     await_turn(entry(RANKS + 2, 0) + blockIdx.x);
     const Packet state = load_volatile((const Packet*)a.control);
     const Packet health = load_volatile((const Packet*)a.control + 1);

@@ -9,6 +9,7 @@ from pdsim_backends.lamport.build import FUNCTIONS, MOST_RANKS, compile_kernels
 from pdsim_backends.lamport.driver import Gpu
 
 CONTROL_BYTES = 32
+_ROUND_BYTES = 16  # the control words, less the count of calls and the mark of a timeout
 _NO_SLOT = 2**32 - 1
 _THREADS = 128
 
@@ -102,13 +103,23 @@ class Endpoint:
         addresses: tuple[int, int],
         size_bytes: int,
         grid: tuple[int, int] | None = None,
+        *,
+        pdl: bool = False,
     ) -> None:
         """`addresses` are of the input and the output, and `grid` is blocks and threads."""
         kernels, arguments = self._kernels, self.arguments
         arguments.input, arguments.output = addresses
         arguments.packets = packets = size_bytes // PACKET_BYTES
         blocks, threads = grid or (min(-(-packets // _THREADS), kernels.most_blocks), _THREADS)
-        kernels.gpu.launch(kernels.functions[function], blocks, threads, stream, arguments)
+        kernel = kernels.functions[function]
+        if pdl:
+            shape = (blocks, 1), None, threads
+            kernels.gpu.launch_clusters(kernel, shape, stream, [bytes(arguments)], pdl=True)
+        else:
+            kernels.gpu.launch(kernel, blocks, threads, stream, arguments)
+
+    def reset_round(self, stream: int) -> None:
+        self._kernels.gpu.fill(self.arguments.control, _ROUND_BYTES, 0, stream)
 
     def timed_out_spin(self) -> TimedOutSpin | None:
         """Reads host memory, so it neither waits for the device nor needs it."""

@@ -27,6 +27,14 @@ __device__ __forceinline__ void store_volatile(Packet* address, const Packet& p)
 
 __device__ __forceinline__ void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
+// Programmatic dependent launch. Both do nothing unless the later kernel is launched with it.
+__device__ __forceinline__ void await_previous_kernel_and_trigger_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Wall time, the same on every multiprocessor. It runs on while another process has the card.
 __device__ __forceinline__ u64 now_ns() {
   u64 time;

@@ -5,7 +5,7 @@ spins that ran out of time, and from the sums that were written.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from hashlib import blake2b
@@ -15,16 +15,17 @@ from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
 from pdsim.core.findings import Finding, Wait
-from pdsim.protocols.calls import Call
+from pdsim.protocols.calls import Call, plan_calls
 from pdsim.protocols.lamport import Lamport, used_slots
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import PACKET_BYTES, WORD_BYTES, number
 from pdsim.protocols.results import ProtocolResult
-from pdsim.scenario.allreduce import AllReduceScenario
+from pdsim.scenario.allreduce import AllReduceScenario, InitStep
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.sim.protocol import Simulation
 from pdsim_backends.lamport.driver import CudaError, Gpu
 from pdsim_backends.lamport.launch import CONTROL_BYTES, Endpoint, Kernels, TimedOutSpin
+from pdsim_backends.lamport.reservation import Reservation
 from pdsim_backends.lamport.timetable import Timetable, table_entries
 
 TURN_NS = 2_000_000  # far longer than a launch, or than any store takes to land
@@ -61,8 +62,11 @@ def _runnable(scenario: ProtocolScenario) -> AllReduceScenario:
         raise InputError("only the Lamport algorithms have CUDA kernels; use `--backend sim`")
     lacking = {
         "patches": scenario.patches,
+        "`kernels`": scenario.kernels,
         "a forced overlap under `pdl`": scenario.pdl,
-        "checkpoint and restore": any(isinstance(call, str) for call in scenario.calls),
+        "a call on an unmapped workspace": any(
+            isinstance(call, Call) and call.detached for call in plan_calls(scenario)
+        ),
         "a rendezvous beyond the group": scenario.rendezvous == "world"
         and scenario.world_size not in (None, scenario.ranks),
     }
@@ -101,6 +105,7 @@ class _Replay:
         self._kernels = Kernels(gpu, keys, forced=True)
         self._timeout_s = (LEAD_NS + self._timetable.turns * TURN_NS) / 1e9 + SPIN_MARGIN_S
         self._streams = [{index: gpu.stream() for index in indices} for _ in protocol.ranks]
+        self._memories: list[list[Reservation]] = [[] for _ in protocol.ranks]
         self._spaces = {stream: self._create_workspace() for stream in protocol.workspaces}
         self._outputs: dict[tuple[int, int], int] = {}
         self._graphs: dict[tuple[int, str], Callable[[int, int, int, int], None]] = {}
@@ -142,12 +147,19 @@ class _Replay:
 
     def _create_workspace(self) -> list[Endpoint]:
         keys, slots = self._keys, self._protocol.buffer_slots
-        contents = 0 if keys.allocator == "zeroed" else keys.dirty_word
-        size_bytes = self._total_slots * PACKET_BYTES
-        buffers = [self._gpu.allocate(size_bytes, contents) for _ in range(keys.ranks)]
+        for rank, memories in enumerate(self._memories):
+            memories.append(Reservation(self._gpu, self._total_slots * PACKET_BYTES))
+            self._leave_as_allocated(rank, memories[-1])
+        buffers = [memories[-1].address for memories in self._memories]
         return [
             Endpoint(self._kernels, r, buffers, slots, self._timeout_s) for r in range(keys.ranks)
         ]
+
+    def _leave_as_allocated(self, rank: int, memory: Reservation) -> None:
+        keys, stream = self._keys, self._streams[rank][self._keys.fill_stream]
+        contents = 0 if keys.allocator == "zeroed" else keys.dirty_word
+        self._gpu.fill(memory.address, memory.size_bytes, contents, stream)
+        self._gpu.synchronize(stream)
 
     def _upload(self, rank: int, call: Call) -> tuple[int, int]:
         """The addresses of the call's input and timetable."""
@@ -200,11 +212,30 @@ class _Replay:
         return launch
 
     def _host(self, rank: int, launches: list[Callable[[], None]]) -> None:
+        self._gpu.make_current()
+        fill_turns = iter(self._timetable.fills.get(rank, {}).values())
+        self._initialise(rank, self._keys.init, fill_turns)
+        for entry in self._protocol.entries:
+            if entry == "checkpoint":
+                self._initialise(rank, ("device_sync", "barrier"), fill_turns)
+                for memory in self._memories[rank]:
+                    memory.release()
+            elif entry == "restore":
+                for memory in self._memories[rank]:
+                    memory.map()
+                    self._leave_as_allocated(rank, memory)
+                self._initialise(rank, ("barrier", *self._keys.restore), fill_turns)
+            else:
+                launches[entry.number]()
+
+    def _initialise(self, rank: int, steps: Iterable[InitStep], fill_turns: Iterator[int]) -> None:
         gpu, streams = self._gpu, self._streams[rank]
-        gpu.make_current()
-        for step in self._keys.init:
+        for step in steps:
             if step == "fill":
-                self._fill(rank)
+                self._fill(rank, next(fill_turns, self._timetable.turns))
+            elif step == "reset_control":
+                for space in self._spaces.values():
+                    space[rank].reset_round(streams[self._keys.fill_stream])
             elif step == "device_sync":
                 for stream in streams.values():
                     gpu.synchronize(stream)
@@ -212,12 +243,9 @@ class _Replay:
                 gpu.upload(self._scratch, bytes(CONTROL_BYTES), streams[0])
             elif step == "barrier":
                 self._barrier.wait()
-        for launch in launches:
-            launch()
 
-    def _fill(self, rank: int) -> None:
+    def _fill(self, rank: int, turn: int) -> None:
         if pattern := self._protocol.sentinel.fill:
-            turn = self._timetable.fills.get(rank, self._timetable.turns)
             stream = self._streams[rank][self._keys.fill_stream]
             for space in self._spaces.values():
                 own, word = space[rank].arguments.buffers[rank], number(pattern[:WORD_BYTES])

@@ -20,7 +20,7 @@ class Timetable:
 
     def __init__(self, machine: Machine, ranks: int, total_slots: int) -> None:
         self.turns = len(machine.trace) + 1
-        self.fills: dict[int, int] = {}  # by rank
+        self.fills: dict[int, dict[int, int]] = {}  # by rank, then by the step's number
         self._model = machine.model
         self._ranks = ranks
         self._row_entries = total_slots * _WORDS_PER_SLOT
@@ -48,7 +48,7 @@ class Timetable:
         table = self.table(tag.rank, tag.call)
         control = (self._ranks + 2) * self._row_entries
         if tag.kind == "fill":
-            self.fills[tag.rank] = turn
+            self.fills.setdefault(tag.rank, {})[taken.number] = turn
         elif tag.kind in ("begin", "advance"):
             table[control + (tag.block if tag.kind == "begin" else _MOST_FORCED_BLOCKS)] = turn
         elif tag.kind in ("push", "clear", "poll"):

@@ -29,7 +29,7 @@ def test_the_kernels_compile_without_a_gpu(keys, forced):
     [
         ("signal-pad", "only the Lamport algorithms"),
         ("shm-ring", "only the Lamport algorithms"),
-        ("lamport-mixed", "checkpoint and restore"),
+        ("lamport-pdl-early-read", "a forced overlap"),
         ("rendezvous-on-wrong-group", "a rendezvous beyond the group"),
     ],
 )
