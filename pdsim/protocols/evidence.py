@@ -1,6 +1,7 @@
 """Reads the finding off a machine that has stopped."""
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 
 from pdsim.core.findings import Finding, Moment, Wait
@@ -11,21 +12,39 @@ from pdsim.protocols.ops import WORD_BYTES, Await, Choose, Load, Poll, Update, n
 TIMELINE_LIMIT = 400
 
 
+class Examiner:
+    """A protocol that looks at a whole run once it has ended."""
+
+    def examine_run(self, machine: Machine, finding: Finding | None) -> Finding | None:
+        """May add to the finding, or make one where there is none."""
+        raise NotImplementedError
+
+
 def finding_of(machine: Machine, *, timed: bool) -> Finding | None:
     """Call this when nothing can move: any actor with a step left is then spinning for ever."""
     names = machine.model.names
+    finding = None
     if machine.failure:
         actor, fail = machine.failure
         summary = f"{names[actor]}: {fail.what}"
         finding = Finding(verdict=fail.verdict, summary=summary, mechanism=fail.mechanism)
-    else:
-        steps = {actor: machine.next_step(actor) for actor in range(len(names))}
-        stuck = {actor: step for actor, step in steps.items() if step and not step.idle}
-        if not stuck or "deadlock" in machine.model.keys.ignore:
-            return None
+    elif stuck := _stuck(machine):
         finding = _deadlock(machine, stuck)
-    finding.timeline = _timeline(machine, timed)[-TIMELINE_LIMIT:]
-    return finding
+    if finding:
+        finding.timeline = timeline_of(machine, timed)[-TIMELINE_LIMIT:]
+    protocol = machine.model.protocol
+    return protocol.examine_run(machine, finding) if isinstance(protocol, Examiner) else finding
+
+
+def stopped_badly(machine: Machine) -> bool:
+    return bool(machine.failure or _stuck(machine))
+
+
+def _stuck(machine: Machine) -> dict[int, Step]:
+    if "deadlock" in machine.model.keys.ignore:
+        return {}
+    steps = {actor: machine.next_step(actor) for actor in range(len(machine.taken))}
+    return {actor: step for actor, step in steps.items() if step and not step.idle}
 
 
 def _deadlock(machine: Machine, stuck: dict[int, Step]) -> Finding:
@@ -84,7 +103,9 @@ def _words(data: bytes) -> str:
     return " ".join(f"{number(chunk):0{2 * len(chunk)}x}" for chunk in chunks)
 
 
-def _timeline(machine: Machine, timed: bool) -> list[Moment]:
+def timeline_of(
+    machine: Machine, timed: bool, matters: Callable[[Taken], bool] = lambda step: True
+) -> list[Moment]:
     moments = []
     trace = machine.trace
     at_once = {
@@ -96,6 +117,8 @@ def _timeline(machine: Machine, timed: bool) -> list[Moment]:
         and len(following.parts) == len(event.step.parts)
     }
     for event in trace:
+        if not matters(event.store if isinstance(event, Landing) else event):
+            continue
         if isinstance(event, Landing):
             if event.store in at_once:
                 continue

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from pdsim.protocols.cursor import Cursor, Part, Step
+from pdsim.protocols.cursor import Cursor, Outcome, Part, Step
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import Choose, Fail
+
+_NO_OUTCOME = Outcome(None)
 
 
 @dataclass(eq=False)
@@ -18,6 +20,7 @@ class Taken:
     choice: int = 0
     saw: tuple["Taken | None", ...] = ()  # whose stores it read; None for the first contents
     in_flight: set[int] = field(default_factory=set)  # indices into step.parts
+    outcome: Outcome = _NO_OUTCOME
 
 
 @dataclass
@@ -76,7 +79,7 @@ class Machine:
         if outcome is None:
             return None
         saw = tuple(dict.fromkeys(self.writers.get(span.cell, [None])[-1] for span in step.reads))
-        taken = Taken(actor, len(self.taken[actor]), step, self.now_ns, saw=saw)
+        taken = Taken(actor, len(self.taken[actor]), step, self.now_ns, saw=saw, outcome=outcome)
         self.taken[actor].append(taken)
         self.trace.append(taken)
         if outcome.written is not None:
