@@ -1,0 +1,1 @@
+"""A PTX interpreter whose threads are actors of a flag protocol."""
