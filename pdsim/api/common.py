@@ -1,5 +1,6 @@
 """What every command does before and after its own work."""
 
+import json
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +27,15 @@ T = TypeVar("T")
 
 def with_seed(overrides: Iterable[str], seed: int | None) -> list[str]:
     return [*overrides, *([] if seed is None else [f"seed={seed}"])]
+
+
+def with_kernels(overrides: Iterable[str], kernels: FilePath | None) -> list[str]:
+    if kernels is None:
+        return list(overrides)
+    if not os.fspath(kernels):  # as from a shell variable that is not set
+        raise InputError("--kernels is empty; name FlashInfer's include tree")
+    path = os.path.abspath(os.path.expanduser(kernels))
+    return [*overrides, f"kernels={json.dumps(path, ensure_ascii=False)}"]
 
 
 def serving(scenario: AnyScenario) -> Scenario:

@@ -11,6 +11,7 @@ from pdsim.api.common import (
     delivering,
     prepare_out,
     replay_command,
+    with_kernels,
     with_seed,
 )
 from pdsim.backends import find_backend, find_protocol_backend
@@ -51,6 +52,7 @@ def run(
     sglang_python: str | None = None,
     engine_python: str | None = None,
     engine_path: FilePath | None = None,
+    kernels: FilePath | None = None,
     observers: Iterable[Observer] = (),
     on_progress: OnProgress | None = None,
     on_done: Callable[[Run], None] | None = None,
@@ -59,7 +61,7 @@ def run(
 
     `on_done` is given the run even if `out` then turns out to be full.
     """
-    overrides = with_seed(overrides, seed)
+    overrides = with_kernels(with_seed(overrides, seed), kernels)
     options = RunOptions(
         transport=transport,
         literal=literal,

@@ -10,6 +10,7 @@ from pdsim.api.common import (
     prepare_out,
     replay_command,
     store,
+    with_kernels,
     with_seed,
 )
 from pdsim.core.errors import InputError
@@ -39,6 +40,7 @@ def fuzz(
     engine_python: str | None = None,
     engine_path: FilePath | None = None,
     against_path: FilePath | None = None,
+    kernels: FilePath | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
     on_progress: OnProgress | None = None,
@@ -52,7 +54,7 @@ def fuzz(
     from pdsim.search.fuzz import FuzzOptions
     from pdsim.search.orderly import search_in_good_order
 
-    overrides = with_seed(overrides, seed)
+    overrides = with_kernels(with_seed(overrides, seed), kernels)
     base = None if against is None else load_scenario(against)
     options = FuzzOptions(
         seconds,
@@ -117,6 +119,7 @@ def check(
     *,
     seed: int | None = None,
     out: FilePath | None = None,
+    kernels: FilePath | None = None,
     on_progress: OnProgress | None = None,
     on_done: Callable[[CheckResult], None] | None = None,
 ) -> CheckResult:
@@ -127,7 +130,7 @@ def check(
     """
     from pdsim.search.exhaustive.check import check_protocol
 
-    overrides = with_seed(overrides, seed)
+    overrides = with_kernels(with_seed(overrides, seed), kernels)
     with watching_interrupts() as interrupts, open_scenario(scenario, overrides) as loaded:
         if isinstance(loaded, Scenario):
             raise InputError(

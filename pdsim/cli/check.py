@@ -14,6 +14,7 @@ def check(
     seed: options.Seed = None,
     out: options.Out = None,
     json: options.Json = False,
+    kernels: options.Kernels = None,
 ) -> None:
     """Try every interleaving of a small flag protocol."""
 
@@ -23,6 +24,12 @@ def check(
 
     with ProgressBar("states") as bar:
         result = api.check(
-            scenario, overrides or (), seed=seed, out=out, on_progress=bar.callback, on_done=report
+            scenario,
+            overrides or (),
+            seed=seed,
+            out=out,
+            kernels=kernels,
+            on_progress=bar.callback,
+            on_done=report,
         )
     exit_with(result.verdict)

@@ -45,6 +45,7 @@ def fuzz(
     json: options.Json = False,
     engine_python: options.EnginePython = None,
     engine_path: options.EnginePath = None,
+    kernels: options.Kernels = None,
     against_path: Annotated[
         str | None,
         Option("--against-path", metavar="DIR", help="Sort findings by this tree of the engine."),
@@ -75,6 +76,7 @@ def fuzz(
             backend=backend,
             transport=transport,
             seed=seed,
+            kernels=kernels,
             out=out,
             sglang_python=sglang_python,
             engine_python=engine_python,

@@ -46,3 +46,7 @@ EnginePath = Annotated[
     str | None,
     Option("--engine-path", metavar="DIR", help="Import the engine from this source tree."),
 ]
+Kernels = Annotated[
+    str | None,
+    Option("--kernels", metavar="DIR", help="Use the kernels of this FlashInfer include tree."),
+]

@@ -33,6 +33,7 @@ def run(
     timeout: options.Timeout = None,
     engine_python: options.EnginePython = None,
     engine_path: options.EnginePath = None,
+    kernels: options.Kernels = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
     """Run a scenario once, and judge it."""
@@ -54,6 +55,7 @@ def run(
             transport=transport,
             trace=trace,
             seed=seed,
+            kernels=kernels,
             out=out,
             perfetto=perfetto,
             literal=literal,

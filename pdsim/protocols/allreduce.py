@@ -80,7 +80,7 @@ class AllReduce(AllReduceKernels):
                 self._memset(device, "zero flags", [space.flags[rank] for space in spaces], b"\0")
             case "reset_control":
                 regions = [space.control[rank] for space in spaces]
-                self._memset(device, "reset control words", regions, b"\0")
+                self._memset(device, "reset control words", regions, self.control_words())
             case "device_sync":
                 device.synchronize("device sync")
             case "blocking_copy":

@@ -115,7 +115,7 @@ def _resolve(
             f"{keys.workspace_packets}, so all ranks refuse; raise `workspace_packets`",
         )
     algorithm = call.algorithm or keys.algorithm
-    if family(algorithm) != family(keys.algorithm):
+    if family(algorithm) != family(keys.algorithm) and not keys.kernels:
         raise BadKey(
             where,
             f"{algorithm} cannot share a workspace with {keys.algorithm}; "

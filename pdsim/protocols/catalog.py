@@ -4,6 +4,7 @@ from typing import Any
 
 from pdsim.protocols.barriers import CounterBarrier, PhaseBarrier, RoundFlag, SignalPad
 from pdsim.protocols.calls import family
+from pdsim.protocols.flashinfer.protocol import FlashInfer
 from pdsim.protocols.lamport import Lamport
 from pdsim.protocols.model import Protocol
 from pdsim.protocols.ring import Ring
@@ -22,5 +23,5 @@ _FAMILIES: dict[str, type[Protocol[Any]]] = {
 
 def bundled_protocol(scenario: ProtocolScenario) -> type[Protocol[Any]]:
     if isinstance(scenario, AllReduceScenario):
-        return _FAMILIES[family(scenario.algorithm)]
+        return FlashInfer if scenario.kernels else _FAMILIES[family(scenario.algorithm)]
     return Ring if isinstance(scenario, RingScenario) else Windows

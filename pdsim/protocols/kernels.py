@@ -76,6 +76,10 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
     def flag_bytes(self) -> int:
         return 0
 
+    def control_words(self) -> bytes:
+        """As they start, and as `reset_control` leaves them."""
+        return bytes(BLOCK_WORDS_OFFSET + self.most_blocks * WORD_BYTES)
+
     def fill_pattern(self) -> bytes | None:
         return None
 
@@ -99,10 +103,11 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
             raise BadKey(("world_size",), f"{self.world_size} is less than ranks ({keys.ranks})")
         self.expected_sum = cache(self._expected_sum)
         widths = {keys.fill_stream: 1}
+        apart = keys.pdl or keys.kernels  # blocks are then actors of their own, not the stream's
         for call in self.calls:
-            widths[call.stream] = max(widths.get(call.stream, 1), 1 if keys.pdl else call.blocks)
+            widths[call.stream] = max(widths.get(call.stream, 1), 1 if apart else call.blocks)
         self.devices = [Device(self, rank, widths) for rank in self.ranks]
-        alone = list(widths.values()) == [1] and not keys.pdl
+        alone = list(widths.values()) == [1] and not apart
         streams = sorted({call.stream for call in self.calls}) if keys.workspace_per_stream else [0]
         self.workspaces = {stream: self._allocate(stream, alone) for stream in streams}
 
@@ -186,9 +191,9 @@ class AllReduceKernels(Protocol[AllReduceScenario]):
                 for rank in self.ranks
             ]
 
-        control_bytes = BLOCK_WORDS_OFFSET + self.most_blocks * WORD_BYTES
+        control = self.control_words()
         return Workspace(
             each("buffers", self.data_bytes(), data, False),
             each("flags", self.flag_bytes(), flags, False),
-            each("control words", control_bytes, word(0), alone),
+            each("control words", len(control), control, alone),
         )

@@ -72,6 +72,8 @@ def plan_probes(keys: ProtocolScenario) -> tuple[list[Probe], list[str]]:
         probe = Probe.of(keys, need.changes, ", ".join(wanting))
         # A patch may be written for the given sizes and blocks alone.
         free = keys.probes and not keys.patches and not set(need.changes) & set(changed)
+        if keys.kernels and keys.probes and need.changes:  # their own probes cover all these
+            continue
         if need.changes and free and is_valid(probe.scenario):
             probes.append(probe)
         else:
@@ -94,7 +96,8 @@ def _unused(keys: AllReduceScenario) -> Iterator[_Need]:
     kind = family(keys.algorithm)
     if keys.kernels:
         modelled = ("blocks", "arrival_counter", "round_state", "pdl_wait", "fast_math", "release")
-        yield _Need((*LAMPORT_KEYS, *modelled, "flag_tables"), False, "the real kernels decide it")
+        fixed = {*LAMPORT_KEYS, *modelled, "flag_tables"} - {"sentinel"}  # which the fill uses too
+        yield _Need(tuple(sorted(fixed)), False, "the real kernels decide it")
         fusion = ("multiprocessors", "fp32_acc", "trigger_completion_at_end")
         yield _Need(fusion, keys.kernel_family == "fusion", "only the fusion kernels have it")
         return

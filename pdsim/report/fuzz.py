@@ -14,6 +14,8 @@ def render_fuzz(result: FuzzResult) -> str:
     paragraphs = [_finding(result, result.finding) if result.finding else _headline(result)]
     if len(result.findings) > 1 or any(bug.status for bug in result.findings):
         paragraphs.append("\n".join(["Findings by mechanism", *map(_line, result.findings)]))
+    if result.bounds and not result.finding:
+        paragraphs.append("\n  ".join(["Sizes that were run", *result.bounds.splitlines()]))
     if result.not_exercised:
         paragraphs.append("\n  ".join(["Not exercised", *result.not_exercised]))
     paragraphs.append("\n".join(_effort(result)))

@@ -15,13 +15,14 @@ _NARROWEST_COLUMN = 24
 
 
 def render_check(result: CheckResult) -> str:
-    rows = [("bounds", result.bounds), ("memory model", result.memory_model)]
+    rows = list(zip_longest(["bounds"], result.bounds.splitlines(), fillvalue=""))
+    rows.append(("memory model", result.memory_model))
     if result.counterexample:
         length = f"{result.steps} steps" + (", a shortest one" if result.shortest else "")
         rows.append(("counterexample", f"{result.counterexample} ({length})"))
     effort = f"{result.states:,} states in {result.seconds:.2f} s"
     if result.verdict == "ok":
-        effort += "; every state within the bounds was visited"
+        effort += "; every order within the bounds is covered"
     untried = [f"not exercised: {what}" for what in result.not_exercised]
     return _render(result, [*table(rows, "<<"), *untried], effort)
 

@@ -143,6 +143,7 @@ def _search_protocol(
         seconds=time.monotonic() - started_s,
         not_exercised=found.not_exercised,
         interrupted=found.interrupted,
+        bounds=found.bounds,
     )
     if not found.finding or not found.counterexample:
         return result, []

@@ -18,8 +18,11 @@ from msgspec.structs import replace
 from pdsim.core.findings import Finding, Verdict
 from pdsim.patches.protocols import load_model, pieces_not_run
 from pdsim.protocols.cursor import OutOfBudgetError
+from pdsim.protocols.flashinfer.coverage import lines_not_run, scope_notes
+from pdsim.protocols.flashinfer.probes import kernel_probes
 from pdsim.protocols.model import Model
 from pdsim.protocols.probes import Probe, plan_probes
+from pdsim.scenario.allreduce import AllReduceScenario
 from pdsim.scenario.protocol_keys import Delay, Latency, ProtocolScenario
 from pdsim.sim.protocol import Simulation
 
@@ -38,6 +41,7 @@ class Campaign:
     executions: int = 0  # shrinking included
     counterexample: ProtocolScenario | None = None
     not_exercised: list[str] = field(default_factory=list)
+    bounds: str = ""  # a line for each size that was run
     interrupted: bool = False
 
 
@@ -53,18 +57,23 @@ def fuzz_protocol(
     campaign = fuzzer.campaign
     model = load_model(replace(scenario, schedule=()))
     probes, not_exercised = plan_probes(scenario)
+    if isinstance(scenario, AllReduceScenario) and scenario.kernels:
+        probes, left_out = kernel_probes(scenario)
+        not_exercised += left_out
     try:
         fuzzer.search(model, probes)
     except OutOfBudgetError:
         campaign.verdict = "inconclusive"
     except KeyboardInterrupt:
         campaign.verdict, campaign.interrupted = "inconclusive", True
+    campaign.bounds = "\n".join(each.bounds for each in fuzzer.models)
     if campaign.finding:
         campaign.verdict = campaign.finding.verdict
         return campaign
     idle, unused = pieces_not_run(model)
     untried = [f"{p.purpose}: the budget ended before {p.changes} was tried" for p in probes]
     campaign.not_exercised = [*idle, *not_exercised, *untried]
+    campaign.not_exercised += [*lines_not_run(fuzzer.models), *scope_notes(fuzzer.models)]
     if unused:
         campaign.verdict = "inconclusive"
     return campaign
@@ -78,6 +87,7 @@ class _Fuzzer:
         on_progress: Callable[[int, int | None], None] | None,
     ) -> None:
         self.campaign = Campaign()
+        self.models: list[Model] = []
         self._deadline_s = time.monotonic() + (float("inf") if seconds is None else seconds)
         self._examples = examples
         self._on_progress = on_progress
@@ -88,6 +98,7 @@ class _Fuzzer:
         while probes and not self._is_over():
             model = load_model(probes.pop(0).scenario)
             targets.append((model, self._run(model, model.keys)))
+        self.models = [model for model, _ in targets]
         random = Random(given.keys.seed)
         batch = settings(_SETTINGS, max_examples=max(_BATCH_EXAMPLES // len(targets) ** 2, 5))
         for model, steps in cycle(targets):

@@ -60,3 +60,4 @@ class FuzzResult(Struct, kw_only=True):
     lines_not_run: list[str] | None = None  # of the patches, under --against
     interrupted: bool = False
     engine: EngineSearch | None = None
+    bounds: str = ""  # of a flag protocol: a line for each size that was run

@@ -1,6 +1,6 @@
 """Runs a flag protocol in SimPy: first any forced order, then by latencies."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from hashlib import blake2b
 from random import Random
 from typing import Any
@@ -9,8 +9,9 @@ import simpy
 
 from pdsim.core.problems import BadKey
 from pdsim.patches.protocols import load_model
-from pdsim.protocols.cursor import OutOfBudgetError, Step
+from pdsim.protocols.cursor import OutOfBudgetError
 from pdsim.protocols.evidence import finding_of
+from pdsim.protocols.flashinfer.coverage import lines_not_run, scope_notes
 from pdsim.protocols.machine import Machine, Taken
 from pdsim.protocols.model import Model
 from pdsim.protocols.ops import PACKET_BYTES, Choose
@@ -21,7 +22,12 @@ Process = Generator[simpy.Event, Any, None]
 
 
 def run_in_simulator(scenario: ProtocolScenario) -> ProtocolResult:
-    return run_protocol(load_model(scenario), scenario)
+    model = load_model(scenario)
+    result = run_protocol(model, scenario)
+    if scope := scope_notes([model]):
+        missed = [] if result.finding else lines_not_run([model])
+        result.notes += [f"Ran {model.bounds}.", *missed, *scope]
+    return result
 
 
 def run_protocol(model: Model, timing: ProtocolScenario) -> ProtocolResult:
@@ -99,8 +105,11 @@ class Simulation:
             delay = self._delays.get((actor, len(machine.taken[actor])), Delay("", 0))
             jitter_ns = random.randint(0, latency.jitter_ns)
             yield self._env.timeout(latency.step_ns + jitter_ns + delay.stall_ns)
-            while machine.unflushed(actor, step) or step.outcome(machine.read(step)) is None:
-                yield self._change_in(step)
+            while pending := machine.unflushed(actor, step):
+                store, index = pending[-1]
+                yield self._change_in([store.step.parts[index].cell])
+            while step.outcome(machine.read(step)) is None:
+                yield self._change_in(span.cell for span in step.reads)
             machine.now_ns = int(self._env.now)
             choice = random.randrange(step.op.options) if isinstance(step.op, Choose) else 0
             if taken := machine.try_step(actor, choice):
@@ -135,9 +144,9 @@ class Simulation:
                 self.machine.land(store, index)
             self._wake([store.step.parts[index].cell for index in indices])
 
-    def _change_in(self, step: Step) -> simpy.Event:
+    def _change_in(self, cells: Iterable[int]) -> simpy.Event:
         event = self._env.event()
-        for cell in (*step.flush, *(span.cell for span in step.reads)):
+        for cell in cells:
             self._watchers.setdefault(cell, []).append(event)
         return event
 

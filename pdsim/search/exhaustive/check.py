@@ -5,7 +5,9 @@ from msgspec.structs import replace
 from pdsim.patches.protocols import load_model, pieces_not_run
 from pdsim.protocols.probes import plan_probes
 from pdsim.protocols.results import CheckResult
+from pdsim.scenario.allreduce import AllReduceScenario
 from pdsim.scenario.protocol_keys import ProtocolScenario
+from pdsim.search.exhaustive.kernels import check_kernels
 from pdsim.search.exhaustive.passes import check_model
 from pdsim.search.exhaustive.search import OnProgress
 
@@ -16,6 +18,8 @@ def check_protocol(
     scenario: ProtocolScenario, on_progress: OnProgress | None = None
 ) -> tuple[CheckResult, ProtocolScenario | None]:
     """The result, and the counterexample as a scenario that `run` replays."""
+    if isinstance(scenario, AllReduceScenario) and scenario.kernels:
+        return check_kernels(scenario, on_progress)
     model = load_model(scenario)
     result, counterexample = check_model(model, on_progress)
     probes, not_exercised = plan_probes(scenario)

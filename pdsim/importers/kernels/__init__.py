@@ -1,0 +1,1 @@
+"""FlashInfer's all-reduce kernels, compiled from an include tree to PTX."""

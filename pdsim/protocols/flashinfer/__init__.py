@@ -1,0 +1,1 @@
+"""FlashInfer's own all-reduce kernels as a flag protocol."""
