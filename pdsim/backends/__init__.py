@@ -27,7 +27,7 @@ _ENTRY_POINTS = {
 
 _PROTOCOL_ENTRY_POINTS = {
     "sim": "pdsim.sim.protocol:run_in_simulator",
-    "gpu": "pdsim_backends.lamport.replay:run_on_gpu",
+    "gpu": "pdsim_backends.protocols:run_on_gpu",
 }
 
 

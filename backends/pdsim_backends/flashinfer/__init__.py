@@ -1,0 +1,1 @@
+"""FlashInfer's own all-reduce kernels on one card, with ranks as streams."""
