@@ -3,11 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 SCENARIO ?= quickstart
 SGLANG ?= 0.5.3.post1 0.5.23
+# Only its headers are used. The tests compile them with nvcc, and need no GPU.
+FLASHINFER := flashinfer-python==0.7.8
+# A machine without nvcc gets NVIDIA's wheels of it, which need g++.
+NVCC_WHEELS := $(if $(shell command -v nvcc),,.venv-nvcc/.done)
+WITH_KERNELS := PATH="$$PATH:$(CURDIR)/.venv-nvcc/nvidia/cu13/bin" PDSIM_REQUIRE_KERNELS=1
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: bench run test test-real test-install sglang routers test-interop gpu-test lint
+.PHONY: bench run test test-real test-kernels test-install sglang routers test-interop gpu-test lint
 
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
@@ -18,7 +23,15 @@ test: $(VENV)/.dev
 
 # Real processes on the CPU, and the slow tests. Mooncake needs libibverbs (Debian: libibverbs1).
 test-real: $(VENV)/.real
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "(real or slow) and not (gpu or interop)"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "(real or slow) and not (gpu or interop)" --ignore tests/kernels
+
+# FlashInfer's kernels, compiled and interpreted. This needs neither torch nor a GPU.
+test-kernels: $(VENV)/.dev $(VENV)/.flashinfer $(NVCC_WHEELS)
+	$(WITH_KERNELS) $(BIN)/pytest -q -m slow tests/kernels
+
+.venv-nvcc/.done: | $(BIN)/python
+	$(INSTALL) --no-compile --upgrade --target $(@D) "cuda-toolkit[nvcc,cccl,cudart]==13.0.*"
+	@touch $@
 
 # The last commit, from a wheel and from a git URL, in new environments without torch.
 test-install:
@@ -52,6 +65,7 @@ gpu-test: .venv-gpu/.done
 .venv-gpu/.done: pyproject.toml
 	$(PYTHON) -m venv --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,real,gpu]"
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps $(FLASHINFER)
 	@touch $@
 
 # Beside AISimulate, in an environment of 1.6 GB. PARTS picks some; the million takes minutes.
@@ -86,6 +100,10 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 $(VENV)/.real: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[dev,dev-real,serve,cluster,real,mooncake-cpu]"
 	@touch $@ $(VENV)/.dev $(VENV)/.core
+
+$(VENV)/.flashinfer: | $(BIN)/python
+	$(INSTALL) --no-deps --no-compile $(FLASHINFER)
+	@touch $@
 
 SGLANG_NEEDS := backends/pdsim_backends/engines/sglang/requirements
 .venv-sglang-%/.done: $(SGLANG_NEEDS)/common.txt $(SGLANG_NEEDS)/%.txt $(SGLANG_NEEDS)/%.no-deps.txt

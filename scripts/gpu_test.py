@@ -35,6 +35,8 @@ ON_RANKS = [
 ALL_REDUCE = "tests/backends/test_all_reduce.py"
 COORDINATOR = "tests/backends/test_coordinator.py"
 COUNTEREXAMPLES = "tests/backends/test_counterexamples.py"
+FLASHINFER = "tests/backends/lamport/test_flashinfer_gpu.py"
+ELSEWHERE = [*ON_RANKS, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES, FLASHINFER]
 TOPOLOGIES = ["tp2to2", "tp2to1", "tp1to2", "tp1to1"]  # the slowest first
 OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or tp4to2 or llama)"
 NO_TESTS_STATUS = 5
@@ -67,12 +69,9 @@ STAGES = {
         *rank_jobs("mooncake", "mooncakeintra", "nccl", "symmmem"),
     ],
     "gloo": rank_jobs("gloo"),
-    "kernels": [
-        [
-            "tests",
-            *(f"--ignore={path}" for path in [*ON_RANKS, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES]),
-        ]
-    ],
+    "kernels": [["tests", *(f"--ignore={path}" for path in ELSEWHERE)]],
+    "flashinfer": [[FLASHINFER, "-k", selection] for selection in ("same_bits", "not same_bits")],
+    "flashinfer-latency": [["benchmarks/flashinfer_latency.py"]],
     "transfer": [["benchmarks/transfer.py"]],
     "executor": [["benchmarks/executor.py"]],
     "latency": [["benchmarks/latency.py", "--out", "build/latency"]],
@@ -91,6 +90,10 @@ SECTIONS = {
     "test_faults": "A replica killed and restarted (the other transports refuse this fault)",
     "conformance": "Port conformance",
     "test_coordinator": "Group coordinator",
+    "test_flashinfer_gpu": "FlashInfer's own kernels, against the interpreter and the checker",
+    "test_checkpoint_gpu": "Checkpoint and restore of the Lamport workspace",
+    "benchmarks/flashinfer_latency": "Microseconds for one token's all-reduce, by "
+    "`python benchmarks/flashinfer_latency.py`",
     "benchmarks/executor": "The Llama executor, by `python benchmarks/executor.py`",
     "benchmarks/latency": "Predicted against measured latency, by `python benchmarks/latency.py`",
     "benchmarks/sglang_latency": "Unmodified SGLang against its prediction, by "
