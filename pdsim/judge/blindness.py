@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from pdsim.core import events
 from pdsim.core.findings import Finding
 from pdsim.core.request import request_of
-from pdsim.judge.history import Stamped
 from pdsim.judge.ledger import Ledger
 
 # No request can complete without each of these.
@@ -22,8 +21,7 @@ class Blindness:
         self.writes_out = 0  # by the events
         self._report = report
 
-    def check_first_completion(self, so_far: Iterable[Stamped]) -> None:
-        told = {type(event) for _, _, event in so_far}
+    def check_first_completion(self, told: set[type[events.Event]]) -> None:
         for kind, what in _ALWAYS.items():
             if kind not in told:
                 self.not_told_of(what)

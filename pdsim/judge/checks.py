@@ -133,7 +133,7 @@ class Checks:
         if is_final:
             self._lingering.check_completion(event.rid, at_ns)
             if not self._has_completed and self._view.tells_all:
-                self._blindness.check_first_completion(self._history.recent)
+                self._blindness.check_first_completion(self._history.take_kinds())
             self._has_completed = True
         if request and (
             is_final or record.output_tokens >= min(request.output_tokens, request.max_new_tokens)

@@ -31,8 +31,16 @@ class History:
         self._turned: deque[bytes] = deque(maxlen=_PAGES_KEPT)
         self._turned_events = 0
         self._hash = sha256()
+        self._kinds: set[type[Event]] | None = set()
+
+    def take_kinds(self) -> set[type[Event]]:
+        """Of every event so far, forgotten ones too. After this they are no longer collected."""
+        kinds, self._kinds = self._kinds or set(), None
+        return kinds | {type(event) for _, _, event in self.page}
 
     def turn_page(self) -> None:
+        if self._kinds is not None:
+            self._kinds.update(type(event) for _, _, event in self.page)
         self._turned.append(msgspec.msgpack.encode(self.page))
         self._hash.update(_items(self._turned[-1]))
         self._turned_events += len(self.page)

@@ -258,3 +258,8 @@ def test_a_ramp_of_gaps_is_close_to_its_single_gaps():
     assert ramp.mean() == pytest.approx(singly.mean())
     assert singly.quantile(0.99) == pytest.approx(7_000_000 + 700 * 4950, rel=0.002)
     assert ramp.quantile(0.99) == pytest.approx(singly.quantile(0.99), rel=0.002)
+
+
+def test_arrivals_that_the_history_has_forgotten_were_still_told(monkeypatch):
+    monkeypatch.setattr("pdsim.judge.history._PAGES_KEPT", 1)
+    assert simulate([(0, 8, 40)] * 60).result.verdict == "ok"
