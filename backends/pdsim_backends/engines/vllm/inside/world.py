@@ -15,7 +15,7 @@ from pdsim.judge.judge import Judge
 from pdsim.scenario import faults
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
-from pdsim.sim.kernel import Stopped, Task
+from pdsim.sim.kernel import LAST, Stopped, Task
 from pdsim.sim.world import World
 from pdsim_backends.engines.vllm.arguments import lease_s
 from pdsim_backends.engines.vllm.inside import leaks
@@ -57,6 +57,8 @@ class VllmWorld(World):
         self._processes: list[Process] = []  # the dead too, whose memory a read may still name
         self._is_upset = False  # by a fault that may keep a notification from prefill
         self._has_late_messages = False
+        self._first_strikes_end_ns: dict[int, int] = {}  # by fault
+        self.kernel.call(judge.patience_ns, LAST, self._watch_retries, None)
 
     def start_rank(self, place: Place, ports: RankPorts) -> None:
         process = Process(place, ports, self._on_engine_error)
@@ -82,7 +84,9 @@ class VllmWorld(World):
         return [wait for replica in self.replicas.values() for wait in replica.waits(since_ns)]
 
     def stuck(self) -> list[Stuck]:
-        return [each for replica in self.replicas.values() for each in replica.stuck()]
+        """Decode's first, since its heartbeats are what keeps a lease alive."""
+        replicas = (replica for _, replica in sorted(self.replicas.items()))
+        return [each for replica in replicas for each in replica.stuck()]
 
     def work_seen(self) -> object:
         """It stands still only while vLLM spins. Starting, and NIXL itself, may take a while."""
@@ -94,6 +98,7 @@ class VllmWorld(World):
             fault = self.deployment.scenario.faults[event.index]
             self._is_upset |= not isinstance(fault, _BEFORE_THE_ENGINES)
             self._has_late_messages |= hasattr(fault, "message")
+            self._first_strikes_end_ns.setdefault(event.index, at_ns + event.for_ns)
 
     def check_at_rest(self) -> None:
         """An idle engine polls nothing, so one more client comes; but that could hide a leak."""
@@ -110,6 +115,14 @@ class VllmWorld(World):
             raise InputError(self._network.unsupported)
         if self._has_late_messages:  # one heartbeat or handshake serves many requests
             self.judge.excused.update(request.id for request in self._network.requests.values())
+
+    def _watch_retries(self, _: None) -> None:
+        """A late message is late each time it is sent again, so the judge would wait for ever."""
+        judge, now_ns = self.judge, self.kernel.now_ns
+        quiet_ns = now_ns - max(judge.last_progress_ns(), 0, *self._first_strikes_end_ns.values())
+        if self._has_late_messages and quiet_ns > 2 * judge.patience_ns and not judge.is_idle():
+            judge.hang(now_ns, [], self.stuck())
+        self.kernel.call(judge.patience_ns, LAST, self._watch_retries, None)
 
     def _last_news_ns(self) -> int:
         return max(self.judge.last_progress_ns(), self.judge.faults_end_ns)
