@@ -50,6 +50,7 @@ def theirs(number):
     ("old", "new"),
     [
         ("Gives its blocks back", "Frees"),
+        ("LIMIT", "from __future__ import annotations\nif TYPE_CHECKING:\n    import os\nLIMIT"),
         ("pool.wake()", "pool.wake()  # so that others may run"),
         ("pool.keep(request)", "pool.keep(\n            request,\n        )"),
     ],

@@ -144,7 +144,7 @@ def _statements_in(path: Path) -> list[_Statement]:
 def _walk(parent: ast.AST, place: str, is_called: bool) -> Iterator[_Statement]:
     for block in _BLOCKS:
         for node in getattr(parent, block, ()):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            if _does_nothing(node):
                 continue
             own = [(name, value) for name, value in ast.iter_fields(node) if name not in _BLOCKS]
             text = f"{place}/{block} {type(node).__name__} " + " ".join(_dump(v) for _, v in own)
@@ -153,6 +153,16 @@ def _walk(parent: ast.AST, place: str, is_called: bool) -> Iterator[_Statement]:
             yield _Statement(text, node, line, is_called or is_function)
             inner = node.name if is_function or isinstance(node, ast.ClassDef) else block
             yield from _walk(node, f"{place}/{inner}", is_called or is_function)
+
+
+def _does_nothing(node: ast.AST) -> bool:
+    """At run time. Nothing may be compiled in before a `__future__` import, either."""
+    match node:
+        case ast.Expr(value=ast.Constant()) | ast.ImportFrom(module="__future__"):
+            return True
+        case ast.If(test=ast.Name(id="TYPE_CHECKING"), orelse=[]):
+            return True
+    return False
 
 
 def _dump(value: object) -> str:
