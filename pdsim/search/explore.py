@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from copy import copy
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from pdsim.search.exploration import Case as Case
 from pdsim.search.exploration import Exploration as Exploration
 from pdsim.search.keys import with_keys
 from pdsim.search.moves import Mover, allowed_kinds
+from pdsim.search.ordeals import ordeals
 from pdsim.search.plans import Plan, draw_plans
 from pdsim.search.shrink import Shrinker, is_same_bug
 from pdsim.search.sweeps import abort_sweep, queue_sweep, stragglers
@@ -109,7 +110,10 @@ class Explorer:
             self._learn_from(first)
             if self._profile and "abort" in self._kinds and keys.max_faults:
                 yield from map(self._run, abort_sweep(first, random))
-            for swept in map(self._run, filter(self._can_run, self._sweeps(first, is_unusual))):
+            sweeps = self._sweeps(first, is_unusual)
+            if not self._replays:
+                sweeps = chain(ordeals(first, self._kinds, keys, self._tried, random), sweeps)
+            for swept in map(self._run, filter(self._can_run, sweeps)):
                 yield swept
                 self._learn_from(swept)
         for _ in range(moves if parents else 0):

@@ -26,6 +26,7 @@ from pdsim_backends.engines.sglang.inside.shared_process import SharedProcess
 from pdsim_backends.engines.sglang.inside.stand_ins import import_sglang
 from pdsim_backends.engines.sglang.launch import Launch, model_folder
 from pdsim_backends.engines.sglang.profile import is_current, transfer_backend
+from pdsim_backends.engines.sglang.recovery import look_past_a_stall
 from pdsim_backends.engines.sglang.stray_writes import StrayWrites
 from pdsim_backends.engines.sglang.world import Rank, SglangWorld, StartReplica
 
@@ -126,8 +127,11 @@ class LoadedSglang:
             world.start(parts, workload)
             if evidence:
                 evidence.follow(world)
-            Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS).run()
+            driver = Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS)
+            driver.run()
             if evidence:
+                evidence.write(world)
+            if is_current(self.version) and look_past_a_stall(driver, judge) and evidence:
                 evidence.write(world)
             judge.close()
             judge.recheck_tokens()

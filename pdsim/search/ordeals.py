@@ -1,0 +1,95 @@
+"""What every PD deployment must live through, tried in turn on an outside engine.
+
+Each takes two or three moves in the right order. The simulator is fast enough to come upon them,
+but an engine gets a few hundred executions in all.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from random import Random
+
+from msgspec.structs import replace
+
+from pdsim.core.keys import ROLES
+from pdsim.scenario import faults
+from pdsim.scenario.fuzz_keys import FuzzKeys
+from pdsim.scenario.schema import Scenario, Timing
+from pdsim.search.execution import Execution
+
+Ordeal = tuple[Hashable, tuple[faults.Fault, ...]]  # by name
+
+_PER_PLAN = 3  # of each of the two sorts
+# In lengths of the longest timer. The first may yet pay for the outage, but the second must not.
+_PROBES_AFTER = (1.2, 3.6)
+
+
+def ordeals(
+    parent: Execution,
+    kinds: tuple[str, ...],
+    keys: FuzzKeys,
+    tried: Counter[Hashable],
+    random: Random,
+) -> Iterator[Scenario]:
+    """The few that have been tried least."""
+    scenario, writes = parent.scenario, parent.visits.get("prefill.write")
+    if not writes:
+        return
+    request = random.choice(writes)[2]
+
+    def choose(candidates: Iterator[Ordeal]) -> Iterator[tuple[faults.Fault, ...]]:
+        allowed = [
+            (name, added)
+            for name, added in candidates
+            if len(added) <= keys.max_faults
+            and all(fault.__struct_config__.tag in kinds for fault in added)
+        ]
+        random.shuffle(allowed)
+        for name, added in sorted(allowed, key=lambda each: tried["ordeal", each[0]])[:_PER_PLAN]:
+            tried["ordeal", name] += 1
+            yield added
+
+    for added in choose(_late_writes(parent, request)):
+        yield replace(scenario, faults=added)
+    probed = _with_probes(parent, request, keys)
+    for added in choose(_outages(parent, request, random)):
+        yield replace(probed, faults=added)
+
+
+def _late_writes(parent: Execution, request: int) -> Iterator[Ordeal]:
+    """One part of a transfer comes after the rest, or after its client has given up."""
+    timing, timeouts = parent.scenario.timing or Timing(), parent.scenario.timeouts
+    late_ms = timing.prefill_ms + 2.5 * timing.decode_ms
+    yield "metadata", (faults.DelayWrite(request=request, part="metadata", by_ms=late_ms),)
+    for role, key in zip(ROLES, ("rank", "to_rank"), strict=True):
+        size = parent.deployment.layouts[role].world_size
+        for rank in range(size) if size > 1 else ():
+            late = faults.DelayWrite(request=request, by_ms=late_ms)
+            yield (key, rank), (replace(late, **{key: rank}),)
+    abort = faults.Abort(request=request, when=faults.Anchor("prefill.write", request))
+    for name, by_ms in (("briefly", late_ms), ("past a timer", 1100 * timeouts.waiting_s)):
+        yield name, (faults.DelayWrite(request=request, by_ms=round(by_ms, 1)), abort)
+
+
+def _outages(parent: Execution, request: int, random: Random) -> Iterator[Ordeal]:
+    stays = sorted(queue for queue, visit in parent.stays if visit[2] == request)
+    when = faults.Anchor(random.choice(stays) if stays else "prefill.write", request)
+    timeouts = parent.scenario.timeouts
+    unheard_ms = 1000 * timeouts.heartbeat_interval_s * (timeouts.heartbeat_max_failures + 2)
+    yield "write", (faults.FailWrite(request=request),)
+    yield "partition", (faults.Partition(when=when, role="prefill", for_ms=unheard_ms),)
+    for role in ROLES:
+        yield ("leg", role), (faults.LoseLeg(request=request, role=role),)
+        for name, after_ms in (("unnoticed", 5.0), ("noticed", unheard_ms)):
+            yield (name, role), (faults.Crash(when=when, role=role, restart_after_ms=after_ms),)
+
+
+def _with_probes(parent: Execution, request: int, keys: FuzzKeys) -> Scenario:
+    """Later requests, which show damage that has outlasted the fault."""
+    scenario, timeouts = parent.scenario, parent.scenario.timeouts
+    script = scenario.workload.script or ()
+    timer_s = max(timeouts.bootstrap_s, timeouts.waiting_s, timeouts.heartbeat_interval_s * 4)
+    like = replace(script[request], output_tokens=2, max_new_tokens=None, samples=1)
+    end_s = parent.events[-1][0] / 1e9
+    probes = [replace(like, at_s=round(end_s + each * timer_s, 3)) for each in _PROBES_AFTER]
+    script = (*script, *probes[: max(0, keys.max_requests - len(script))])
+    return replace(scenario, workload=replace(scenario.workload, script=script))
