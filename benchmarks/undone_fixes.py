@@ -10,13 +10,23 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
+
+from pdsim_backends.engines.engine import unchanging_trees
 
 import pdsim
 from pdsim.backends.engines import set_up
+from pdsim.report.store import to_json
+from pdsim.scenario.load import dump_scenario
+from pdsim.search.exploration import Case
+from pdsim.search.fuzz import FuzzOptions, search
+from pdsim.search.gate.options import EngineOptions
+from pdsim.search.results import FuzzResult
 
 SHARED = Path(__file__).parents[2] / "shared"
-LIMIT_CPU_S = 300
+LIMIT_CPU_S = 240  # which leaves a minute of the five for importing, shrinking and replaying
 # A function that every execution calls, by the file that has it.
 HOT_FUNCTIONS = {
     "sglang": ("srt/managers/scheduler.py", "def run_batch("),
@@ -38,16 +48,36 @@ def edit_harmlessly(engine: str, package_dir: Path, tree: Path) -> None:
     (tree / engine / file).write_text(f"{head}{start}{signature}:\n        _ = self\n{body}")
 
 
-def gate(arguments: argparse.Namespace, needs: dict, tree: Path, base: Path, seed: int, out: Path):
-    return pdsim.fuzz(
-        {"model": "toy"} | needs,
-        backend=arguments.engine,
-        engine_path=tree,
-        against_path=base,
+def gate(
+    arguments: argparse.Namespace,
+    needs: dict,
+    trees: tuple[Path, Path],
+    seed: int,
+    stops_at: Collection[str] = (),
+) -> FuzzResult:
+    """It is interrupted once it has reported one of `stops_at`: the rest would change no figure."""
+
+    def on_case(found: Case, _: Case | None) -> None:
+        if found.finding.verdict in stops_at:
+            raise KeyboardInterrupt
+
+    options = FuzzOptions(
         examples=arguments.examples,
-        seed=seed,
-        out=out,
+        backend=arguments.engine,
+        engine=EngineOptions.of(None, *trees, None),
+        on_case=on_case,
     )
+    result, cases = search(pdsim.load({"model": "toy", "seed": seed} | needs), options)
+    if result.interrupted and not any(bug.finding.verdict in stops_at for bug in result.findings):
+        raise KeyboardInterrupt
+    if arguments.out:
+        (folder := arguments.out / f"{arguments.engine}-{trees[0].name}-{seed}").mkdir(
+            parents=True, exist_ok=True
+        )
+        (folder / "result.json").write_text(to_json(result))
+        for index, case in enumerate(cases):
+            (folder / f"{index}.yaml").write_text(dump_scenario(case))
+    return result
 
 
 def measure_undone(arguments: argparse.Namespace, package_dir: Path, scratch: Path) -> bool:
@@ -59,22 +89,22 @@ def measure_undone(arguments: argparse.Namespace, package_dir: Path, scratch: Pa
     found = 0
     for entry in entries:
         undo(arguments.list, entry["id"], package_dir, tree := scratch / entry["id"])
-        for seed in arguments.seeds:
-            out = (arguments.out or scratch) / f"{entry['id']}-{seed}"
-            result = gate(arguments, entry["needs"], tree, package_dir.parent, seed, out)
-            new = [bug for bug in result.findings if bug.status == "new"]
-            right = [bug for bug in new if bug.finding.verdict in entry["verdicts"]]
-            first = min(right, key=lambda bug: bug.first_cpu_seconds, default=None)
-            found += bool(first and first.first_cpu_seconds <= LIMIT_CPU_S)
-            told = f"missed in {result.executions} executions, {result.verdict}"
-            if first:
-                told = (
-                    f"{first.finding.verdict} at execution {first.first_execution}, "
-                    f"{first.first_cpu_seconds:.1f} CPU-s, {first.requests} requests and "
-                    f"{first.faults} faults"
-                )
-            verdicts = sorted({bug.finding.verdict for bug in new})
-            print(f"{entry['id']}, seed {seed}: {told}; new: {verdicts}", flush=True)
+        with unchanging_trees():
+            for seed in arguments.seeds:
+                trees = tree, package_dir.parent
+                result = gate(arguments, entry["needs"], trees, seed, entry["verdicts"])
+                new = [bug for bug in result.findings if bug.status == "new"]
+                right = [bug for bug in new if bug.finding.verdict in entry["verdicts"]]
+                found += bool(right and right[0].first_cpu_seconds <= LIMIT_CPU_S)
+                told = f"missed in {result.executions} executions, {result.verdict}"
+                for first in right[:1]:
+                    told = (
+                        f"{first.finding.verdict} at execution {first.first_execution}, "
+                        f"{first.first_cpu_seconds:.1f} CPU-s, {first.requests} requests and "
+                        f"{first.faults} faults"
+                    )
+                verdicts = sorted({bug.finding.verdict for bug in new})
+                print(f"{entry['id']}, seed {seed}: {told}; new: {verdicts}", flush=True)
     print(f"found {found} of {len(entries) * len(arguments.seeds)}")
     return found == len(entries) * len(arguments.seeds)
 
@@ -82,12 +112,14 @@ def measure_undone(arguments: argparse.Namespace, package_dir: Path, scratch: Pa
 def measure_harmless(arguments: argparse.Namespace, package_dir: Path, scratch: Path) -> bool:
     edit_harmlessly(arguments.engine, package_dir, edited := scratch / "edited")
     verdicts = []
-    for name, tree in (("itself", package_dir.parent), ("a harmless edit", edited)):
+    with unchanging_trees():
         for seed in arguments.seeds:
-            result = gate(arguments, {}, tree, package_dir.parent, seed, scratch / "out")
-            verdicts.append(result.verdict)
-            old = sum(bug.status == "already there" for bug in result.findings)
-            print(f"{name}, seed {seed}: {result.verdict}, with {old} already there", flush=True)
+            for name, tree in (("itself", package_dir.parent), ("edited", edited)):
+                if name in (arguments.only or [name]):
+                    result = gate(arguments, {}, (tree, package_dir.parent), seed)
+                    verdicts.append(result.verdict)
+                    statuses = dict(Counter(bug.status for bug in result.findings))
+                    print(f"{name}, seed {seed}: {result.verdict}, with {statuses}", flush=True)
     return set(verdicts) == {"ok"}
 
 
@@ -95,11 +127,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", choices=HOT_FUNCTIONS)
     parser.add_argument("--list", type=Path, default=SHARED / "incidents/undone-fixes.json")
-    parser.add_argument("--only", nargs="+", metavar="ID")
+    parser.add_argument("--only", nargs="+", metavar="ID", help="or `itself` or `edited`")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--examples", type=int, default=2500, help="executions of each search")
     parser.add_argument("--harmless", action="store_true")
-    parser.add_argument("--out", type=Path, help="keep the results and the engine's logs here")
+    parser.add_argument("--out", type=Path, help="keep the results and counterexamples here")
     arguments = parser.parse_args()
     package_dir = Path(set_up(arguments.engine, print)["package_dir"])
     with tempfile.TemporaryDirectory() as scratch:

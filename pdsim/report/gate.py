@@ -79,7 +79,7 @@ def engine_lines(engine: EngineSearch | None) -> list[str]:
         ran, changed = engine.changed_statements_run, engine.changed_statements
         lines.append(f"Changed statements that ran: {ran} of {changed}")
     if engine.features:
-        lines.append(f"Turned on to reach them: {', '.join(engine.features)}")
+        lines.append(f"Features turned on: {', '.join(engine.features)}")
     return lines + [f"note: {note}" for note in engine.notes]
 
 

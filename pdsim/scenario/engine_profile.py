@@ -20,7 +20,7 @@ class EngineProfile:
     title: str  # as in a sentence
     fault_kinds: tuple[str, ...]  # those that it supports, as a scenario names them
     rejects_first_tokens = False
-    most_shrink_executions = 300
+    most_shrink_executions = 120
 
     def life_cycle(self, scenario: Scenario) -> LifeCycle:
         raise NotImplementedError

@@ -36,7 +36,7 @@ class EngineSearch(Struct, kw_only=True):
     mean_faults: float
     changed_statements: int | None = None  # under --against-path
     changed_statements_run: int | None = None
-    features: list[str] = []  # turned on to reach them
+    features: list[str] = []  # turned on to reach them, or late in a long search
     notes: list[str] = []
 
 

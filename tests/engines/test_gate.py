@@ -143,12 +143,24 @@ def test_a_feature_is_turned_on_to_reach_a_change(trees, monkeypatch):
     assert (result.finding.mechanism, result.engine.features) == ("ranks differ", ["TP 2"])
 
 
+def test_a_long_search_tries_features_though_nothing_has_changed(trees, monkeypatch):
+    monkeypatch.setattr("pdsim.search.gate.steering._EXECUTIONS_BEFORE_FEATURES", 3)
+    monkeypatch.setattr("pdsim.search.gate.steering._EXECUTIONS_BEFORE_ANY_FEATURE", 3)
+    monkeypatch.setattr("pdsim.search.gate.steering._ANY_FEATURE_SHARE", 0.5)
+    assert gate(trees()).engine.features == ["TP 2"]
+
+
 def test_what_a_fresh_process_does_not_show_is_only_noted(trees):
     result = gate(
         trees('has("Abort")', 'has("Abort") and not is_fresh', base="def step(*_): return None")
     )
     assert result.findings == []
     assert any("did not come back" in note for note in result.engine.notes)
+
+
+def test_a_base_that_fails_only_after_other_runs_hides_nothing(trees):
+    result = gate(trees(base=SOURCE.replace('has("Abort")', 'has("Abort") and not is_fresh')))
+    assert (result.verdict, statuses(result)) == ("leak", {"new"})
 
 
 def test_a_base_that_fails_without_faults_is_bad_input(trees):

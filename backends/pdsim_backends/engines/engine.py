@@ -1,6 +1,8 @@
 """One installation of an engine, ready to run scenarios. This is what the rest of pdsim uses."""
 
 import atexit
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -20,13 +22,28 @@ from pdsim.scenario.schema import Scenario
 from pdsim_backends.engines import wire
 from pdsim_backends.engines.adapter import MEMORY, Adapter, find_adapter
 from pdsim_backends.engines.environment import Environment, OnStep, find_python
-from pdsim_backends.engines.worker import WatchedLines, Worker, WorkerDiedError
+from pdsim_backends.engines.worker import Fork, WatchedLines, Worker, WorkerDiedError
 
 _SEARCH_TIMEOUT_S = 120  # for one execution
 _EXECUTIONS_IN_A_FORK = 1000  # an engine is not built to give back all that it took
 _RUN_TIMEOUT_S = 24 * 3600
 
-_WORKERS: dict[tuple[str, str], Worker] = {}  # kept from one run to the next
+_WORKERS: dict[tuple[str | None, ...], Worker] = {}  # kept from one run to the next
+_keeps_every_import = False
+
+
+@contextmanager
+def unchanging_trees() -> Iterator[None]:
+    """Within it, many searches of one tree import it once. Each still gets forks of its own."""
+    global _keeps_every_import
+    _keeps_every_import, before = True, set(_WORKERS)
+    try:
+        yield
+    finally:
+        _keeps_every_import = False
+        for key in _WORKERS.keys() - before:
+            atexit.unregister(_WORKERS[key].close)
+            _WORKERS.pop(key).close()
 
 
 class Engine:
@@ -49,15 +66,17 @@ class Engine:
         self.python = find_python(adapter, given, adapter.release_for(scenario))
         self._tree = options.engine_path and str(source_tree(name, options.engine_path))
         self._options, self._purpose, self._executions = options, purpose, 0
-        self._is_shared = purpose != "search" and not self._tree  # a tree may be edited meanwhile
-        key = name, self.python
-        if not self._is_shared:
-            self._worker = Worker(adapter, self.python, self._tree, watched or {})
-        else:
-            if key not in _WORKERS or not _WORKERS[key].is_usable:
-                _WORKERS[key] = Worker(adapter, self.python, None, {})
-                atexit.register(_WORKERS[key].close)
+        # A tree may be edited between two runs.
+        self._is_shared = _keeps_every_import or (purpose != "search" and not self._tree)
+        key = name, self.python, self._tree, repr(watched)
+        if self._is_shared and key in _WORKERS and _WORKERS[key].is_usable:
             self._worker = _WORKERS[key]
+        else:
+            self._worker = Worker(adapter, self.python, self._tree, watched or {})
+            if self._is_shared:
+                _WORKERS[key] = self._worker
+                atexit.register(self._worker.close)
+        self._warm = Fork(self._worker)
 
     @property
     def version(self) -> str:
@@ -130,6 +149,7 @@ class Engine:
         return outcome
 
     def close(self) -> None:
+        self._warm.close()
         if not self._is_shared:
             self._worker.close()
 
@@ -138,17 +158,21 @@ class Engine:
         if timeout_s is None:
             timeout_s = _SEARCH_TIMEOUT_S if self._purpose == "search" else _RUN_TIMEOUT_S
         self._executions += 1
-        if is_fresh or self._executions % _EXECUTIONS_IN_A_FORK == 0:
-            self._worker.refresh()
+        if self._executions % _EXECUTIONS_IN_A_FORK == 0:
+            self._warm.close()
+        fork = Fork(self._worker) if is_fresh else self._warm
         order = wire.Execute(deployment.scenario, self.transport, logs)
         try:
-            done = self._worker.execute(order, timeout_s)
+            done = fork.execute(order, timeout_s)
         except TimeoutError:
             why = f"the run took more than its {timeout_s:g} s of wall time"
             return self._cut_short(deployment, "inconclusive", why, "a budget ran out")
         except WorkerDiedError as died:
             why = f"the process that ran {self.title} died: {died}"
             return self._cut_short(deployment, "inconclusive", why, "the process died")
+        finally:
+            if is_fresh:
+                fork.close()
         run = Run(done.result, done.requests, deployment.life_cycle)
         if self.transport != MEMORY and not self._worker.loaded.is_isolated:
             run.result.notes.append("no network namespace could be made for the transport")

@@ -51,7 +51,6 @@ class Worker:
         self._scratch = Path(tempfile.mkdtemp(prefix=f"pdsim-{adapter.name}-"))
         self._log = self._scratch / "worker.log"
         self._loaded: wire.Loaded | None = None
-        self._fork: tuple[int, Connection] | None = None
         self._socket, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._socket.fileno()))
         brief = {
@@ -84,9 +83,9 @@ class Worker:
     def loaded(self) -> wire.Loaded:
         if self._loaded is None:
             try:
-                self._loaded = self._receive(self._connection, wire.Loaded, _IMPORT_TIMEOUT_S)
+                self._loaded = _receive(self._connection, wire.Loaded, _IMPORT_TIMEOUT_S)
             except (EOFError, OSError, InputError) as error:
-                cause = str(error) if isinstance(error, InputError) else self._output()
+                cause = str(error) if isinstance(error, InputError) else self.output()
                 self.close()
                 where = f" from {self._tree}" if self._tree else ""
                 raise InputError(
@@ -96,52 +95,59 @@ class Worker:
         assert self._loaded
         return self._loaded
 
-    def execute(self, order: wire.Execute, timeout_s: float) -> wire.Executed:
-        """Raises TimeoutError or WorkerDiedError, after which the next one gets a new fork."""
-        try:
-            connection = (self._fork or self._start_fork())[1]
-            wire.send(connection, order)
-            executed: wire.Executed = self._receive(connection, wire.Executed, timeout_s)
-        except BaseException as error:
-            self.refresh()  # or its answer could be taken for the next one's
-            if isinstance(error, EOFError | ConnectionError):
-                raise WorkerDiedError(self._output()) from None
-            raise
-        return executed
-
-    def refresh(self) -> None:
-        """The next execution runs in a process in which the engine has never run."""
-        if self._fork:
-            (pid, connection), self._fork = self._fork, None
-            connection.close()
-            with suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
-
     def close(self) -> None:
+        """Its forks end with it."""
         if self._owner == os.getpid():
-            self.refresh()
             self._process.kill()
             self._process.wait()
             self._connection.close()
             self._socket.close()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _start_fork(self) -> tuple[int, Connection]:
+    def fork(self) -> tuple[int, Connection]:
         assert self.loaded
         os.truncate(self._log, 0)
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._socket, [b"f"], [theirs.fileno()])
         connection = Connection(ours.detach())
-        self._fork = wire.receive(connection, int, _IMPORT_TIMEOUT_S), connection
-        return self._fork
+        return wire.receive(connection, int, _IMPORT_TIMEOUT_S), connection
 
-    def _receive(self, connection: Connection, kind: Any, timeout_s: float) -> Any:
-        answer = wire.receive(connection, kind | wire.Failed, timeout_s)
-        if isinstance(answer, wire.Failed):
-            raise InputError(answer.error)
-        return answer
-
-    def _output(self) -> str:
+    def output(self) -> str:
         text = self._log.read_text(errors="replace") if self._log.exists() else ""
         return "\n".join(text.splitlines()[-12:]) or "it left no output"
+
+
+class Fork:
+    """Its first execution, and the first after `close`, find an engine that has never run."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._running: tuple[int, Connection] | None = None
+
+    def execute(self, order: wire.Execute, timeout_s: float) -> wire.Executed:
+        """Raises TimeoutError or WorkerDiedError, and is then closed."""
+        try:
+            self._running = _, connection = self._running or self._worker.fork()
+            wire.send(connection, order)
+            executed: wire.Executed = _receive(connection, wire.Executed, timeout_s)
+        except BaseException as error:
+            self.close()  # or its answer could be taken for the next one's
+            if isinstance(error, EOFError | ConnectionError):
+                raise WorkerDiedError(self._worker.output()) from None
+            raise
+        return executed
+
+    def close(self) -> None:
+        if self._running:
+            (pid, connection), self._running = self._running, None
+            connection.close()
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+
+
+def _receive(connection: Connection, kind: Any, timeout_s: float) -> Any:
+    answer = wire.receive(connection, kind | wire.Failed, timeout_s)
+    if isinstance(answer, wire.Failed):
+        raise InputError(answer.error)
+    return answer

@@ -26,7 +26,7 @@ Kind = tuple[Status | None, str]  # with a mechanism
 
 _ROUND_EXECUTIONS = 5
 _MOST_REPLAYS = 3  # of one kind of finding that does not come back
-_SHRINKS_OF_OLD_BUGS = 12
+_SHRINKS_OF_FIXED_BUGS = 12
 # A first symptom is seldom a bug's worst, so the gate looks on for this many executions.
 _EXECUTIONS_AFTER_A_NEW_BUG = 150
 
@@ -88,6 +88,18 @@ def hunt(share: Share) -> Iterator[Round]:
         yield from _Hunt(share, branch, base).rounds()
 
 
+@dataclass(frozen=True)
+class _Sighting:
+    trial: Trial
+    execution: int
+    cpu_seconds: float
+
+    @property
+    def size(self) -> tuple[int, int]:
+        scenario = self.trial.execution.scenario
+        return len(scenario.faults), len(scenario.workload.script or ())
+
+
 class _Hunt:
     def __init__(self, share: Share, branch: Engine, base: Engine | None) -> None:
         self._share = share
@@ -100,6 +112,7 @@ class _Hunt:
         self._steering = Steering(share.scenario, self._trees, share.changes, share.tried_first)
         self._known: dict[Kind, Kind] = {}  # before shrinking, and after
         self._unreplayed: Counter[Kind] = Counter()
+        self._old: dict[Kind, list[_Sighting]] = {}
         self._executions = 0
         self._last_execution = share.examples
 
@@ -119,6 +132,7 @@ class _Hunt:
                 break
             if self._round.found or self._round.executions == _ROUND_EXECUTIONS:
                 yield self._take_round()
+        yield from self._replay_old_bugs()
         self._round.has_answer = self._last_execution != self._share.examples
         yield self._take_round()
 
@@ -155,18 +169,37 @@ class _Hunt:
 
     def _on_finding(self, trial: Trial, finding: Finding) -> None:
         kind = trial.status, finding.mechanism
+        sighting = _Sighting(trial, self._executions, self._trees.cpu_seconds)
+        if trial.status == "already there":
+            self._round.hits[kind] += 1
+            seen = [*self._old.get(kind, ()), sighting]
+            self._old[kind] = sorted(seen, key=lambda each: each.size)[:_MOST_REPLAYS]
+            return
         if kind not in self._known and self._unreplayed[kind] < _MOST_REPLAYS:
-            cpu_s = self._trees.cpu_seconds
-            if replayed := self._smallest_replay(trial, finding):
-                self._report(kind, replayed, cpu_s)
-            else:
-                self._unreplayed[kind] += 1
-                self._round.notes.append(
-                    f"left out, since it did not come back in a fresh process: {finding.verdict}, "
-                    + finding.mechanism
-                )
+            self._replay(sighting)
         if kind in self._known:
             self._round.hits[self._known[kind]] += 1
+
+    def _replay_old_bugs(self) -> Iterator[Round]:
+        """Last, so that they do not delay a new one. The smallest plan stands in for shrinking."""
+        for kind, sightings in self._old.items():
+            for sighting in sightings:
+                if kind not in self._known:
+                    self._replay(sighting)
+            yield self._take_round()
+
+    def _replay(self, sighting: _Sighting) -> None:
+        trial, finding = sighting.trial, sighting.trial.failure.finding
+        assert finding
+        kind = trial.status, finding.mechanism
+        if replayed := self._smallest_replay(trial, finding):
+            self._report(kind, replayed, sighting)
+        else:
+            self._unreplayed[kind] += 1
+            self._round.notes.append(
+                f"left out, since it did not come back in a fresh process: {finding.verdict}, "
+                + finding.mechanism
+            )
 
     def _smallest_replay(self, trial: Trial, finding: Finding) -> Trial | None:
         trees, logs = self._trees, self._share.options.engine_logs
@@ -174,11 +207,13 @@ class _Hunt:
             logs = str(Path(logs, f"{finding.verdict}-{crc32(finding.mechanism.encode()):08x}"))
         else:
             logs = None
-        scenario = trial.execution.scenario
-        for candidate in (self._shrunk(trial), scenario):
+        scenario, is_old = trial.execution.scenario, trial.status == "already there"
+        for candidate in (scenario if is_old else self._shrunk(trial), scenario):
             again = trees.run(candidate, is_fresh=True, logs=logs)
             found = again.failure.finding
-            if found and again.status == trial.status and is_same_bug(found, finding):
+            # What earlier runs left behind on the base may have made a new bug look old.
+            is_alike = again.status == trial.status or (again.status == "new" and is_old)
+            if found and is_alike and is_same_bug(found, finding):
                 return again
             if candidate is scenario:
                 break
@@ -189,21 +224,21 @@ class _Hunt:
         trees, profile, failure = self._trees, self._trees.branch.profile, trial.failure
         if not failure.finding or failure.finding.verdict == "inconclusive":
             return failure.scenario
+        is_ours = trial.status != "fixed"
 
         def execute(scenario: Scenario, with_tokens: bool) -> Execution:
-            smaller = trees.run(scenario)
+            smaller = trees.run(scenario, sought=failure.finding if is_ours else None)
             if smaller.status != trial.status:
                 smaller.failure.finding = None
             return smaller.failure
 
         base = profiles.narrowed(self._share.scenario, profile)
         shrinker = Shrinker(failure, base, execute)
-        is_ours = trial.status in (None, "new")
-        shrinker.run(profile.most_shrink_executions if is_ours else _SHRINKS_OF_OLD_BUGS)
+        shrinker.run(profile.most_shrink_executions if is_ours else _SHRINKS_OF_FIXED_BUGS)
         self._round.shrink_executions += shrinker.executions
         return shrinker.scenario
 
-    def _report(self, kind: Kind, trial: Trial, cpu_s: float) -> None:
+    def _report(self, kind: Kind, trial: Trial, sighting: _Sighting) -> None:
         scenario, finding = trial.failure.scenario, trial.failure.finding
         assert finding
         self._known[kind] = self._known[trial.status, finding.mechanism] = (
@@ -216,8 +251,8 @@ class _Hunt:
             requests=len(scenario.workload.script or ()),
             faults=len(scenario.faults),
             hits=0,
-            first_execution=self._executions,
-            first_cpu_seconds=cpu_s,
+            first_execution=sighting.execution,
+            first_cpu_seconds=sighting.cpu_seconds,
             status=trial.status,
         )
         self._round.found.append((bug, scenario))

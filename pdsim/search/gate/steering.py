@@ -23,6 +23,8 @@ _PARENTS_KEPT = 12  # for each target
 _COMMON_SHARE = 0.75  # a line that runs this often needs no steering
 _STEERED_SHARE, _CHANGE_SHARE, _FEATURE_SHARE = 0.6, 0.75, 0.3
 _EXECUTIONS_BEFORE_FEATURES = 120
+# A long search tries the features even if no change calls for them, for a third of its plans.
+_EXECUTIONS_BEFORE_ANY_FEATURE, _ANY_FEATURE_SHARE = 400, 0.04
 _EXECUTIONS_IN_A_TURN = 12
 _MOST_TRIES = 20
 
@@ -46,7 +48,7 @@ class Steering:
         self._executions = self._unsteered = 0
         self._latest: Trial | None = None
         self._plans = self._explore(base, tried_first)
-        self._features = dict(self._usable_features()) if self._unreached else {}
+        self._features = dict(self._usable_features())
         self._useful: list[str] = []
 
     def trials(self) -> Iterator[Trial]:
@@ -61,6 +63,8 @@ class Steering:
                     name = next(untried)
                 elif self._useful and self._random.random() < 0.5:
                     name = self._random.choice(self._useful)
+                elif self._unsteered >= _EXECUTIONS_BEFORE_ANY_FEATURE:
+                    name = next(untried) if self._random.random() < _ANY_FEATURE_SHARE else None
             yield from self._take_a_turn(name)
 
     def _take_a_turn(self, feature: str | None) -> Iterator[Trial]:
@@ -91,6 +95,7 @@ class Steering:
                 with suppress(InputError):
                     pinned = ranges | {key: (value,) for key, value in keys.items()}
                     featured = {**keys, "fuzz.ranges": pinned, "workload.script": ()}
+                    featured["seed"] = Random(f"{base.seed}/{name}").getrandbits(32)
                     yield name, self._explore(with_keys(base, featured))
 
     def _learn(self, trial: Trial, is_steered: bool) -> Trial:

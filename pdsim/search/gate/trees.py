@@ -39,11 +39,20 @@ class Trees:
     def cpu_seconds(self) -> float:
         return self._engine_cpu_s + time.process_time() - self._started_cpu_s
 
-    def run(self, scenario: Scenario, is_fresh: bool = False, logs: str | None = None) -> Trial:
+    def run(
+        self,
+        scenario: Scenario,
+        is_fresh: bool = False,
+        logs: str | None = None,
+        sought: Finding | None = None,
+    ) -> Trial:
+        """With `sought`, the base runs only if the branch shows that bug."""
         ours = self._run_on(self.branch, scenario, is_fresh, logs)
         execution, digest = _execution(ours), ours.run.result.digest
         lines = {Line.parse(each, False) for each in ours.lines}
         may_differ = lines or execution.finding or self._changes.differs_unseen or is_fresh
+        if sought:
+            may_differ = execution.finding and is_same_bug(execution.finding, sought)
         if self.base is None or not may_differ:
             return Trial(execution, None, lines, False, (digest, None))
         theirs = self._run_on(self.base, scenario, is_fresh, None)
