@@ -6,7 +6,6 @@ With --harmless it is given the engine itself, and a copy with an edit that chan
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 from pdsim_backends.engines.engine import unchanging_trees
 
 import pdsim
+from benchmarks.live_bugs import edited_tree
 from pdsim.backends.engines import set_up
 from pdsim.report.store import to_json
 from pdsim.scenario.load import dump_scenario
@@ -29,23 +29,14 @@ SHARED = Path(__file__).parents[2] / "shared"
 LIMIT_CPU_S = 240  # which leaves a minute of the five for importing, shrinking and replaying
 # A function that every execution calls, by the file that has it.
 HOT_FUNCTIONS = {
-    "sglang": ("srt/managers/scheduler.py", "def run_batch("),
-    "vllm": ("v1/core/sched/scheduler.py", "def schedule("),
+    "sglang": ("srt/managers/scheduler.py", "run_batch"),
+    "vllm": ("v1/core/sched/scheduler.py", "schedule"),
 }
 
 
 def undo(listing: Path, name: str, package_dir: Path, tree: Path) -> None:
     command = [sys.executable, SHARED / "tools/undo_fix.py", listing, name, package_dir, tree]
     subprocess.run(command, check=True, capture_output=True)
-
-
-def edit_harmlessly(engine: str, package_dir: Path, tree: Path) -> None:
-    file, start = HOT_FUNCTIONS[engine]
-    shutil.copytree(package_dir, tree / engine, copy_function=lambda a, b: Path(b).symlink_to(a))
-    head, _, rest = (package_dir / file).read_text().partition(start)
-    signature, _, body = rest.partition(":\n")
-    (tree / engine / file).unlink()
-    (tree / engine / file).write_text(f"{head}{start}{signature}:\n        _ = self\n{body}")
 
 
 def gate(
@@ -110,7 +101,8 @@ def measure_undone(arguments: argparse.Namespace, package_dir: Path, scratch: Pa
 
 
 def measure_harmless(arguments: argparse.Namespace, package_dir: Path, scratch: Path) -> bool:
-    edit_harmlessly(arguments.engine, package_dir, edited := scratch / "edited")
+    edit = *HOT_FUNCTIONS[arguments.engine], "_ = self"
+    edited = edited_tree(package_dir, scratch / "edited", [edit])
     verdicts = []
     with unchanging_trees():
         for seed in arguments.seeds:

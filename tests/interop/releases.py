@@ -1,6 +1,5 @@
 """SGLang's environments. A test is skipped without the one that it needs."""
 
-import ast
 from pathlib import Path
 
 import pytest
@@ -8,6 +7,7 @@ from pdsim_backends.engines.environment import find_python
 from pdsim_backends.engines.sglang.adapter import ADAPTER
 from pdsim_backends.engines.sglang.profile import MODELLED_RELEASES
 
+from benchmarks.live_bugs import edited_tree
 from pdsim.core.errors import InputError
 
 CURRENT = "reference"  # any scheduler that models no release gets the newest
@@ -41,20 +41,4 @@ each_release, each_modelled_release = _each(RELEASES), _each(MODELLED_RELEASES)
 def with_statements(folder, edits):
     """A tree of links to the newest SGLang, in which each `(file, function, code)` runs first."""
     [package] = Path(PYTHONS[CURRENT]).parents[1].glob("lib/*/site-packages/sglang")
-    (folder / "sglang").symlink_to(package)
-    for file, function, code in edits:
-        path = folder / "sglang"
-        for part in Path(file).parts:
-            if path.is_symlink():
-                children = [each for each in path.resolve().iterdir() if each.name != "__pycache__"]
-                path.unlink()
-                path.mkdir()
-                for child in children:
-                    (path / child.name).symlink_to(child)
-            path /= part
-        tree = ast.parse(path.read_text())
-        [found] = [node for node in ast.walk(tree) if getattr(node, "name", "") == function]
-        found.body[:0] = ast.parse(code).body
-        path.unlink()  # or the installation would be written to
-        path.write_text(ast.unparse(tree))
-    return folder
+    return edited_tree(package, folder, edits)

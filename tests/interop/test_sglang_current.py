@@ -115,6 +115,7 @@ def test_a_scheduler_that_is_put_back_behaves_as_a_new_one(topology):
         ("decode.engine_args={num_continous_steps: 2}", "num_continous_steps: SGLang has no such"),
         ("decode.engine_args={page_size: 2}", "set page_size instead"),
         ("stand_ins={router_leaves: true}", "router_leaves_other_leg"),
+        ("decode.engine_args={retraction_policy: priority}", "requires --enable-priority"),
         ("prefill.engine_args={schedule_policy: oldest}", "oldest"),
     ],
 )

@@ -1,7 +1,6 @@
 """vLLM itself, in the environment that `pdsim setup vllm` builds."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 from pdsim_backends.engines.vllm.adapter import ADAPTER
 
 import pdsim
+from benchmarks.live_bugs import READ_HEARTBEATS_FIRST, bugs_of, edited_tree
 from pdsim.backends.engines import set_up
 
 pytestmark = [pytest.mark.interop, pytest.mark.timeout(900)]
@@ -25,14 +25,10 @@ def installed():
 def edited(installed, tmp_path):
     """A tree in which one line comes first in a method."""
 
-    def edit(file, method, line):
-        package, tree = Path(installed["package_dir"]), tmp_path / method
-        shutil.copytree(package, tree / "vllm", copy_function=os.symlink)
-        head, start, rest = (package / file).read_text().partition(f"    def {method}(")
-        signature, end, body = rest.partition(":\n")
-        (tree / "vllm" / file).unlink()
-        (tree / "vllm" / file).write_text(f"{head}{start}{signature}{end}        {line}\n{body}")
-        return tree
+    def edit(file, method, code):
+        return edited_tree(
+            Path(installed["package_dir"]), tmp_path / method, [(file, method, code)]
+        )
 
     return edit
 
@@ -100,8 +96,17 @@ def test_a_reproducer_fails_without_pdsim_and_passes_with_the_fix(installed, edi
         )
 
     assert "AssertionError: corruption: request 1 got" in run().stderr
-    fix = "self._expired_send_reqs.update(self._get_new_notifs())"
-    assert run(edited(WORKER, "_step_housekeeping", fix)).stdout == "ok\n"
+    assert run(edited(WORKER, "_step_housekeeping", READ_HEARTBEATS_FIRST)).stdout == "ok\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "bug"), bugs_of("vllm").items(), ids=list(bugs_of("vllm")))
+def test_a_live_bug_is_confirmed_over_nixl_and_goes_with_its_fix(name, bug, installed, tmp_path):
+    confirmation = pdsim.confirm(name, backend="vllm")
+    assert (confirmation.status, confirmation.verdict) == ("confirmed", bug.verdict)
+    assert confirmation.control_result.verdict == "ok"
+    tree = edited_tree(Path(installed["package_dir"]), tmp_path, bug.fix)
+    assert pdsim.run(name, backend="vllm", engine_path=tree).result.verdict == "ok"
 
 
 def test_the_gate_finds_a_lease_that_never_ends(installed, edited, tmp_path):
@@ -138,7 +143,7 @@ def test_a_hook_that_has_gone_is_bad_input(edited):
     tree = edited(
         WORKER,
         "_step_housekeeping",
-        "try: self.nixl_wrapper.new_call()\n        except Exception: pass",
+        "try: self.nixl_wrapper.new_call()\nexcept Exception: pass",
     )
     with pytest.raises(pdsim.InputError, match=r"nixl_agent\.new_call"):
         pdsim.run("toy", backend="vllm", engine_path=tree)

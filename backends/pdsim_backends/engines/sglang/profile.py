@@ -176,11 +176,13 @@ class SglangProfile(EngineProfile):
             "prefill.max_total_tokens": prefill + _MARGIN_TOKENS - 2 + spare,
             "decode.max_total_tokens": max(decode, min(decode, longest) + _MARGIN_TOKENS) + spare,
         }
-        return {
+        values = {
             key: size * pages_for(max(tokens, MIN_POOL_TOKENS), size)
             for key, tokens in pools.items()
-            if key not in pinned
         }
+        if plan.prefill.enable_dp_attention and (chunk := plan.prefill.chunked_prefill_size) > 0:
+            values["prefill.chunked_prefill_size"] = chunk * plan.prefill.dp_size
+        return {key: value for key, value in values.items() if key not in pinned}
 
     def _layout_obstacles(self, deployment: Deployment) -> Iterator[str]:
         scenario = deployment.scenario
@@ -192,6 +194,9 @@ class SglangProfile(EngineProfile):
             yield f"page_size: on {self._version}, larger pages need GPU kernels; use 1"
         if len(deployment.places) > _MAX_RANKS:
             yield f"tp_size and replicas: each rank is a scheduler; use at most {_MAX_RANKS}"
+        chunk, groups = scenario.prefill.chunked_prefill_size, deployment.layouts["prefill"].dp_size
+        if chunk > 0 and chunk % (groups * scenario.page_size):
+            yield "prefill.chunked_prefill_size: each attention group's share must be whole pages"
         for role in ROLES:
             layout, side = deployment.layouts[role], scenario.side(role)
             if layout.pp_size > 1 and not self._is_current:

@@ -85,7 +85,12 @@ def _server_args(gate: Gate) -> Any:
     for name in spec.engine_args.keys() - _parameters(build).keys():
         hint = suggestion(name, _parameters(build))
         gate.refuse(f"{spec.role}.engine_args.{name}: SGLang has no such argument; {hint}")
-    return build(**_known_to(build, spec.server_args) | spec.engine_args)
+    server_args = build(**_known_to(build, spec.server_args) | spec.engine_args)
+    # As its launcher does, or a run could hang on flags that no server would start with.
+    if hasattr(server_args, "resolve_once"):  # older releases resolve them as they are built
+        server_args.resolve_once()
+    server_args.check_server_args()
+    return server_args
 
 
 def _port_args(spec: RankSpec) -> Any:
