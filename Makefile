@@ -11,6 +11,8 @@ WITH_KERNELS := PATH="$$PATH:$(CURDIR)/.venv-nvcc/nvidia/cu13/bin" PDSIM_REQUIRE
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# NIXL asks for a build for each CUDA version. One runs on a CPU, with no CUDA library installed.
+NIXL := nixl==1.5.2 nixl-cu12==1.5.2
 
 .PHONY: bench run test test-real test-kernels test-install sglang routers test-interop gpu-test lint
 
@@ -64,7 +66,7 @@ gpu-test: .venv-gpu/.done
 
 .venv-gpu/.done: pyproject.toml
 	$(PYTHON) -m venv --system-site-packages $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,real,gpu]"
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -e ".[dev,real,gpu,nixl]"
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps $(FLASHINFER)
 	@touch $@
 
@@ -99,6 +101,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 $(VENV)/.real: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[dev,dev-real,serve,cluster,real,mooncake-cpu]"
+	$(INSTALL) --no-compile --no-deps $(NIXL)
 	@touch $@ $(VENV)/.dev $(VENV)/.core
 
 $(VENV)/.flashinfer: | $(BIN)/python

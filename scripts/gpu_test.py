@@ -23,7 +23,7 @@ from pdsim.core.files import write_atomic
 ROOT = Path(__file__).resolve().parent.parent
 TRANSPORTS = {
     name.replace("-", ""): name
-    for name in ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
+    for name in ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo", "nixl")
 }
 MATRIX = "tests/backends/test_matrix.py"
 ON_RANKS = [
@@ -31,6 +31,7 @@ ON_RANKS = [
     MATRIX,
     "tests/backends/test_faults.py",
     "tests/backends/test_fault_plans.py",
+    "tests/backends/test_pull.py",
 ]
 ALL_REDUCE = "tests/backends/test_all_reduce.py"
 COORDINATOR = "tests/backends/test_coordinator.py"
@@ -69,6 +70,7 @@ STAGES = {
         *rank_jobs("mooncake", "mooncakeintra", "nccl", "symmmem"),
     ],
     "gloo": rank_jobs("gloo"),
+    "nixl": [*rank_jobs("nixl"), ["tests/backends/test_pull.py", "-k", "llama"]],
     "kernels": [["tests", *(f"--ignore={path}" for path in ELSEWHERE)]],
     "flashinfer": [[FLASHINFER, "-k", selection] for selection in ("same_bits", "not same_bits")],
     "flashinfer-latency": [["benchmarks/flashinfer_latency.py"]],

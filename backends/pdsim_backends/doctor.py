@@ -17,7 +17,7 @@ from pdsim.protocols.choice import FIRST_NCCL_WITH_WINDOWS
 from pdsim_backends import requirements as needs
 from pdsim_backends.engines.adapter import find_adapter
 from pdsim_backends.engines.environment import find_python, missing_libraries
-from pdsim_backends.transports.catalog import TRANSPORTS, TransportKind
+from pdsim_backends.transports.catalog import NIXL_WARNING, TRANSPORTS, TransportKind
 
 _SURVEY_TIMEOUT_S = 120
 _RDMA_DEVICES = Path("/sys/class/infiniband")
@@ -46,7 +46,8 @@ def examine(engines: Sequence[str] = ("sglang", "vllm")) -> list[Check]:
     for kind in TRANSPORTS.values():
         problems = no_cpu, no_gpu if kind.needs_gpu else None, _transport_problem(kind, found)
         warning = "its engine listens on every interface, with no authentication"
-        check(f"--transport {kind.name}", warning if kind.mooncake_protocol else "", *problems)
+        detail = warning if kind.mooncake_protocol else NIXL_WARNING * (kind.name == "nixl")
+        check(f"--transport {kind.name}", detail, *problems)
     check(
         "all_reduce: nccl-window",
         "",
@@ -87,6 +88,8 @@ def _check_engine(name: str) -> Check:
 def _transport_problem(kind: TransportKind, found: dict[str, Any]) -> str | None:
     if kind.mooncake_protocol and found.get("mooncake"):
         return str(found["mooncake"])
+    if kind.name == "nixl":
+        return found.get("nixl")
     if kind.mooncake_protocol == "rdma" and not any(_RDMA_DEVICES.glob("*")):
         return "no RDMA device was found; check with `ibv_devices`"
     return None
@@ -134,6 +137,7 @@ def _survey() -> dict[str, Any]:
         "torch": torch.__version__,
         "gpus": [torch.cuda.get_device_name(index) for index in range(count)],
         "mooncake": _refusal(lambda: needs.import_mooncake("gpu" if count else "cpu")),
+        "nixl": _refusal(needs.import_nixl),
     }
     if count:
         all_reduce = import_module("pdsim_backends.groups.all_reduce")

@@ -10,6 +10,7 @@ from pdsim_backends.transports.catalog import TransportKind, find_transport
 INSTALL_REAL = "pip install 'pdsim-testbed[real]'"
 INSTALL_GPU = "pip install 'pdsim-testbed[real,gpu]'"
 INSTALL_MOONCAKE = {"cpu": "pip install 'pdsim-testbed[mooncake-cpu]'", "gpu": INSTALL_GPU}
+INSTALL_NIXL = "pip install 'pdsim-testbed[nixl]'"
 INSTALL_VERBS = "sudo apt-get install libibverbs1 ibverbs-providers libnuma1 libcurl4"
 NO_GPU = (
     "torch finds no GPU; check the driver with `nvidia-smi` and install a CUDA build of torch "
@@ -47,6 +48,8 @@ def choose_transport(backend: str, name: str | None) -> TransportKind:
             f"Mooncake is not installed; run {INSTALL_MOONCAKE[backend]}, "
             f"or use `--transport {fallback}`"
         )
+    if kind.name == "nixl" and not is_installed("nixl"):
+        raise InputError(f"NIXL is not installed; run {INSTALL_NIXL}")
     return kind
 
 
@@ -60,6 +63,13 @@ def import_mooncake(backend: str) -> ModuleType:
         raise InputError(
             f"Mooncake does not load ({error}); run {mend}, or use `--transport gloo`"
         ) from error
+
+
+def import_nixl() -> ModuleType:
+    try:
+        return import_module("nixl")
+    except ImportError as error:
+        raise InputError(f"NIXL does not load ({error}); run {INSTALL_NIXL}") from error
 
 
 def no_port(host: str, error: Exception) -> InputError:

@@ -5,6 +5,7 @@ import shutil
 from functools import cache
 
 import pytest
+from pdsim_backends.transports.catalog import TRANSPORTS
 
 from pdsim.backends import find_backend
 from pdsim.core.result import RunOptions
@@ -18,9 +19,9 @@ ON_GPU = [
     pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no GPU"),
 ]
 
-# Nothing here skips for want of Mooncake: where real processes are tested, it must be there.
-CPU_TRANSPORTS = ("mooncake", "gloo")
-GPU_TRANSPORTS = ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo")
+# Nothing here skips for want of a library: where real processes are tested, each must be there.
+CPU_TRANSPORTS = ("mooncake", "gloo", "nixl")
+GPU_TRANSPORTS = ("mooncake", "mooncake-intra", "nccl", "symm-mem", "gloo", "nixl")
 
 # Starting a process on a GPU is slow, so `make gpu-test` groups tests by these names in their ids.
 DP_ATTENTION = {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}
@@ -44,6 +45,7 @@ REAL_WORLDS = [
     *(world("cpu", transport) for transport in CPU_TRANSPORTS),
     *(world("gpu", transport) for transport in GPU_TRANSPORTS),
 ]
+READING_WORLDS = [each for each in REAL_WORLDS if TRANSPORTS[each.values[0][1]].reads]
 
 
 @cache

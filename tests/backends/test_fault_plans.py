@@ -10,7 +10,7 @@ from pdsim.scenario.load import dump_scenario, load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.search.explore import Budget, Explorer
 from pdsim.search.moves import KINDS
-from tests.backends.support import REAL_WORLDS, TOPOLOGIES, run_real
+from tests.backends.support import READING_WORLDS, REAL_WORLDS, TOPOLOGIES, run_real
 
 PARTS = ["tp1to1", "tp2to2", "tp2to1", "tp1to2"]
 PLANS_IN_A_PART = {"cpu": 2, "gpu": 25}
@@ -22,10 +22,14 @@ def all_faults_struck(execution):
     return 0 < len(struck) == len(execution.scenario.faults)
 
 
-def drawn_plans(transport, part, count):
+def drawn_plans(transport, part, count, mode):
     kinds = [k for k in KINDS if k != "crash" or not TRANSPORTS[transport].crash_refusal]
     seed = list(TRANSPORTS).index(transport) * len(PARTS) + PARTS.index(part)
-    keys = TOPOLOGIES[part] | {"seed": seed, "fuzz": {"fault_kinds": kinds}}
+    keys = TOPOLOGIES[part] | {
+        "seed": seed,
+        "transfer": {"mode": mode},
+        "fuzz": {"fault_kinds": kinds},
+    }
     executions = Explorer(load_scenario({"model": "toy"} | keys), Budget()).executions()
     plans = (execution.scenario for execution in executions if all_faults_struck(execution))
     return list(islice(plans, 0, count * STRIDE, STRIDE))
@@ -35,8 +39,19 @@ def drawn_plans(transport, part, count):
 @pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("backend", REAL_WORLDS)
 def test_reference_has_no_finding(backend, part, record_property):
+    check_plans(backend, part, "push", record_property)
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("part", ["tp2to1", "tp1to2"])
+@pytest.mark.parametrize("backend", READING_WORLDS)
+def test_reference_has_no_finding_under_pull(backend, part, record_property):
+    check_plans(backend, part, "pull", record_property)
+
+
+def check_plans(backend, part, mode, record_property):
     record_property("row", part)
-    plans = drawn_plans(backend[1], part, PLANS_IN_A_PART[backend[0]])
+    plans = drawn_plans(backend[1], part, PLANS_IN_A_PART[backend[0]], mode)
     found, idle = [], 0
     for plan in plans:
         result = run_real(backend, resolve(plan)).result

@@ -79,7 +79,7 @@ def check_all_reduce(backend, all_reduce, prefill_tp, record_property):
 
 @pytest.mark.parametrize("all_reduce", ALL_REDUCES, ids="by_{}_".format)
 @pytest.mark.parametrize(
-    "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name != "gloo"]
+    "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name not in ("gloo", "nixl")]
 )
 def test_all_reduce_at_tp2to2(backend, all_reduce, record_property):
     check_all_reduce(backend, all_reduce, 2, record_property)

@@ -50,3 +50,4 @@ def test_under_torchrun_the_users_interfaces_stand(environment_after, host):
 def test_a_run_on_one_host_stays_on_loopback(environment_after):
     after = environment_after("127.0.0.1", False, GLOO_SOCKET_IFNAME="eth0")
     assert after["GLOO_SOCKET_IFNAME"].startswith("lo")
+    assert after["UCX_NET_DEVICES"] == after["GLOO_SOCKET_IFNAME"]

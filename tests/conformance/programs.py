@@ -215,8 +215,36 @@ async def metadata(ports, place, addresses):
     await tell(ports, peers[:1], "written")
 
 
+async def metadata_reads(ports, place, addresses):
+    """A read takes what the slot holds when it goes on the wire, and a wiped slot as empty."""
+    transport, peers = ports.transport, other_side(place, addresses)
+    full = Metadata(2**62, 77, True, 12, toy.details_of(77))
+    if place.rank != 0:
+        return
+    if place.role == "prefill":
+        transport.store_metadata(1, full)
+        await tell(ports, peers[:1], "stored")
+        await receive(ports, 1)
+        transport.store_metadata(1, None)
+        await tell(ports, peers[:1], "wiped")
+        await receive(ports, 1)
+        return
+    await receive(ports, 1)
+    started_ns = ports.host.now_ns()
+    assert await transport.read_metadata(peers[0], 1, 1, 2, delay_ns=30 * MS) is True
+    assert ports.host.now_ns() - started_ns >= 30 * MS
+    assert [transport.load_metadata(slot) for slot in (1, 2)] == [None, full]
+    await tell(ports, peers[:1], "read")
+    await receive(ports, 1)
+    assert await transport.read_metadata(peers[0], 1, 1, 2) is True
+    assert transport.load_metadata(2) is None
+    another_life = Address(peers[0].node, 7, peers[0].endpoint)
+    assert await transport.read_metadata(another_life, 1, 1, 2) is False
+    await tell(ports, peers[:1], "done")
+
+
 async def kv_transfer(ports, place, addresses, case):
-    """Prefill in two chunks, send, then decode, with a trip to the host between two steps.
+    """Prefill in two chunks, write or read, then decode, with a trip to the host between two steps.
 
     The tokens are checksums of the KV that was read, so the caller compares them with the oracle.
     """
@@ -230,14 +258,23 @@ async def kv_transfer(ports, place, addresses, case):
             output = await run_stage(ports, Row(request.id, request, source, start, end - start))
         writes = []
         for peer, decode_heads in zip(peers, case["decode_heads"], strict=True):
-            if heads := head_slice(place, decode_heads):
+            mine = place.shard.kv_heads
+            if "prefill_heads" not in case and (heads := head_slice(mine, range(*decode_heads))):
                 write = KVWrite(request.id, cut(source, 0, pages), cut(target, 0, pages), heads)
                 writes.append(ports.transport.write_kv(peer, write))
         assert [await write for write in writes] == [True] * len(writes)
         for peer in peers:
             ports.mailbox.try_send(peer, Note("written", values=tuple(output.tokens)))
+        await receive(ports, len(peers))
         return output.tokens
     (first,) = {token for note in await receive(ports, len(peers)) for token in note.values}
+    reads = []
+    for peer, prefill_heads in zip(peers, case.get("prefill_heads", ()), strict=False):
+        if heads := head_slice(range(*prefill_heads), place.shard.kv_heads):
+            read = KVWrite(request.id, cut(source, 0, pages), cut(target, 0, pages), heads)
+            reads.append(ports.transport.read_kv(peer, read))
+    assert [await read for read in reads] == [True] * len(reads)
+    await tell(ports, peers, "here")
     executor, length = ports.executor, request.input_tokens
     steps = [
         executor.launch(Batch("decode", [Row(request.id, request, target, length, 1, first)])),
@@ -264,8 +301,7 @@ async def run_stage(ports, row):
     return output
 
 
-def head_slice(place, decode_heads):
-    mine, theirs = place.shard.kv_heads, range(*decode_heads)
+def head_slice(mine, theirs):
     first, last = max(mine.start, theirs.start), min(mine.stop, theirs.stop)
     if first < last:
         return HeadSlice(first - mine.start, first - theirs.start, last - first)

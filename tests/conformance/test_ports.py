@@ -1,9 +1,11 @@
 """One suite for the ports, on the simulator and on every real backend and transport."""
 
 import pytest
+from pdsim_backends.transports.catalog import TRANSPORTS
 
+from pdsim.core.errors import InputError
 from pdsim.scenario.toy import Oracle
-from tests.backends.support import REAL_WORLDS, TOPOLOGIES, deployment_of, pool, world
+from tests.backends.support import REAL_WORLDS, TOPOLOGIES, deployment_of, pool, run_real, world
 from tests.conformance import programs
 from tests.conformance.simulated import call_simulated
 
@@ -69,9 +71,30 @@ def test_port(backend, deployment, program):
 
 @pytest.mark.parametrize("pages", PAGES)
 def test_kv_reaches_the_right_pages_heads_and_layers(backend, deployment, pages):
+    check_kv(backend, deployment, PAGES[pages])
+
+
+def test_reads(backend, deployment):
+    if backend[1] and not TRANSPORTS[backend[1]].reads:
+        pulling = deployment_of("transfer.mode=pull")
+        with pytest.raises(InputError, match=rf"transfer\.mode.*--transport {backend[1]}"):
+            run_real(backend, pulling)
+        return
+    call(backend, deployment, programs.metadata_reads)
+    for case in PAGES.values():
+        # Into pages that no write of the same prompt has filled.
+        case = case | {"target": [[first + 256, count] for first, count in case["target"]]}
+        check_kv(backend, deployment, case | {"prefill_heads": heads_of(deployment, "prefill")})
+
+
+def heads_of(deployment, role):
+    shards = [place.shard for place in deployment.replica(role, 0)]
+    return [[shard.kv_heads.start, shard.kv_heads.stop] for shard in shards]
+
+
+def check_kv(backend, deployment, case):
     decode = deployment.replica("decode", 0)
-    heads = [[place.shard.kv_heads.start, place.shard.kv_heads.stop] for place in decode]
-    case = PAGES[pages] | {"decode_heads": heads}
+    case = case | {"decode_heads": heads_of(deployment, "decode")}
     expected = Oracle(deployment.model).tokens(programs.request_of(case), rid=1, count=4)
     tokens = call(backend, deployment, programs.kv_transfer, case)
     assert [tokens[place.name] for place in decode] == [expected] * len(decode)

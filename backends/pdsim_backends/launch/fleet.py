@@ -129,7 +129,7 @@ class Fleet:
         if deployment.scenario.transfer.pulls and not kind.reads:
             raise InputError(
                 f"transfer.mode: pull needs reads, which `--transport {kind.name}` lacks; "
-                "use `--transport mooncake`"
+                "use `--transport nixl` or `--transport mooncake`"
             )
         refusal = "torchrun owns the processes" if self._torchrun else kind.crash_refusal
         if refusal and any(isinstance(fault, Crash) for fault in deployment.scenario.faults):

@@ -17,6 +17,7 @@ class TransportKind:
 
 
 MOONCAKE_WARNING = "Mooncake listens on every interface, with no authentication"
+NIXL_WARNING = "across hosts, UCX listens on every interface, with no authentication"
 _MAPPED = "a writer keeps the dead rank's GPU memory mapped"
 TRANSPORTS = {
     kind.name: kind
@@ -33,6 +34,7 @@ TRANSPORTS = {
             "symm-mem", needs_gpu=True, maps_peers=True, symmetric=True, crash_refusal=_MAPPED
         ),
         TransportKind("gloo", reads=False),
+        TransportKind("nixl"),
     )
 }
 

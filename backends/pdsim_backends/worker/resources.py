@@ -17,11 +17,12 @@ from pdsim_backends.groups.layout import group_layout
 from pdsim_backends.groups.parallel import ParallelGroups
 from pdsim_backends.ipc.channel import NO_TIMEOUT
 from pdsim_backends.ipc.ring import open_channel
-from pdsim_backends.requirements import import_mooncake
+from pdsim_backends.requirements import import_mooncake, import_nixl
 from pdsim_backends.transports.catalog import TransportKind, find_transport
 from pdsim_backends.transports.host_slots import HostSlotsMover
 from pdsim_backends.transports.mooncake import MooncakeMover
 from pdsim_backends.transports.mover import Mover, MoverConfig
+from pdsim_backends.transports.nixl import NixlMover
 from pdsim_backends.transports.symm_mem import SymmetricMover
 from pdsim_backends.transports.two_sided import TwoSidedMover
 from pdsim_backends.wire import PeerInfo, RankAssignment
@@ -103,6 +104,8 @@ def _open_own_mover(kind: TransportKind, config: MoverConfig) -> Mover:
     if kind.mooncake_protocol:
         import_mooncake("gpu" if config.device.type == "cuda" else "cpu")  # or say how to mend it
         return MooncakeMover(config, kind.mooncake_protocol)
+    if kind.name == "nixl":
+        return NixlMover(config, import_nixl())
     if kind.symmetric:
         return SymmetricMover(config)
     return TwoSidedMover(config, use_nccl=kind.name == "nccl")
