@@ -121,7 +121,8 @@ class Steering:
         if (target := self._pick_target()) is None:
             return None
         self._picked[target] += 1
-        parent = self._random.choice(self._parents[target])
+        parents = self._parents[target]  # of which one may cost as much as ten others
+        [parent] = self._random.choices(parents, [1 / _work(each) for each in parents])
         for _ in range(_MOST_TRIES):
             moved = self._mover.move(parent)
             with suppress(InputError):
@@ -142,3 +143,9 @@ class Steering:
             for each in targets
         ]
         return self._random.choices(targets, weights)[0] if targets else None
+
+
+def _work(execution: Execution) -> int:
+    """An estimate, since a measured time would make the search differ from run to run."""
+    script = execution.scenario.workload.script or ()
+    return len(execution.events) + sum(each.input_tokens for each in script)

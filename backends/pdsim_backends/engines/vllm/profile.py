@@ -21,7 +21,9 @@ LEAVES_PREFILL = "router_leaves_prefill"
 OVERWRITES_BLOCKS = "overwrites_freed_blocks"
 # A flush of the prefix cache preempts the running requests first.
 FLUSH_PREEMPTS = "flush_preempts"
-_STAND_INS = (LEAVES_PREFILL, OVERWRITES_BLOCKS, FLUSH_PREEMPTS)
+# Launching a pass keeps a worker busy until it ends, so its scheduler may get a step ahead.
+SLOW_LAUNCHES = "slow_launches"
+_STAND_INS = (LEAVES_PREFILL, OVERWRITES_BLOCKS, FLUSH_PREEMPTS, SLOW_LAUNCHES)
 
 _MAX_RANKS = 16
 _MAX_POOL_BLOCKS = 1 << 18
@@ -83,6 +85,7 @@ class VllmProfile(EngineProfile):
             f"stand_ins.{LEAVES_PREFILL}": (None, None, None, True),
             f"stand_ins.{OVERWRITES_BLOCKS}": (None, True),
             f"stand_ins.{FLUSH_PREEMPTS}": (None, True),
+            f"stand_ins.{SLOW_LAUNCHES}": (None, True),
         }
         for role in ROLES:
             arguments = f"{role}.engine_args"
@@ -92,7 +95,7 @@ class VllmProfile(EngineProfile):
             modes[f"{arguments}.scheduler_reserve_full_isl"] = (None, None, None, False)
             modes[f"{arguments}.long_prefill_token_threshold"] = (None,) * 5 + (2,)
             if base.side(role).tp_size == 1:
-                modes[f"{arguments}.distributed_executor_backend"] = (None, None, "mp")
+                modes[f"{arguments}.distributed_executor_backend"] = (None, "mp")
         return modes
 
     def features(self, base: Scenario) -> Mapping[str, KeyValues]:

@@ -23,6 +23,7 @@ from pdsim.scenario.schema import Timing
 from pdsim_backends.engines.vllm.inside.errors import SimulatedError
 from pdsim_backends.engines.vllm.inside.network import Network, rids_in
 from pdsim_backends.engines.vllm.inside.process import here
+from pdsim_backends.engines.vllm.profile import SLOW_LAUNCHES
 
 HEAD_SIZE = 32  # the least that vLLM's CPU attention takes
 END_OFFSET = 1 << 15  # the upper half of the vocabulary ends a sequence
@@ -61,10 +62,15 @@ class _Pass(AsyncModelRunnerOutput):  # type: ignore[misc]
         self.rows = rows  # with each one's start and end
         self.output = ModelRunnerOutput(req_ids=names, sampled_token_ids=[])
         self.ended = here().host.signal("a forward pass")
+        self.has_ended = False
         self.take_transfer_results: Any = None
 
+    def wait(self) -> None:
+        if not self.has_ended:
+            here().wait(self.ended)
+
     def get_output(self) -> Any:
-        here().wait(self.ended)
+        self.wait()
         if self.take_transfer_results:
             self.take_transfer_results(self.output)
         return self.output
@@ -112,7 +118,7 @@ class ToyWorker(WorkerBase):  # type: ignore[misc]
         self._process.globals[kv_transfer_state, "_KV_CONNECTOR_AGENT"] = connector
         layout = self.cache_config.get_resolved_kv_cache_layout()
         self._caches = allocate_kv_cache(config, torch.device("cpu"), layout)
-        self._kv = self._stacked([cache.numpy() for cache in self._caches.values()])
+        self._kv = self._stacked([cache.numpy().view(np.int16) for cache in self._caches.values()])
         self.glue = ActiveKVConnector(self.vllm_config, self._caches)
 
     def compile_or_warm_up_model(self) -> Any:
@@ -148,6 +154,8 @@ class ToyWorker(WorkerBase):  # type: ignore[misc]
         self._stream.append(forward := _Pass(list(counts), rows))
         if len(self._stream) == 1:
             self._process.host.spawn("stream", self._run_stream())
+        if (self._judge.deployment.scenario.stand_ins or {}).get(SLOW_LAUNCHES):
+            forward.wait()
         forward.take_transfer_results = self.glue.transfer_results_taker()
         forward.output.kv_connector_output = self.glue.post_forward(step.finished_req_ids)
         return forward
@@ -203,6 +211,7 @@ class ToyWorker(WorkerBase):  # type: ignore[misc]
                 sampled = [self._sample(sequence, sum(parts))] if is_due else []
                 forward.output.sampled_token_ids.append(sampled)
             self._stream.popleft()
+            forward.has_ended = True
             forward.ended.set()
 
     def _forward(self, sequence: _Sequence, start: int, end: int) -> int:
@@ -211,11 +220,11 @@ class ToyWorker(WorkerBase):  # type: ignore[misc]
         tokens = [token % END_OFFSET for token in sequence.tokens[start:end]]
         tokens += [0] * (end - start - len(tokens))
         table = np.array(sequence.blocks + [0] * (end // size + 1 - len(sequence.blocks)))
-        pages, offsets = np.divmod(np.arange(end), size)
-        blocks = table[pages]
-        self._kv[:, blocks[start:], :, offsets[start:]] = self._shard.kv(tokens, start)[..., None]
-        ends = self._kv[:, blocks, :, offsets, :: self._kv.shape[-1] - 1].astype(np.int64)
-        return self._shard.checksum(3 * ends[..., 0] - 2 * ends[..., 1])  # a key and its value
+        pages, offsets = np.divmod(np.arange(start, end), size)
+        self._kv[:, table[pages], :, offsets] = self._shard.kv(tokens, start)[..., None]
+        keys, values = (self._kv[..., at][:, table].astype(np.int64) for at in (0, -1))
+        read = (3 * keys - 2 * values).transpose(1, 3, 0, 2)  # by block, position, layer and head
+        return self._shard.checksum(read.reshape(-1, *read.shape[2:])[:end])
 
     def _sample(self, sequence: _Sequence, checksum: int) -> int:
         request, token = self._network.requests[sequence.rid], toy.sample(checksum, sequence.rid)
