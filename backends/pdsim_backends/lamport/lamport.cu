@@ -53,6 +53,8 @@ struct Call {
   const Arguments& a;
   Round round;
   u32 number;
+  u32 earlier;         // blocks that arrived before this one
+  Packet first_input;  // loaded beside the control words, so that the two latencies overlap
 
   // Lanes of a warp reconverge, which would spoil a timetable: there, a warp has one worker.
   __device__ __forceinline__ u32 first() const {
@@ -63,6 +65,10 @@ struct Call {
     return gridDim.x * (FORCED ? blockDim.x / WARP_THREADS : blockDim.x);
   }
   __device__ __forceinline__ u64 start_of(u32 buffer) const { return u64(buffer) * a.buffer_slots; }
+
+  __device__ __forceinline__ Packet input(u32 p) const {
+    return p == first() ? first_input : a.input[p];
+  }
 
   // The timetable has a turn for each word of these rows, laid out as in timetable.py: pushes to
   // each rank, clears, polls. Then come each block's start and the advance.
@@ -152,7 +158,7 @@ struct Call {
   template <bool LOOPED>
   __device__ __forceinline__ bool one_shot() const {
     for (u32 p = first(); p < a.packets; p += stride())
-      push(0, RANKS, a.rank * a.packets + p, a.input[p]);
+      push(0, RANKS, a.rank * a.packets + p, LOOPED ? a.input[p] : input(p));
     clear_dirty(0);
     clear_dirty(1);
     // With no kernel boundary, this is what puts the clear before the next push.
@@ -168,7 +174,7 @@ struct Call {
   __device__ __forceinline__ bool two_shot() const {
     const u32 sums = a.buffer_slots / 2;
     for (u32 p = first(); p < a.packets; p += stride())
-      push(p % RANKS, p % RANKS + 1, p - p % RANKS + a.rank, a.input[p]);
+      push(p % RANKS, p % RANKS + 1, p - p % RANKS + a.rank, input(p));
     clear_dirty(0);
     for (u32 row = first(); row * RANKS + a.rank < a.packets; row += stride()) {
       Packet copies[RANKS];
@@ -198,25 +204,30 @@ struct Call {
     return using_buffer((round.buffer + 1) % BUFFERS, two_shot);
   }
 
+  __device__ __forceinline__ bool counts_arrivals() const { return ARRIVAL_COUNTER && gridDim.x > 1; }
+
   // False if an earlier call gave up.
   __device__ __forceinline__ bool begin(bool two_shot) {
     await_previous_kernel_and_trigger_next();
     await_turn(entry(RANKS + 2, 0) + blockIdx.x);
+    if (first() < a.packets) first_input = load_volatile(a.input + first());
     const Packet state = load_volatile((const Packet*)a.control);
     const Packet health = load_volatile((const Packet*)a.control + 1);
     enter(HOST_ROUND ? a.host_round : Round{state.word[0], {state.word[1], state.word[2]}}, two_shot);
     number = health.word[0];
     const bool gave_up = __syncthreads_or(health.word[1]);
-    if (ARRIVAL_COUNTER && gridDim.x > 1 && threadIdx.x == 0) atomicAdd(&a.control->arrivals, 1);
+    // The compiler merges a plain add across the warp, which then waits for its result at once.
+    if (counts_arrivals() && threadIdx.x == 0) earlier = atomicInc(&a.control->arrivals, gridDim.x);
     return !gave_up;
   }
 
   // The counter says that every block has read the old words, not that any has finished.
   __device__ __forceinline__ void advance(bool two_shot) const {
-    if (blockIdx.x || threadIdx.x) return;
+    // Any one block will do. A timetable's is the first, but the last has the least to wait for.
+    if (blockIdx.x != (FORCED ? 0 : gridDim.x - 1) || threadIdx.x) return;
     await_turn(entry(RANKS + 2, 0) + MOST_FORCED_BLOCKS);
     const volatile u32* arrivals = &a.control->arrivals;
-    for (Patience patience; ARRIVAL_COUNTER && gridDim.x > 1 && *arrivals < gridDim.x;)
+    for (Patience patience; counts_arrivals() && earlier < gridDim.x - 1 && *arrivals < gridDim.x;)
       if (patience.spent(a.timeout_ns)) return give_up(NO_SLOT, a.rank, {});
     const Round next = following(two_shot);
     a.control->calls = number + 1;

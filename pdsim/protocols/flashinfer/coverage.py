@@ -18,7 +18,7 @@ def scope_notes(models: Iterable[Model]) -> list[str]:
     if not protocols:
         return []
     spans = protocols[0].source.spans(protocols[0].lines()[0])
-    compiled = "This interpreted the plain all-reduce, compiled for compute capability 9.0"
+    compiled = "Only the plain all-reduce was interpreted, compiled for compute capability 9.0"
     return [f"{compiled}. Its instructions come from within {spans}.", *_LIMITS]
 
 

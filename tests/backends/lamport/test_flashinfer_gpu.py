@@ -47,12 +47,11 @@ def test_they_give_the_same_bits_for_a_token_of_4096_elements(gpu, family, algor
     assert trial.outputs == interpreted_outputs(keys)
 
 
-@pytest.mark.parametrize(("family", "algorithm"), KERNELS)
-def test_a_real_size_passes_with_each_rank_late(family, algorithm):
-    calls = [3, 1, {"algorithm": ONE if algorithm == TWO else TWO, "packets": 3}, 2, 3]
-    keys = real(family, algorithm, calls=calls, token_packets=512, cluster_size=4, pdl=True)
-    result = run_on_gpu(keys)
-    assert result.verdict == "ok" and "13 times with each rank late in turn" in result.notes[0]
+@pytest.mark.parametrize("family", ["fusion", "mnnvl"])
+def test_the_watchdog_names_the_line_and_leaves_the_card_usable(family):
+    finding = run_on_gpu(real(family, ONE, init=["fill", "barrier"])).finding
+    assert finding.verdict == "deadlock" and ".cuh:" in finding.summary
+    assert run_on_gpu(real(family, ONE)).verdict == "ok"
 
 
 @pytest.mark.parametrize(("kernel", "expected"), HALF_FILL.items(), ids=str)
@@ -84,8 +83,9 @@ def test_a_counterexample_is_confirmed_and_the_unedited_tree_survives_it(name, o
     assert on_card(kernels=installed_tree()).result.verdict == "ok"
 
 
-@pytest.mark.parametrize("family", ["fusion", "mnnvl"])
-def test_the_watchdog_names_the_line_and_leaves_the_card_usable(family):
-    finding = run_on_gpu(real(family, ONE, init=["fill", "barrier"])).finding
-    assert finding.verdict == "deadlock" and ".cuh:" in finding.summary
-    assert run_on_gpu(real(family, ONE)).verdict == "ok"
+@pytest.mark.parametrize(("family", "algorithm"), KERNELS)
+def test_a_real_size_passes_with_each_rank_late(family, algorithm):
+    calls = [3, 1, {"algorithm": ONE if algorithm == TWO else TWO, "packets": 3}, 2, 3]
+    keys = real(family, algorithm, calls=calls, token_packets=512, cluster_size=4, pdl=True)
+    result = run_on_gpu(keys)
+    assert result.verdict == "ok" and "13 times with each rank late in turn" in result.notes[0]
