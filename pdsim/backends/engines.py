@@ -79,12 +79,20 @@ def simulated_profile(name: str) -> EngineProfile | None:
     return profile
 
 
+def profile_of(name: str) -> EngineProfile:
+    """Of its newest release, in memory."""
+    adapter = import_module(f"{_HOME}.adapter").find_adapter(name)
+    profile: EngineProfile = adapter.profile(adapter.releases[0], adapter.transports[0])
+    return profile
+
+
 def engine_modelled_by(scenario: Scenario) -> str:
     adapters = map(import_module(f"{_HOME}.adapter").find_adapter, ENGINES)
     for adapter in adapters:
         if adapter.release_for(scenario):
             return str(adapter.name)
-    raise BadKey(("scheduler",), "name the model of a release, as `pdsim list` shows them")
+    problem = "name the model of a release, as `pdsim list` shows them, or set transfer.mode=pull"
+    raise BadKey(("scheduler",), problem)
 
 
 def source_tree(name: str, given: str) -> Path:

@@ -24,7 +24,7 @@ def differ(
     engine_python: options.EnginePython = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
-    """Run drawn scenarios on the model of a release and on the release. Exit 1 if any differ."""
+    """Compare a release's model with the release, or pull mode with vLLM. Exit 1 if they differ."""
 
     def report(result: Differential) -> None:
         bar.close()

@@ -18,6 +18,8 @@ class PrefillBatcher(Part):
         self.page_size = scheduler.page_size
         self.kv = scheduler.kv
         self.chunked: PrefillReq | None = None
+        # SGLang wants room to spare beyond the one token that prefill generates, and vLLM does not.
+        self.__extra_tokens = 1 if scheduler.deployment.scenario.transfer.pulls else 2
         chunk = self.keys.chunked_prefill_size
         # As in SGLang, the attention groups share the chunk, since their experts see it all.
         chunk_pages = max(1, chunk // scheduler.place.layout.dp_size // self.page_size)
@@ -90,8 +92,7 @@ class PrefillBatcher(Part):
         return False
 
     def tokens_needed(self, uncached_tokens: int) -> int:
-        # SGLang wants room to spare beyond the one token that prefill generates.
-        return max(self.round_up(uncached_tokens), uncached_tokens + 2)
+        return max(self.round_up(uncached_tokens), uncached_tokens + self.__extra_tokens)
 
     def available_tokens(self) -> int:
         return self.kv.available_pages() * self.page_size

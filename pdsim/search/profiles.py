@@ -12,7 +12,7 @@ from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import Execution, Executor
 from pdsim.search.keys import get_key, with_keys
 from pdsim.search.moves import allowed_kinds
-from pdsim.search.plans import PLAINEST, Plan, plain
+from pdsim.search.plans import Plan, plain, plainest
 
 
 def named_by(base: Scenario) -> EngineProfile | None:
@@ -26,7 +26,7 @@ def narrowed(base: Scenario, profile: EngineProfile) -> Scenario:
     modes = {
         key: values
         for key, values in profile.modes(base).items()
-        if key in PLAINEST or get_key(base, key) == get_key(default, key)
+        if key in plainest(base) or get_key(base, key) == get_key(default, key)
     }
     keys = replace(
         keys,

@@ -45,3 +45,11 @@ completion-notice-lost-no-timeout: [deadlock, "stuck in: .*decode.transfer.*"]
 disconnect-drops-decode-leg-after-prefill: [leak, "an abort does not reach prefill"]
 preemption-frees-nothing-and-cascades: [livelock, "decode retracts requests for nothing"]
 recycled-metadata-slot-keeps-old-room: [stall, "a request failed for no fault: decode: metadata corruption.*"]
+abort-frees-pages-under-running-read:
+  [corruption, "decode reads KV of .*, from another request's transfer"]
+failed-read-is-served: [corruption, "decode reads (memory that was never written|KV of .*)"]
+lease-not-renewed-while-queued: [stall, "decode lets the lease run out"]
+read-after-lease-expiry-is-served:
+  [corruption, "wrong (first )?token|decode reads KV of .*, from its own transfer"]
+rejected-request-strands-leased-pages:
+  [stall, "prefill moves only by its lease timeout, after its other half had gone"]

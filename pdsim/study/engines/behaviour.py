@@ -91,11 +91,11 @@ def differences(model: Recording, release: Recording) -> dict[str, str]:
     if model.ended_suddenly and release.ended_suddenly:
         until_ns = min(model.log[-1][0], release.log[-1][0])
     ours, theirs = behaviour(model, until_ns), behaviour(release, until_ns)
-    found = {aspect: _first_difference(ours[aspect], theirs[aspect]) for aspect in ASPECTS}
+    found = {aspect: first_difference(ours[aspect], theirs[aspect]) for aspect in ASPECTS}
     return {aspect: difference for aspect, difference in found.items() if difference}
 
 
-def _first_difference(ours: dict[Any, Any], theirs: dict[Any, Any]) -> str:
+def first_difference(ours: dict[Any, Any], theirs: dict[Any, Any]) -> str:
     for key in sorted({*ours, *theirs}):
         one, other = ours.get(key), theirs.get(key)
         if one == other:

@@ -13,6 +13,7 @@ from pdsim.core.findings import Verdict
 from pdsim.scenario.schema import Scenario
 from pdsim.search.explore import Budget, Explorer
 from pdsim.search.keys import with_keys
+from pdsim.study.engines import pulling
 from pdsim.study.engines.behaviour import ASPECTS, differences, record
 
 # Neighbouring executions of a search differ by one fault, so most are passed over.
@@ -56,16 +57,23 @@ def differ(
     save: Callable[[Scenario], str | None] = lambda scenario: None,
     on_progress: Callable[[int, int | None], None] | None = None,
 ) -> Differential:
-    engine, started_s = engine_modelled_by(base), time.monotonic()
-    result = Differential(scheduler=base.scheduler, agree=dict.fromkeys(ASPECTS, 0))
-    for number, scenario in enumerate(islice(draw_scenarios(base), examples)):
+    aspects: tuple[str, ...]
+    if base.transfer.pulls:
+        engine, aspects, compare = pulling.ENGINE, pulling.ASPECTS, pulling.differences
+        scenarios = pulling.draw_scenarios(base)
+    else:
+        engine, aspects, compare = engine_modelled_by(base), ASPECTS, differences
+        scenarios = draw_scenarios(base)
+    started_s = time.monotonic()
+    result = Differential(scheduler=base.scheduler, agree=dict.fromkeys(aspects, 0))
+    for number, scenario in enumerate(islice(scenarios, examples)):
         release = record(engine, scenario, engine_python)
-        found = differences(record("sim", scenario), release)
+        found = compare(record("sim", scenario), release)
         result.scenarios += 1
         result.disturbed += release.is_disturbed
         result.agree_on_verdict_and_outcomes += not found.keys() & {"verdict", "outcomes"}
         result.agree_on_everything += not found
-        for aspect in ASPECTS:
+        for aspect in aspects:
             result.agree[aspect] += aspect not in found
         verdict = release.result.verdict
         result.verdicts[verdict] = result.verdicts.get(verdict, 0) + 1

@@ -22,11 +22,15 @@ def engine_arguments(deployment: Deployment, role: Role) -> dict[str, Any]:
     longest = min(blocks * block_size, deployment.model.context_length)
     chunk = scenario.prefill.chunked_prefill_size if role == "prefill" else _DEFAULT_BATCH_TOKENS
     batch_tokens = given.get("max_num_batched_tokens", chunk if chunk > 0 else longest)
-    transfer = {
+    transfer: dict[str, Any] = {
         "kv_connector": "NixlConnector",
         "kv_role": "kv_producer" if role == "prefill" else "kv_consumer",
         "kv_buffer_device": "cpu",
     }
+    if scenario.transfer.pulls:
+        transfer["kv_load_failure_policy"] = scenario.transfer.kv_load_failure_policy
+        lease = {"kv_lease_duration": round(scenario.transfer.lease_s)}
+        transfer["kv_connector_extra_config"] = lease
     derived = {
         "tensor_parallel_size": side.tp_size,
         "distributed_executor_backend": "uni" if side.tp_size == 1 else "mp",

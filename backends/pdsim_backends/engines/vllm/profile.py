@@ -87,6 +87,8 @@ class VllmProfile(EngineProfile):
             f"stand_ins.{FLUSH_PREEMPTS}": (None, True),
             f"stand_ins.{SLOW_LAUNCHES}": (None, True),
         }
+        if base.transfer.pulls:
+            modes["transfer.lease_s"] = (base.transfer.lease_s,)
         for role in ROLES:
             arguments = f"{role}.engine_args"
             modes[f"{role}.disable_overlap_schedule"] = (False, False, True)
@@ -145,6 +147,8 @@ def _of_scenario(deployment: Deployment) -> Iterator[str]:
         yield "model: the forward pass is the toy's; use toy, toy-mha or toy-gqa"
     if scenario.patches or scenario.scheduler != "reference":
         yield "patches and scheduler: they change pdsim's own scheduler; use --engine-path"
+    if scenario.transfer.pulls and (scenario.transfer.lease_s < 6 or scenario.transfer.lease_s % 1):
+        yield "transfer.lease_s: vLLM times heartbeats in whole sixths; use 6 or more whole seconds"
     if len(deployment.places) > _MAX_RANKS:
         yield f"tp_size and replicas: use at most {_MAX_RANKS} ranks in all"
     for name in scenario.stand_ins or ():
