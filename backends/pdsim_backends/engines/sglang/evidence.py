@@ -27,19 +27,26 @@ class Evidence:
         world.kernel.call(_SCRAPE_INTERVAL_NS, LAST, self._scrape, world)
 
     def write(self, world: SglangWorld) -> None:
-        self._scrapes.append((world.kernel.now_ns, last := world.inspect()))
+        """After the judge has concluded."""
+        self._scrapes.append((world.kernel.now_ns, world.inspect()))
+        if world.judge.finding and world.judge.finding.verdict == "divergence":
+            # The judge stops at once, whereas an operator looks again to see that nothing moves.
+            world.kernel.env.run(world.kernel.now_ns + _SCRAPE_INTERVAL_NS + 1)
         files: dict[str, str] = {}
         for at_ns, inspections in self._scrapes:
             for node, inspection in inspections.items():
                 place = self._deployment.place(node)
                 if place.is_leader and inspection.metrics:
                     group = f"-dp{place.dp_rank}" * (place.layout.dp_size > 1)
-                    name = f"metrics-{place.role}{place.replica}{group}-{at_ns // 10**9}.txt"
-                    files[name] = inspection.metrics
-        for node, inspection in last.items():
-            place = self._deployment.place(node)
-            name = f"stacks-{place.role}{place.replica}.txt"
-            files[name] = files.get(name, "") + _as_py_spy(place, inspection)
+                    name = f"{place.role}{place.replica}{group}-{at_ns // 10**9}"
+                    files[f"metrics-{name}.txt"] = inspection.metrics
+                    if inspection.loads:
+                        files[f"loads-{name}.json"] = inspection.loads
+        for _, inspections in list(self._scrapes)[-2:]:
+            for node, inspection in inspections.items():
+                place = self._deployment.place(node)
+                name = f"stacks-{place.role}{place.replica}.txt"
+                files[name] = files.get(name, "") + _as_py_spy(place, inspection)
         for name, text in files.items():
             (self._folder / name).write_text(text)
 

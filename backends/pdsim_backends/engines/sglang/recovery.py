@@ -6,20 +6,19 @@ from pdsim.judge.judge import Judge
 from pdsim.sim.run import Driver
 
 
-def look_past_a_stall(driver: Driver, judge: Judge) -> bool:
-    """Whether the finding has changed: to something worse, or to a failure to recover."""
+def look_past_a_stall(driver: Driver, judge: Judge) -> None:
+    """Changes the finding if something worse follows, or if SGLang fails to recover."""
     first, stalled_ns = judge.finding, judge.clock()
     if not (first and first.verdict == "stall"):
-        return False
+        return
     while (later := judge.finding) and later.verdict == "stall":
         if later.requests and judge.ledger.records[later.requests[0]].arrived_ns > stalled_ns:
             judge.finding = _as_a_repeat(first, later)
-            return True
+            return
         judge.finding = None
         driver.run()
     if not later or later.verdict == "inconclusive" or later.mechanism.endswith("leaks rooms"):
         judge.finding = first
-    return judge.finding is not first
 
 
 def _as_a_repeat(first: Finding, later: Finding) -> Finding:

@@ -219,6 +219,7 @@ class Inspection(Tagged):
     stuck: list[Stuck]
     stacks: list[tuple[str, list[Frame]]]  # by thread, the scheduler's first; outermost first
     metrics: str  # for Prometheus, if SGLang collects any
+    loads: str  # and then its answer to /v1/loads, which stays fresh in a stall
 
 
 Answer = LegEnded | ControlDone

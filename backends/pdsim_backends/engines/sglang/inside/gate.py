@@ -76,7 +76,7 @@ class Gate:
         self.strands: list[Strand] = []
         self.front: Any = None  # on a leader
         self.scheduler: Any = None
-        self.inspect: Callable[[], Inspection] = lambda: Inspection([], self.stacks(), "")
+        self.inspect: Callable[[], Inspection] = lambda: Inspection([], self.stacks(), "", "")
         self._parts: dict[Callable[..., Any], Any] = {}
         self._deeds: list[Deed] = []
         self._is_closing = False

@@ -129,17 +129,21 @@ class LoadedSglang:
                 evidence.follow(world)
             driver = Driver(world, workload, options, _STEPS_WITHOUT_PROGRESS)
             driver.run()
-            if evidence:
+            stall = judge.finding if judge.finding and judge.finding.verdict == "stall" else None
+            if evidence and stall:  # while it lasts
                 evidence.write(world)
-            if is_current(self.version) and look_past_a_stall(driver, judge) and evidence:
-                evidence.write(world)
+            if is_current(self.version):
+                look_past_a_stall(driver, judge)
             judge.close()
             judge.recheck_tokens()
             if is_current(self.version):  # the older ones are judged as their models are
                 strays.report_to(judge)
+            outcome = judge.conclude()
+            if evidence and not (stall and judge.finding is stall):
+                evidence.write(world)
         finally:
             world.close()
-        return judge.conclude()
+        return outcome
 
 
 def load() -> LoadedSglang:

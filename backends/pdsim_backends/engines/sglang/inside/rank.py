@@ -1,5 +1,7 @@
 """One rank: SGLang's own `run_scheduler_process`, with the gate and the observers in place."""
 
+import json
+import logging
 import os
 from functools import cache
 from importlib import import_module
@@ -65,7 +67,7 @@ def _run(gate: Gate) -> None:
     arguments = {
         "server_args": server_args,
         "port_args": ports,
-        "pipe_writer": SimpleNamespace(send=lambda info: _announce(gate)),
+        "pipe_writer": SimpleNamespace(send=lambda info: _announce(gate, server_args)),
         "tp_rank": spec.tp_rank,
         "pp_rank": spec.pp_rank,
         "dp_rank": spec.dp_rank,
@@ -75,7 +77,11 @@ def _run(gate: Gate) -> None:
     run(**_known_to(run, arguments))
 
 
-def _announce(gate: Gate) -> None:
+def _announce(gate: Gate, server_args: Any) -> None:
+    if gate.spec.rank == 0 and gate.spec.server_args["enable_metrics"]:
+        # SGLang's launcher, which does not run here, logs this line. Triage reads the layout in it.
+        shown = getattr(server_args, "resolved_dict", lambda: server_args)()
+        logging.getLogger("sglang").info("server_args=%s", shown)
     gate.is_ready = True
     gate.wait(Started())
 
@@ -211,7 +217,9 @@ class _Observer:
             self._gate.tell(TimedOut(rid_of_room(room), timer, ns_from_s(self._spec.timers[timer])))
 
     def _inspect(self) -> Inspection:
-        metrics = b""
+        metrics, loads = b"", ""
         if self._spec.server_args["enable_metrics"]:
             metrics = import_module("prometheus_client").generate_latest()
-        return Inspection(self._queues.stuck(), self._gate.stacks(), metrics.decode())
+            if inquirer := getattr(self._scheduler, "load_inquirer", None):
+                loads = json.dumps({"loads": [inquirer.get_loads().to_dict()]})
+        return Inspection(self._queues.stuck(), self._gate.stacks(), metrics.decode(), loads)
