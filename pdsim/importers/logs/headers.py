@@ -39,6 +39,7 @@ class Header(NamedTuple):
     rank: str | None = None
     pid: str = ""
     engine: Engine | None = None
+    is_error: bool = False  # by its level, which SGLang does not print
 
 
 def engine_header(line: str) -> Header | None:
@@ -50,16 +51,21 @@ def engine_header(line: str) -> Header | None:
         return Header(prefix, message, match[1] or "", rank, pid, "sglang")
     if not process:
         if match := _VLLM.search(line, 0, _FARTHEST):
-            return Header(line[: match.start()], line[match.end() :], match[1], "", "", "vllm")
+            return _vllm_header(line[: match.start()], match, "", "")
         return None
     prefix, end = line[: process.start()], process.end()
     own_rank: str | None = rank_in_title(process[1])
     while other := _PROCESS.match(line, end):  # two processes wrote at once
         own_rank, end = None, other.end()
     if match := _VLLM.match(line, end):
-        return Header(prefix, line[match.end() :], match[1], own_rank, process[2], "vllm")
+        return _vllm_header(prefix, match, own_rank, process[2])
     inner = library_header(line[end:])
     return Header(prefix, inner.message, inner.stamp, own_rank, process[2], "vllm")
+
+
+def _vllm_header(prefix: str, match: re.Match[str], rank: str | None, pid: str) -> Header:
+    is_error = match[0].startswith(("ERROR", "CRITICAL"))
+    return Header(prefix, match.string[match.end() :], match[1], rank, pid, "vllm", is_error)
 
 
 def library_header(text: str) -> Header:

@@ -194,6 +194,8 @@ class _Reader:
             self.evidence.add(event)
             if message.startswith("Fatal Python error"):
                 stacks.start_fatal_dump(event)
+        elif header.is_error and not message.startswith(" ") and not stacks.is_open:
+            self.evidence.add(Event(stream, header.rank, None, "logged_error", line))
 
     def _stacks_of(self, stream: Stream, header: Header) -> Stacks:
         """vLLM and torch name the process on every line of a traceback; SGLang on the first."""

@@ -37,6 +37,7 @@ _METRICS = {
     "prompt_tokens_total": "tokens",
     "realtime_tokens_total": "tokens",
     "total_prefill_uncached_tokens": "tokens",
+    "decode_steps": "tokens",  # from /v1/loads
     "num_preemptions_total": "preemptions",
 }
 _COUNTS = ("running", "queued", "prealloc", "transfer", "retracted", "bootstrap", "inflight")
@@ -61,10 +62,17 @@ class _Reading(NamedTuple):
     load: Load
 
 
+class _Source(NamedTuple):
+    role: Role | None
+    server: str
+    rank: str
+    form: str  # metrics or loads
+
+
 class Scrapes:
     def __init__(self) -> None:
         self._open: dict[Stream, dict[tuple[str, str], _Sample]] = {}
-        self._readings: dict[tuple[Role | None, str, str], deque[_Reading]] = {}
+        self._readings: dict[_Source, deque[_Reading]] = {}
 
     def add_line(self, stream: Stream, number: int, text: str) -> bool:
         """Says whether the line was a sample."""
@@ -99,10 +107,14 @@ class Scrapes:
     def series(self) -> list[Series]:
         self.end_file()
         found = []
-        for (role, _, rank), readings in self._readings.items():
+        for source, readings in self._readings.items():
+            # SGLang's gauges go stale in a stall, so its snapshots take their place if they can.
+            fresh = self._readings.get(source._replace(form="loads"), ())
+            if fresh is not readings and sum(r.load.tokens is not None for r in fresh) > 1:
+                continue
             ordered = sorted(readings, key=_order)
-            loads = [reading.load for reading in ordered]
-            found.append(Series(ordered[-1].stream, rank, role, loads, is_scraped=True))
+            loads, stream = [reading.load for reading in ordered], ordered[-1].stream
+            found.append(Series(stream, source.rank, source.role, loads, is_scraped=True))
         return found
 
     def end_file(self) -> None:
@@ -120,9 +132,10 @@ class Scrapes:
         shared = by_rank.pop("", []) if len(by_rank) > 1 else []
         role = _role(samples) or stream.role
         replica = _REPLICA.search(PurePath(stream.file).stem)
-        server = f"{stream.engine} {form} {stream.source} {replica[1] if replica else ''}"
+        server = f"{stream.engine} {stream.source} {replica[1] if replica else ''}"
         for index, own in by_rank.items():
-            key = (role, server, f"DP{index}" if len(by_rank) > 1 and index.isdecimal() else "")
+            is_one_of_many = index.isdecimal() and (len(by_rank) > 1 or index != "0")
+            key = _Source(role, server, f"DP{index}" if is_one_of_many else "", form)
             if key in self._readings or len(self._readings) < MAX_SERIES:
                 readings = self._readings.setdefault(key, deque(maxlen=_SCRAPES_KEPT))
                 readings.append(_Reading(stream, _load(own + shared)))
@@ -138,6 +151,8 @@ def _snapshot(load: dict[str, Any], line: Line) -> list[_Sample]:
         values["num_waiting_reqs"] = max(0, values["num_waiting_reqs"] - early)
     if sides.get("mode") == "decode":
         values.pop("total_prefill_uncached_tokens", None)
+    if "decode_moments" in load:
+        values["decode_steps"] = float((load["decode_moments"] or [0])[0])
     values = {name: value for name, value in (values | queues).items() if 0 <= value < 1e18}
     line = line._replace(text=", ".join(f"{name}: {value:g}" for name, value in values.items()))
     return [_Sample(_METRICS[name], labels, value, line) for name, value in values.items()]

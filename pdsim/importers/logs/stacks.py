@@ -19,6 +19,8 @@ _EXCEPTION = re.compile(
     r"((?:[A-Za-z_]\w*\.)*\w*(?:Error|Exception|Interrupt|Exit|Timeout|Empty|Iteration|Disconnect))"
     r"(?::|$)"
 )
+# Any other class is printed with its module, as in `zmq.error.Again: ...`.
+_OTHER_EXCEPTION = re.compile(r"(?!self\.)((?:[A-Za-z_]\w*\.)+\w+)(?:: |$)")
 _FATAL = re.compile(r"hit an exception|encountered a fatal error|failed to start|WorkerProc failed")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 # A traceback through one of these was in a scheduler's or a worker's loop.
@@ -28,6 +30,8 @@ _LOOP = re.compile(
 )
 _ENGINE_PATH = re.compile(r"(?:^|/)(sglang|vllm)/")
 _COLLECTIVES = re.compile(r"distributed_c10d|pynccl")
+_MOVES_KV = re.compile(r"/disaggregation/\w+/conn\.py|/kv_connector/")
+_CLEANS_UP = re.compile(r"close|teardown|shutdown|__del__")
 _FROM_PEERS = re.compile(r"RuntimeError|Dist\w*Error")
 _STOPPED = ("KeyboardInterrupt", "SystemExit", "CancelledError", "GeneratorExit")
 _MOST_FRAMES = 128
@@ -87,7 +91,7 @@ class Stacks:
             self._announced = (rank, text.startswith("Exception in thread"))
             self._patience = _PATIENCE
             return False
-        elif not (self._add_to_traceback(line, text) or self._add_to_dump(line, text, rank)):
+        elif not (self._add_to_traceback(line, message) or self._add_to_dump(line, text, rank)):
             if not has_header and text.strip("`"):
                 self._extend_error(text)
                 self._note_caption(line)
@@ -97,6 +101,11 @@ class Stacks:
             return False
         self._patience = _PATIENCE
         return True
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a line may belong to a traceback, or introduce one."""
+        return bool(self._tracebacks or self._announced)
 
     def start_fatal_dump(self, event: Event) -> None:
         self._close_dump()
@@ -128,7 +137,8 @@ class Stacks:
             for each in self._tracebacks:  # whose lines follow cannot be told
                 each.rank = None
 
-    def _add_to_traceback(self, line: Line, text: str) -> bool:
+    def _add_to_traceback(self, line: Line, message: str) -> bool:
+        text, is_indented = message.strip(" \t|+"), message.startswith("  ")
         traceback = next((each for each in self._tracebacks if each.is_open), None)
         if text.startswith(_CHAINED):
             self._is_chained = bool(self._tracebacks)
@@ -141,7 +151,7 @@ class Stacks:
             return False
         if frame:
             traceback.frames.appendleft(Frame(frame[2], frame[1]))
-        elif error := _EXCEPTION.match(text):
+        elif error := _EXCEPTION.match(text) or (not is_indented and _OTHER_EXCEPTION.match(text)):
             traceback.error, traceback.last = error[1], line._replace(text=text[:600])
             traceback.seen = recognise(text) or traceback.seen
             traceback.is_open = False
@@ -170,6 +180,10 @@ class Stacks:
             kind = "collective_error"
         elif is_fatal or (traceback.is_of_thread and in_engine):
             kind = "exception"
+        elif any(_MOVES_KV.search(each.path) for each in frames) and not any(
+            _CLEANS_UP.search(each.function) for each in frames
+        ):
+            kind = "transfer_exception"
         else:
             kind = "other_exception"
         if not kind:

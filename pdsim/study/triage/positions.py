@@ -60,6 +60,7 @@ _IDLE = r"_process_input_queue|maybe_sleep\w*|wait_for_progress"
 _AWAITS_WORKERS = r"get_response|collective_rpc|_wait_for_response"
 _FORWARD = r"forward\w*|replay\w*|run_batch|execute_model|resolve_last_batch_result|sample_tokens"
 _SYNCHRONIZE = r"\w*[Ss]ynchronize\w*|cu(?:da)?Memcpy\w*"
+_COLLECTIVE = r".*(?:gloo::|c10d::).*|_?(?:all_?reduce|all_?gather|reduce_scatter|barrier)\w*"
 _DISTRIBUTED = re.compile(r"torch/distributed|distributed_c10d|c10d_logger")
 _LIBRARIES = re.compile(
     r"(?:^|/)(?:torch|zmq|requests|urllib3|httpx?|logging|futures|filelock)/|c10d|parallel_state"
@@ -81,7 +82,7 @@ def position_of(frames: Sequence[Frame]) -> Position:
         return Position("idle", "waiting for its workers")
     if within("worker_busy_loop") and within("dequeue"):
         return _NEXT_STEP
-    if within(r"resolve_last_batch_result"):  # waits for the thread that runs the forward pass
+    if within(r"resolve_(?:last_)?batch_result"):  # waits for the thread that runs the forward pass
         return Position("gpu", "waiting for the GPU")
     inner = f"{python[0].path} {names[0]}"
     is_polling = within("recv_requests") and within(r"recv\w*|poll", names[:1])
@@ -92,9 +93,8 @@ def position_of(frames: Sequence[Frame]) -> Position:
     innermost = [frame.function for frame in frames[: frames.index(python[0]) + 1]]
     if within(_SYNCHRONIZE, innermost):
         return Position("gpu", "waiting for the GPU")
-    is_distributed = bool(_DISTRIBUTED.search(python[0].path)) or any(
-        re.search("gloo::|c10d::", name) for name in innermost
-    )
+    # torch's own frames are often trimmed off, and then the caller's name tells.
+    is_distributed = bool(_DISTRIBUTED.search(python[0].path) or within(_COLLECTIVE, innermost))
     if pipeline := within(r"_pp_(?:send|recv|commit)\w*|(?:send|recv)_tensor_dict"):
         if not within("broadcast_pyobj"):
             if "recv" in pipeline:
@@ -116,6 +116,8 @@ def position_of(frames: Sequence[Frame]) -> Position:
         return Position("collective", f"in a collective{_under(python)}")
     if within(r"process_batch_result\w*", names[:1]):  # reading the tokens waits for them
         return Position("gpu", "waiting for the GPU")
+    if within(r"event_loop_\w+", names[:1]):
+        return Position("host", "between two steps of its loop")
     return Position("host", f"in {names[0]}")
 
 

@@ -27,12 +27,12 @@ def rank_states(case: Case) -> list[RankState]:
         rank = case.local_name(origin)
         states[key(origin)] = RankState(origin.role, rank, source_of(origin.stream), state, stack)
 
-    for series in sorted(case.evidence.series, key=lambda each: each.loads[-1].line.number):
+    logged = (series for series in case.evidence.series if not series.is_scraped)
+    for series in sorted(logged, key=lambda each: each.loads[-1].line.number):
         last = series.loads[-1]
         worked_s[key(series)] = series.spells[-1][1] if series.spells else 0
-        what = "scrape" if series.is_scraped else "line"
         at = f" at {stamp_of(last.line.time_s)}" if last.line.time_s else ""
-        put(series, f"last {what}{at}: {queue_lengths(last)}", [])
+        put(series, f"last line{at}: {queue_lengths(last)}", [])
     for event in sorted(case.events, key=lambda each: nature_of(each) != "echo"):
         nature = nature_of(event)
         is_of_rank = event.rank or (nature in ("crash", "leak") and event.rank is not None)
@@ -52,6 +52,13 @@ def rank_states(case: Case) -> list[RankState]:
         frames = [f"{frame.function} ({frame.path})" for frame in stack.frames[:_SHOWN_FRAMES]]
         put(stack, described(position) + again[has_moved], frames)
         dumped.add(key(stack))
+    for series in (each for each in case.evidence.series if each.is_scraped):
+        queues = f"last scrape: {queue_lengths(series.loads[-1])}"
+        twins = [k for k in states if k[1:] == key(series)[1:]]
+        if len(twins) == 1 and "last scrape" not in states[twins[0]].state:
+            states[twins[0]].state += f"; {queues}"
+        else:
+            put(series, queues, [])
     ordered = sorted(states.values(), key=lambda s: natural(f"{s.side or ''} {s.rank} {s.source}"))
     if len(ordered) > _MOST_RANKS:
         case.evidence.note(f"only {_MOST_RANKS} of {len(ordered):,} ranks are listed")

@@ -14,7 +14,7 @@ from pdsim.study.triage.finding import (
     side_of,
 )
 
-ECHOES = ("other_rank_failed", "prefill_failed", "session_denied", "load_failed")
+ECHOES = ("other_rank_failed", "prefill_failed", "session_denied", "load_failed", "timeout_advice")
 _OWN_ATTEMPTS = ("write_failed", "read_failed")  # these say whose link it is
 _BESIDE_S = 60.0
 
