@@ -53,6 +53,7 @@ class Router(Part):
         self.__leg_order = pair_of(parts, deployment.scenario).leg_order
         self.__later_legs: dict[int, tuple[Generate, LegOrder]] = {}
         self.__dp_turns: dict[tuple[Role, int], int] = {}
+        self.__last_look_ns: int | None = None  # of the leg watch, while it rests
         self.__rooms = count(1)
         self.__controls = count()
 
@@ -64,9 +65,18 @@ class Router(Part):
 
     async def watch_legs(self) -> None:
         """If one leg is lost, the other times out. If all are, only the router can notice."""
+        await self.__watch_legs(self.ports.host.now_ns())
+
+    async def __watch_legs(self, last_ns: int) -> None:
+        host, interval_ns = self.ports.host, ns_from_s(self.deployment.scenario.timeouts.waiting_s)
+        since_look_ns = (host.now_ns() - last_ns) % interval_ns
         unheard: set[tuple[int, Role]] = set()
         while True:
-            await self.ports.host.sleep(ns_from_s(self.deployment.scenario.timeouts.waiting_s))
+            await host.sleep(interval_ns - since_look_ns)
+            since_look_ns = 0
+            if not self.legs:
+                self.__last_look_ns = host.now_ns()
+                return
             together = len(self.leg_order()[0])
             all_open = [
                 (rid, [*legs][-1]) for rid, legs in self.legs.items() if len(legs) >= together
@@ -102,6 +112,9 @@ class Router(Part):
 
     def submit(self, request: Request) -> None:
         self.ports.emit(Submitted(request))
+        if (last_ns := self.__last_look_ns) is not None:
+            self.__last_look_ns = None
+            self.ports.host.spawn("leg watch", self.__watch_legs(last_ns))
         rids = [sample_rid(request.id, sample) for sample in range(request.samples)]
         self.samples[request.id] = list(rids)
         for rid in rids:

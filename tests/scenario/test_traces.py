@@ -322,3 +322,10 @@ def test_a_trace_that_shrinks_during_the_run_is_noticed(open_trace, tmp_path):
 def test_public_traces_have_their_totals(name, totals):
     rows = rows_of(open_workload(load_scenario({}, trace=SHARED / name)))
     assert (len(rows), sum(row[1] for row in rows), sum(row[2] for row in rows)) == totals
+
+
+def test_a_gap_of_decades_costs_nothing(tmp_path):
+    (tmp_path / "trace").write_text(HEADER + "0,100,10\n1700000000,100,10")
+    result = pdsim.run({"workload": {"trace": str(tmp_path / "trace")}}).result
+    assert (result.verdict, result.completed) == ("ok", 2)
+    assert any("a gap of 19,676 days" in note for note in result.notes)

@@ -54,6 +54,7 @@ class RoutedEnd(DecodeEnd, Generic[T]):
         self.routes: dict[int, tuple[Address, ...]] = {}  # by replica
         self.unrouted: dict[int, dict[int, T]] = {}  # by replica being looked up, and room
         self.misses: dict[int, int] = {}  # by replica with a heartbeat
+        self.__last_beat_ns: dict[int, int] = {}  # by replica whose heartbeat is resting
         self.__sources: dict[int, list[Source]] = {}
 
     # Routes
@@ -65,6 +66,8 @@ class RoutedEnd(DecodeEnd, Generic[T]):
         if replica not in self.misses:
             self.misses[replica] = 0
             self.ports.host.spawn("heartbeat", self.heartbeat(replica))
+        elif (last_ns := self.__last_beat_ns.pop(replica, None)) is not None:
+            self.ports.host.spawn("heartbeat", self.__beat(replica, last_ns))
         if not self.route(transfer):
             if replica not in self.unrouted:
                 self.unrouted[replica] = {}
@@ -142,13 +145,21 @@ class RoutedEnd(DecodeEnd, Generic[T]):
     # The heartbeat
 
     async def heartbeat(self, replica: int) -> None:
-        interval_ns = ns_from_s(self.timeouts.heartbeat_interval_s)
+        await self.__beat(replica, self.ports.host.now_ns())
+
+    async def __beat(self, replica: int, last_ns: int) -> None:
+        """It rests while it has nothing to watch, so an idle year costs nothing, and keeps time."""
+        host, interval_ns = self.ports.host, ns_from_s(self.timeouts.heartbeat_interval_s)
+        since_beat_ns = (host.now_ns() - last_ns) % interval_ns
         while True:
-            await self.ports.host.sleep(interval_ns)
+            await host.sleep(interval_ns - since_beat_ns)
+            since_beat_ns = 0
             # A probe says nothing about a transfer that was opened after it.
             watched = [each for each in self.transfers.values() if each.replica == replica]
-            if watched:
-                self.on_probe(replica, await self.probe(replica), watched)
+            if not watched:
+                self.__last_beat_ns[replica] = host.now_ns()
+                return
+            self.on_probe(replica, await self.probe(replica), watched)
 
     async def probe(self, replica: int) -> int:
         return await self.ports.routes.probe(replica, self.http_timeout_ns)
