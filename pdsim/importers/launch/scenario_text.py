@@ -1,11 +1,12 @@
 """The text of a first scenario."""
 
-import json
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import wrap
 
+import yaml
 from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
@@ -44,7 +45,8 @@ def written_out(conversion: Conversion, scenario: Scenario, folder: Path) -> str
     keys = dump_scenario(scenario, folder, always=("model", "hardware"))
     if conversion.unknown_model is not None:
         # Not the default, so that no run can pass for one of the user's model.
-        line = f"model: {json.dumps(conversion.unknown_model)}  # not found here"
+        name = yaml.safe_dump(conversion.unknown_model, default_style='"', width=math.inf).strip()
+        line = f"model: {name}  # not found here"
         keys = re.sub(r"(?m)^model:.*", lambda _: line, keys)
     blocks = _UNSTATED.split(template())[1:]
     rest = [block for block in blocks if f"\n{block.partition(':')[0]}:" not in keys]
