@@ -25,7 +25,7 @@ _PLUMBING = re.compile(
     r"|disaggregation-(ib-device|mode)|(random-)?seed|.*pd-disaggregation|prefill|decode|headless"
     r"|is-\w+-worker|data-parallel-size-local|.*-parser|chat-template|.*selector|namespace"
     r"|service-discovery.*|(watchdog|dist)-timeout|load-format|enable-auto-tool-choice)"
-    r"|SGLANG_HOST_IP|program"
+    r"|(SGLANG|VLLM)_\w*(HOST|_IP|PORT|LOGGING_LEVEL|API_KEY|_DIR|_ROOT)|program"
 )
 # What a side has when no flag says. Any other key that one side alone sets is taken for both.
 _DEFAULTS = {"page_size": 1, "kv_cache_dtype": "auto", "dtype": "bf16", "quantization": "auto"}
@@ -165,7 +165,8 @@ def _convert_router(router: Launch, conversion: Conversion) -> None:
     elif not re.search("dynamo|proxy", program):
         conversion.keys["router.policy"] = "cache_aware"  # the router's own default
     for name, value in settings.items():
-        choices = {"--policy": policies, "--router-mode": _DYNAMO_POLICIES}.get(name, {})
+        is_dynamos = name in ("--router-mode", "DYN_ROUTER_MODE")
+        choices = _DYNAMO_POLICIES if is_dynamos else policies if name == "--policy" else {}
         if value in choices:
             conversion.keys["router.policy"] = choices[value]
         elif name:

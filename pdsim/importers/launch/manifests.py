@@ -36,6 +36,14 @@ _GROUP_KEYS = ("leaderWorkerTemplate", "leaderWorkerSet", "leaderWorkerPattern",
 _GROUP_SIZES = ("LWS_GROUP_SIZE", "RBG_LWP_GROUP_SIZE")
 _POD_INDEXES = ("LWS_WORKER_INDEX", "RBG_LWP_WORKER_INDEX")
 _NO_SERVERS = re.compile(r"\w*Probe|healthcheck|lifecycle|annotations|status|description|x-.*")
+# llm-d's charts and KServe turn the keys of `parallelism` into vLLM's flags.
+_PARALLELISM = {
+    "tensor": "--tensor-parallel-size",
+    "pipeline": "--pipeline-parallel-size",
+    "data": "--data-parallel-size",
+    "dataLocal": "--data-parallel-size-local",
+    "expert": "--enable-expert-parallel",
+}
 _CHART_SETTING = re.compile(r"\w*parallel\w*", re.IGNORECASE)
 
 
@@ -47,6 +55,7 @@ class _Around(NamedTuple):
     pods: int | None = None  # of one server, inside a group
     gpus: int | None = None
     is_compose: bool = False
+    flags: tuple[tuple[str, str], ...] = ()  # that a chart adds to a vLLM server's own
 
 
 def is_manifest(text: str) -> bool:
@@ -142,7 +151,10 @@ class _Manifest:
                 doubts += (f"its {name} is {shown(described(count))}, and it was counted once",)
         if data.get("kind") == "DaemonSet" or data.get("profiles"):
             doubts += ("the file does not say how many of it run, and it was counted once",)
-        if key and (setting := next(filter(_CHART_SETTING.fullmatch, data), None)):
+        flags, sizes = around.flags, data.get("parallelism")
+        if isinstance(sizes, dict) and sizes.keys() <= _PARALLELISM.keys():
+            flags = tuple((_PARALLELISM[name], text_of(size)) for name, size in sizes.items())
+        elif key and (setting := next(filter(_CHART_SETTING.fullmatch, data), None)):
             doubts += (f"the key {setting} beside its command was not read",)
         for group in (data[name] for name in _GROUP_KEYS if isinstance(data.get(name), dict)):
             size = text_of(group.get("size", group.get("nodeCount", 1)))
@@ -150,7 +162,7 @@ class _Manifest:
             environment = dict.fromkeys(_POD_INDEXES, "0") | environment
             environment = dict.fromkeys(_GROUP_SIZES, size) | environment
         gpus = gpus_of(data) or around.gpus
-        return _Around(environment, copies, names, doubts, pods, gpus, around.is_compose)
+        return _Around(environment, copies, names, doubts, pods, gpus, around.is_compose, flags)
 
     def _run(self, words: list[str], where: str, around: _Around) -> list[Launch]:
         script = Script(Variables(around.environment, assumes_unset=True), self._text_of)
@@ -163,6 +175,10 @@ class _Manifest:
             launch.copies *= around.copies
             launch.names += around.names
             launch.doubts += around.doubts
+            if launch.engine == "vllm":
+                launch.settings = dict(around.flags) | launch.settings
+            elif around.flags and not launch.is_router:
+                launch.doubts.append("the key parallelism beside its command was not read")
             if around.gpus and len(launches) == 1:
                 launch.gpus = around.gpus
             if around.pods:

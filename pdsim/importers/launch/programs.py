@@ -36,7 +36,7 @@ _SERVER_FLAGS: dict[str, Program] = {
 _FLAG = re.compile(r"--[A-Za-z]|-[A-Za-z]{1,4}([=.]|$)|-O\d$")
 _SWITCH = re.compile(r"--((enable|disable|no|trust|skip|is|use|enforce|allow)-|headless$)")
 _HOLDS_FLAGS = re.compile(r"\$(@|\*|\w*(ARGS|FLAGS|OPTS|OPTIONS|EXTRA|PARAMS))", re.IGNORECASE)
-_ENVIRONMENT = ("SGLANG_", "SGL_")
+_ENVIRONMENT = {"sglang": ("SGLANG_", "SGL_"), "vllm": ("VLLM_",), "router": ("DYN_ROUTER_",)}
 
 FindFile = Callable[[str], str | None]
 
@@ -51,9 +51,12 @@ def find_launch(
     for word in words[:start]:
         name, equals, value = word.removeprefix("--env=").partition("=")
         environment = environment | {name: value} if equals else environment
+    own = {
+        name: text for name, text in environment.items() if name.startswith(_ENVIRONMENT[program])
+    }
     if program == "router":
         flags = _flags_of(words[start:], doubts, str, repeats=True)
-        return Launch(program, {"program": words[start - 1]} | flags)
+        return Launch(program, {"program": words[start - 1]} | own | flags)
     engine = sglang_flags if program == "sglang" else vllm_flags
     flags = _flags_of(words[start:], doubts, engine.full_name)
     if not flags.keys().isdisjoint(("--help", "-h")):
@@ -63,8 +66,7 @@ def find_launch(
         flags = {engine.full_name(name): value for name, value in stored.items()} | flags
     if model := flags.pop("", None):
         flags[engine.full_name("--model")] = model
-    flags |= {name: value for name, value in environment.items() if name.startswith(_ENVIRONMENT)}
-    return Launch(program, flags, engine.role_of(flags), doubts=doubts)
+    return Launch(program, flags | own, engine.role_of(flags), doubts=doubts)
 
 
 def program_end(words: list[str]) -> int:

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -73,11 +75,13 @@ def read_command(command: str, role: Role, given: dict[str, str]) -> Found:
 
 def launches_in(text: str, name: str, given: dict[str, str], find_file: FindFile) -> Found:
     found, blocks = Found(), list(_FENCE.finditer(text))
+    starts: list[int] = []  # the first line of each block
     if blocks and not is_manifest(text) and not text.startswith("#!"):
         # Markdown. Its shell blocks are one script, and every block keeps its line numbers.
         page, text = text, ""
         for block in blocks:
             above = page.count("\n", 0, block.start(1))
+            starts.append(above + 1)
             if not is_manifest(block[1]):
                 text += "\n" * (above - text.count("\n")) + block[1]
             elif NAMES_A_SERVER.search(block[1]):
@@ -87,7 +91,22 @@ def launches_in(text: str, name: str, given: dict[str, str], find_file: FindFile
     elif is_manifest(text):
         return read_manifest(text, name, given, find_file)
     found.extend(_read_script(text, name, given, find_file))
+    found.warnings += _repeats_on_a_page(found.launches, name, starts)
     return found
+
+
+def _repeats_on_a_page(launches: list[Launch], name: str, starts: list[int]) -> list[str]:
+    """A page often shows one server in several ways, and nothing marks them as alternatives."""
+    blocks: dict[Role | None, set[int]] = defaultdict(set)
+    for launch in launches:
+        if not launch.is_router and (line := re.match(rf"{re.escape(name)}:(\d+)", launch.where)):
+            blocks[launch.role].add(bisect(starts, int(line[1])))
+    return [
+        f"{name}: {len(own)} of its code blocks start {role or 'a'} server{'s' * bool(role)}, and "
+        "all were counted; if they are alternatives, give one alone"
+        for role, own in blocks.items()
+        if len(own) > 1
+    ]
 
 
 def _read_script(text: str, name: str, given: dict[str, str], find_file: FindFile) -> Found:
