@@ -1,8 +1,8 @@
-"""Calibrates from unmodified SGLang's one-batch timings, then predicts three loads that it serves.
+"""Calibrates from unmodified SGLang's one-batch timings, then predicts loads that it serves.
 
     python benchmarks/sglang_latency.py --out build/sglang-latency
 
-It needs one GPU of 80 GB and about four minutes. With --measured, it predicts again beside the
+It needs one GPU of 80 GB and about five minutes. With --measured, it predicts again beside the
 files of an earlier --out, and needs no GPU. It exits with 1 if a figure misses its tolerance.
 """
 
@@ -18,15 +18,27 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import pdsim
 from pdsim.cli.output import say
 
+
+class Load(NamedTuple):
+    rate_per_s: int
+    requests: int
+    input_tokens: int
+    output_tokens: int
+
+
 FOLDER = Path(__file__).resolve().with_suffix("")
-RATES = (4, 10, 16)  # requests a second
-SECONDS, INPUT_TOKENS, OUTPUT_TOKENS, VOCAB_SIZE, POOL_TOKENS = 30, 1024, 256, 128256, 300_000
+WARM_UP = Load(16, 40, 1024, 32)
+LOADS = {f"served-{rate}": Load(rate, 30 * rate, 1024, 256) for rate in (4, 10, 16)}
+# The host's constants were developed on other runs of the loads above, but never on these lengths.
+OTHER_LENGTHS = {"served-long": Load(3, 54, 3000, 128), "served-short": Load(12, 216, 300, 200)}
+VOCAB_SIZE, POOL_TOKENS = 128256, 300_000
 TOLERANCES = {"median_ttft_ms": 0.10, "median_tpot_ms": 0.05, "p99_ttft_ms": None}
 SCENARIO = {
     "model": "llama-3.1-8b",
@@ -60,7 +72,7 @@ ONE_BATCH_FLAGS = (
 SERVER_FLAGS = f"--disable-radix-cache --max-total-tokens {POOL_TOKENS} --cuda-graph-max-bs 256"
 CLIENT_FLAGS = (
     "--backend sglang --host 127.0.0.1 --dataset-name random-ids --random-range-ratio 1 "
-    f"--random-input-len {INPUT_TOKENS} --output-details --disable-tqdm"
+    "--output-details --disable-tqdm"
 )
 
 
@@ -134,13 +146,14 @@ def measure(packages: Path, out: Path) -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
-    def load(name: str, rate: int, requests: int, output_tokens: int) -> str:
-        words = [*CLIENT_FLAGS.split(), "--port", port, "--model", model, "--request-rate", rate]
-        words += ["--num-prompts", requests, "--random-output-len", output_tokens]
+    def client_line(name: str, load: Load) -> str:
+        words = [*CLIENT_FLAGS.split(), "--port", port, "--model", model]
+        words += ["--request-rate", load.rate_per_s, "--num-prompts", load.requests]
+        words += ["--random-input-len", load.input_tokens]
+        words += ["--random-output-len", load.output_tokens]
         return json.dumps([*map(str, words), "--output-file", str(out / f"{name}.jsonl")]) + "\n"
 
-    loads = [load("warm-up", max(RATES), 40, 32)]
-    loads += [load(f"served-{rate}", rate, rate * SECONDS, OUTPUT_TOKENS) for rate in RATES]
+    loads = [client_line(*each) for each in ({"warm-up": WARM_UP} | LOADS | OTHER_LENGTHS).items()]
     serve = ["-m", "sglang.launch_server", *engine, *SERVER_FLAGS.split(), "--port", port]
     say("starting the server")
     with (
@@ -152,12 +165,12 @@ def measure(packages: Path, out: Path) -> None:
         finish(client, "".join(loads))
 
 
-def arrivals(rate: int) -> list[dict[str, float]]:
+def arrivals(load: Load) -> list[dict[str, float]]:
     """As bench_serving draws them from its default seed, after the prompts' first tokens."""
-    draws, count = np.random.RandomState(1), rate * SECONDS
+    draws, count = np.random.RandomState(1), load.requests
     draws.randint(0, VOCAB_SIZE, size=count)
-    gaps_s = draws.exponential(1 / rate, count - 1) + OVERSLEEP_S
-    lengths = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+    gaps_s = draws.exponential(1 / load.rate_per_s, count - 1) + OVERSLEEP_S
+    lengths = {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens}
     return [{"at_s": at_s, **lengths} for at_s in [0, *np.cumsum(gaps_s).tolist()]]
 
 
@@ -165,21 +178,25 @@ def compare(measured: Path, out: Path) -> bool:
     profile = pdsim.calibrate(SCENARIO, timings=measured / "one_batch.jsonl", out=out)
     for warning in profile.calibration.warnings:
         say(f"warning: {warning}")
-    print("| Requests/s | Figure | Predicted | Measured | Error | |\n" + "| --- " * 6 + "|")
+    print("| Load | Figure | Predicted | Measured | Error | |\n" + "| --- " * 6 + "|")
     is_close = True
-    for rate in RATES:
-        keys = {"hardware": str(out / "profile.yaml"), "workload": {"script": arrivals(rate)}}
+    others = {
+        name: load for name, load in OTHER_LENGTHS.items() if (measured / f"{name}.jsonl").exists()
+    }
+    for stem, load in (LOADS | others).items():
+        label = f"{load.input_tokens:,} in, {load.output_tokens} out, {load.rate_per_s} a second"
+        keys = {"hardware": str(out / "profile.yaml"), "workload": {"script": arrivals(load)}}
         predicted = pdsim.run(SCENARIO | keys).result
-        served = json.loads((measured / f"served-{rate}.jsonl").read_text())
-        if not served["completed"] == predicted.completed == rate * SECONDS:
-            raise RuntimeError(f"not every request completed at {rate} a second")
+        served = json.loads((measured / f"{stem}.jsonl").read_text())
+        if not served["completed"] == predicted.completed == load.requests:
+            raise RuntimeError(f"not every request completed at {label}")
         for name, tolerance in TOLERANCES.items():
             ours, theirs = getattr(predicted, name), served[name]
             error, outcome = ours / theirs - 1, ""
-            if tolerance:
+            if tolerance and stem in LOADS:
                 is_close &= abs(error) <= tolerance
                 outcome = f"{'within' if abs(error) <= tolerance else 'MISSED'} {tolerance:.0%}"
-            print(f"| {rate} | {name} | {ours:.2f} | {theirs:.2f} | {error:+.1%} | {outcome} |")
+            print(f"| {label} | {name} | {ours:.2f} | {theirs:.2f} | {error:+.1%} | {outcome} |")
     return is_close
 
 

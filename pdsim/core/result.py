@@ -63,6 +63,7 @@ class Result(Struct, kw_only=True):
     events: int
     skipped_checks: list[str] = []
     notes: list[str] = []
+    trust: list[str] = []  # in the times of a simulation
 
 
 class RequestRecord(Struct, gc=False):

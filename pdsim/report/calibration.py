@@ -73,13 +73,13 @@ def render_profile(hardware: Hardware, file: Path) -> str:
 
 def _engine_terms(hardware: Hardware) -> list[tuple[str, str]]:
     engine, kernels = engine_in(hardware), hardware.kernels
-    small = f"{hardware.overhead.layer_us:.4g} us a layer"
+    host, small = engine.host_factor, f"{hardware.overhead.layer_us:.4g} us a layer"
     if kernels:
         small = f"{kernels.latency_us * engine.kernel_factor:.3g} us each"
     return [
         (NARROW_BATCHES, f"no faster than a batch of {hardware.tiles.decode_requests:.3g}"),
         (SMALL_KERNELS, small),
         (REQUESTS, f"{engine.request_us:.3g} us"),
-        (HOST, f"{engine.launch_us:.3g} us to launch a kernel, {engine.step_us:.0f} for a step"),
-        (HTTP, f"{engine.http_ms:.3g} ms, and {engine.tokenize_us:.3g} us for each token"),
+        (HOST, f"{host * engine.launch_us:.3g} us a kernel, {host * engine.step_us:.0f} a step"),
+        (HTTP, f"{host * engine.http_ms:.3g} ms, and {host * engine.tokenize_us:.3g} us a token"),
     ]

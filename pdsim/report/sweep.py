@@ -58,6 +58,7 @@ def render_sweep(result: SweepResult) -> str:
             for reason, names in unfit_by_reason(result).items()
         ],
         [_wrapped(f"note: {note}") for note in result.notes],
+        [_wrapped(f"trust: {line}") for line in result.trust],
         [render_finding(result.finding)] if result.finding else [],
         [*map(_wrapped, conclusions(result)), *(f"  {case}" for case in changed_cases(result))],
         [f"To run the best: {flags}"] if (flags := flags_of_best(result)) else [],

@@ -21,6 +21,7 @@ _LATENCIES = {
 def render_result(result: Result, requests: Sequence[RequestRecord] = ()) -> str:
     """The verdict comes last, where the eye lands."""
     notes = [f"note: {note}" for note in (*_first_reasons(requests), *result.notes)]
+    notes += [f"trust: {line}" for line in result.trust]
     if result.skipped_checks:
         notes.append(f"not checked on this backend: {'; '.join(result.skipped_checks)}")
     where = "/".join(filter(None, (result.backend, result.transport)))

@@ -5,6 +5,7 @@ import zlib
 from typing import Any, Literal
 
 from msgspec import field
+from msgspec.json import encode
 
 from pdsim.core.keys import Count, Keys, NonNegative, Size
 from pdsim.core.problems import BadKey
@@ -55,7 +56,17 @@ def shape_of(model: Model) -> str:
         shape += f", latent {model.mla_latent_size}"
     if experts := model.experts:
         shape += f", {experts.per_token} of {experts.routed} experts of {experts.intermediate_size}"
+    if _is_unusual(model):
+        shape += f", layers {zlib.crc32(encode(model.stack)):08x}"
     return shape
+
+
+def _is_unusual(model: Model) -> bool:
+    """Whether its layers have more to them than the sizes above say."""
+    return model.weight_element_bytes < 1 or any(
+        not layer.attention or layer.attention.window or layer.attention.top_k
+        for layer in set(model.stack)
+    )
 
 
 def check_model(calibration: Calibration, profile: str, model: Model) -> None:

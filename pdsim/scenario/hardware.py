@@ -95,7 +95,7 @@ class Tiles(Keys):
     attention_queries: NonNegative = 0  # fewer new tokens attend no faster than this many
     # For passes of 1, 2, ... tiles at the calibrated TP size: their time over the smooth curve's.
     factors: tuple[Rate, ...] = ()
-    decode_requests: NonNegative = 0  # a smaller decode batch attends no faster than this one
+    decode_requests: NonNegative = 0  # decode batches well below this attend no faster than it
 
 
 class Throttle(Keys):

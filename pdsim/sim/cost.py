@@ -50,7 +50,8 @@ class CostModel:
         self.tick_ns = _FIXED_TICK_NS if self._timing else _whole(tick_us * 1e3)
         self._launch_us = overhead.launch_us, overhead.launch_request_us, overhead.launch_token_us
         if engine:
-            self._launch_us = engine.step_us, engine.step_request_us, 0
+            host = engine.host_factor
+            self._launch_us = host * engine.step_us, host * engine.step_request_us, 0
         self.has_launch_cost = any(self._launch_us) and not self._timing
         self.turn_ns = 0 if self._timing else round(overhead.turn_us * 1e3)
         # Whether a step's growth changes with its context, so that `linear_steps` matters.
@@ -114,7 +115,8 @@ class CostModel:
             pass_ns += fixed_ns + growth_ns * decode_context / decode_rows
         if (engine := self._engine) and tokens > engine.graph_tokens:
             # The device cannot run ahead of the host, which launches its kernels one by one.
-            pass_ns = max(pass_ns, self._passes.kernels * engine.launch_us * 1e3)
+            launch_ns = engine.host_factor * engine.launch_us * 1e3
+            pass_ns = max(pass_ns, self._passes.launches * launch_ns)
         return _whole(pass_ns * self._scale.prefill)
 
     def decode_ns(

@@ -31,7 +31,7 @@ class FrontEnds(SimMailbox):
         self, network: Network, engine: Engine, on_busy: Callable[[int, int], None]
     ) -> None:
         super().__init__(network, Address(ROUTER), lambda: None)
-        scale = network.deployment.scenario.cost_scale.prefill
+        scale = engine.host_factor * network.deployment.scenario.cost_scale.prefill
         self._token_ns = engine.tokenize_us * 1e3 * scale
         self._stream_ns = engine.stream_us * 1e3 * scale
         self._http_ns = round(engine.http_ms * 1e6 * scale) + network.latency_ns

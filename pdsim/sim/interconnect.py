@@ -21,17 +21,25 @@ class Interconnect:
         self._domain_size = hardware.domain_size
         self._link_rate = min(link.bandwidth_gb_per_s, hardware.network_gb_per_s or float("inf"))
         self._link_latency_ns = link.latency_us * 1e3
+        exchange_us = hardware.all_to_all.network_latency_us if hardware.all_to_all else 0
+        self._hop_latency_ns = max(self._link_latency_ns, exchange_us * 1e3)
         self._nearest: dict[tuple[int, str], AllReduceFit] = {}
         self._fabrics: dict[int, Fabric] = {}
+        # A ring's latency goes on growing with its ranks, as it does within a domain.
+        self._rank_latency_ns = 0.0
+        few, many = self._fit(2, "nccl"), self._fit(self._domain_size, "nccl")
+        if hardware.engine and many.ranks > few.ranks:
+            growth_us = max(0, many.latency_us - few.latency_us)
+            self._rank_latency_ns = growth_us * 1e3 / (many.ranks - few.ranks)
 
     def all_reduce_ns(self, ranks: int, size_bytes: float) -> float:
         if ranks == 1 or not size_bytes:
             return 0
         local, domains = min(ranks, self._domain_size), -(-ranks // self._domain_size)
         # Between domains, each GPU reduces its own slice round a ring of its counterparts.
-        hop_ns = self._link_latency_ns + size_bytes / local / domains / self._link_rate
+        hop_ns = self._hop_latency_ns + size_bytes / local / domains / self._link_rate
         near_ns = self._near_all_reduce_ns(local, self._algorithm(ranks, size_bytes), size_bytes)
-        return near_ns + 2 * (domains - 1) * hop_ns
+        return near_ns + 2 * (domains - 1) * hop_ns + (ranks - local) * self._rank_latency_ns
 
     def all_to_all_ns(self, ranks: int, size_bytes: float) -> float:
         if ranks == 1 or not size_bytes:
@@ -95,7 +103,7 @@ class Interconnect:
                 world_size=ranks,
                 compute_capability=self._hardware.compute_capability[0],
                 multicast=self._hardware.multicast,
-                peer_access=ranks <= self._hardware.gpus_per_node,
+                peer_access=ranks <= self._domain_size,
                 nccl_version=FIRST_NCCL_WITH_WINDOWS,
             )
         fabric = self._fabrics[ranks]

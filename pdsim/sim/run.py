@@ -15,6 +15,7 @@ from pdsim.sim.audit import early_arrivals
 from pdsim.sim.calibrated import over_transport
 from pdsim.sim.kernel import LAST
 from pdsim.sim.runaway import stop_runaways
+from pdsim.sim.trust import trust_in
 from pdsim.sim.world import World, simulated
 
 _STEPS_BETWEEN_LOOKS = 20_000
@@ -26,7 +27,9 @@ def run(deployment: Deployment, workload: Workload, options: RunOptions) -> Run:
     if options.transport:
         deployment = over_transport(deployment, options.transport)
     with collector_paused():
-        return simulate(deployment, workload, options).conclude()
+        outcome = simulate(deployment, workload, options).conclude()
+    outcome.result.trust = trust_in(deployment)
+    return outcome
 
 
 def simulate(

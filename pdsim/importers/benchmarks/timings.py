@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Callable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from pdsim.core.problems import BadKey, shown
 from pdsim.core.text import read_text
 from pdsim.core.timings import BatchTiming, Timings
 from pdsim.importers.benchmarks.records import json_records
+from pdsim.importers.benchmarks.served_table import HEADING
 from pdsim.importers.traces.formats import folded
 from pdsim.importers.traces.numbers import Numbers
 from pdsim.scenario.convert import convert
@@ -22,7 +22,8 @@ _BatchSize = Annotated[int, Meta(ge=1, le=65536)]
 _COLUMNS = ("kind", "batch_size", "new_tokens", "cached_tokens", "time_ms")
 _JSON_FILES = (
     "the --result-filename of sglang.benchmark.model_batch or .server_batch (formerly "
-    "bench_one_batch and bench_one_batch_server), or the timings.json of a calibration"
+    "bench_one_batch and bench_one_batch_server), a served benchmark's result, or an earlier "
+    "timings.json"
 )
 
 
@@ -82,9 +83,7 @@ def read_timings(path: Path) -> Timings:
 def is_served(path: Path) -> bool:
     """Whether it holds the results of a client that sent a stream of requests."""
     text = read_text(path)
-    if not text.lstrip().startswith(("{", "[")):
-        return False
-    return any("completed" in record for _, record in islice(json_records(path, text), 1))
+    return '"completed"' in text or bool(HEADING.search(text))
 
 
 def _one_batch(run: _OneBatch) -> Iterator[BatchTiming]:

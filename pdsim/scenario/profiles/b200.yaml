@@ -12,7 +12,8 @@ multicast: true
 host_copy_gb_per_s: 50
 # From scripts/fit_kernels.py.
 efficiency: {matmul: 0.68, attention: 0.43, memory: 0.83, kv_memory: 0.92}
-kernels: {fp8: 0.76, fp4: 0.55, decode_attention: 1.2, fp8_decode_attention: 2.3}
+kernels: {latency_us: 2.5, fp8_kv: 0.87, fp8: 0.76, fp4: 0.55,
+  decode_attention: 1.2, fp8_decode_attention: 2.3}
 overhead: {layer_us: 0}
 engine: sglang
 all_reduce:

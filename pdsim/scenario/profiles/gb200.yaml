@@ -14,7 +14,8 @@ gpus_per_node: 4
 gpus_per_domain: 72
 # From scripts/fit_kernels.py.
 efficiency: {matmul: 0.66, attention: 0.43, memory: 0.83, kv_memory: 0.92}
-kernels: {fp8: 0.76, fp4: 0.55, decode_attention: 1.2, fp8_decode_attention: 2.3}
+kernels: {latency_us: 2.5, fp8_kv: 0.87, fp8: 0.76, fp4: 0.55,
+  decode_attention: 1.2, fp8_decode_attention: 2.3}
 overhead: {layer_us: 0}
 engine: sglang
 all_reduce:
@@ -24,4 +25,5 @@ all_reduce:
 - {ranks: 16, latency_us: 47.6, gb_per_s: 314}
 - {ranks: 2, latency_us: 4.2, gb_per_s: 497, algorithm: custom}
 - {ranks: 4, latency_us: 4.7, gb_per_s: 210, algorithm: custom}
+- {ranks: 8, latency_us: 6.3, gb_per_s: 239, algorithm: custom}  # the B200's
 all_to_all: {latency_us: 17, gb_per_s: 730}

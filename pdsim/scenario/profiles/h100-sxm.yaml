@@ -11,7 +11,7 @@ multicast: true
 host_copy_gb_per_s: 50
 # From scripts/fit_kernels.py.
 efficiency: {matmul: 0.79, attention: 0.48, memory: 0.86, kv_memory: 0.875}
-kernels: {fp8: 0.68, fp8_kv: 0.86, decode_attention: 1.2, fp8_decode_attention: 1.4}
+kernels: {fp8: 0.68, fp8_kv: 0.78, decode_attention: 1.2, fp8_decode_attention: 1.4}
 overhead: {layer_us: 0}
 engine: sglang
 # NCCL is from scripts/fit_all_reduce.py, on timings published by microsoft/vidur (MIT licence).

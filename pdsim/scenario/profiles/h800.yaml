@@ -10,7 +10,7 @@ compute_capability: [9, 0]
 multicast: true
 host_copy_gb_per_s: 50
 efficiency: {matmul: 0.79, attention: 0.48, memory: 0.86, kv_memory: 0.875}
-kernels: {fp8: 0.68, fp8_kv: 0.86, decode_attention: 1.2, fp8_decode_attention: 1.4}
+kernels: {fp8: 0.68, fp8_kv: 0.78, decode_attention: 1.2, fp8_decode_attention: 1.4}
 overhead: {layer_us: 0}
 engine: sglang
 # The H100's, at the 155 GB/s that DeepEP reaches here over the 320 that it reaches there.

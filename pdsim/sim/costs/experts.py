@@ -9,7 +9,7 @@ from pdsim.scenario.topology import Layout
 from pdsim.sim.costs.rates import Product, Rates, product_ns
 from pdsim.sim.interconnect import Interconnect
 
-_COPY_PASSES = 5  # over a token's copy for one expert: sorted in, read, written, read and summed
+_COPY_PASSES = 7  # through memory, of a token's copy for one expert: sorted, multiplied and summed
 
 
 class Experts:
@@ -19,6 +19,7 @@ class Experts:
         """With no `skew`, every rank has the mean load. `is_sent`: tokens come by all-to-all."""
         assert share.layer.moe
         self._moe = moe = share.layer.moe
+        self._factor = rates.expert_factor
         self._count, self._ep_size, self._ranks = share.count, layout.ep_size, layout.tp_size
         self._held = share.experts
         self._variance = (skew or 0) ** 2
@@ -42,7 +43,7 @@ class Experts:
         read = min(self._held, read + self._lead * sqrt(read * (1 - picked)))
         picks *= self._load(picks)
         weights = [Product(read * read_ns, token_ns) for read_ns, token_ns in self._products]
-        return product_ns(weights, picks) + picks * self._copy_ns
+        return self._factor * (product_ns(weights, picks) + picks * self._copy_ns)
 
     def exchange_ns(self, wires: Interconnect, group_tokens: float, is_decode: bool) -> float:
         """Dispatch and combine."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from math import inf
+from math import hypot, inf
 from typing import NamedTuple
 
 from pdsim.scenario.footprint import LayerShare
@@ -70,7 +70,7 @@ class Mixers:
 
     def decode_line(self, batch_size: int, stretch: int, queries: int = 1) -> tuple[float, float]:
         """Within that stretch: a fixed time, and the time for one more token in every request."""
-        width = max(batch_size, self._tiles.decode_requests) if batch_size else 0
+        width = hypot(batch_size, self._tiles.decode_requests) if batch_size else 0
         fixed_ns, growth_ns = batch_size * queries * self._state_ns, 0.0
         for span in self._spans:
             token_ns = width * max(span.read_ns, queries * span.decode_pair_ns)

@@ -13,6 +13,7 @@ from pdsim.sim.costs.small_kernels import activation_elements, kernel_count
 from pdsim.sim.interconnect import Interconnect
 
 _WIDEST_UNBALANCED_EP = 8
+_EXPERT_LAUNCHES = 14  # what choosing and configuring their kernels costs the host, in launches
 # Single-batch overlap runs the shared experts and the last of an expert's three products beside
 # the exchange.
 _OVERLAPPED_OF_EXPERTS = 1 / 3
@@ -64,12 +65,12 @@ class Passes:
         self._mixers: list[Product] = []
         self._mlps: list[Product] = []
         self._experts: list[Experts] = []
-        self.kernels = self._token_ns = 0.0
+        kernels = self._token_ns = 0.0
         self._mixer_layers = self._dense_layers = self._expert_layers = 0.0
         for share in footprint.shares:
             self._mixers += rates.products(share.mixer, share.count)
             self._mlps += rates.products(share.mlp, share.count)
-            self.kernels += share.count * kernel_count(share, rates)
+            kernels += share.count * kernel_count(share, rates)
             if rates.counts_activations:
                 elements = activation_elements(share, model.hidden_size, layout.dense_tp_size)
                 self._token_ns += share.count * 2 * elements / rates.memory
@@ -81,7 +82,8 @@ class Passes:
                 self._dense_layers += share.count
 
         overhead = hardware.overhead
-        self._fixed_ns = footprint.layers * overhead.layer_us * 1e3 + self.kernels * rates.kernel_ns
+        self._fixed_ns = footprint.layers * overhead.layer_us * 1e3 + kernels * rates.kernel_ns
+        self.launches = kernels + _EXPERT_LAUNCHES * self._expert_layers
         self._request_ns = (overhead.request_us + (engine.request_us if engine else 0)) * 1e3
         # The head's time is spread over the pipeline stages.
         head = footprint.head_parameters / layout.pp_size

@@ -8,6 +8,7 @@ from pdsim.scenario.engines import Engine
 from pdsim.scenario.footprint import Weights
 from pdsim.scenario.hardware import Hardware, Kernels
 
+_MOST_OF_A_PEAK = 0.95
 _ALIKE = Kernels(latency_us=0, experts=1, widening=1)
 
 
@@ -31,22 +32,28 @@ class Rates:
     def __init__(self, hardware: Hardware, engine: Engine | None, has_fp8_kv: bool) -> None:
         shares, kernels = hardware.efficiency, hardware.kernels or _ALIKE
         self.kernels, self.counts_activations = kernels, hardware.kernels is not None
+        self.expert_factor = engine.expert_factor if engine else 1
         compute = 1e3 * (engine.compute_share if engine else 1)
         memory = hardware.memory_gb_per_s * (engine.memory_share if engine else 1)
         self.kernel_ns = kernels.latency_us * 1e3 * (engine.kernel_factor if engine else 1)
         self.memory = memory * shares.memory
         self.state_memory = memory * (shares.kv_memory or shares.memory)
-        self.kv_memory = self.state_memory * (kernels.fp8_kv if has_fp8_kv else 1)
+        is_slowed = has_fp8_kv and not (engine and engine.has_fast_fp8_kv)
+        self.kv_memory = self.state_memory * (kernels.fp8_kv if is_slowed else 1)
         self.attention = hardware.bf16_tflops * compute * shares.attention
         self.decode_attention = self.attention * (
             kernels.fp8_decode_attention if has_fp8_kv else kernels.decode_attention
         )
-        peaks = {
-            "bf16": hardware.bf16_tflops,
-            "fp8": (hardware.fp8_tflops or 0) * kernels.fp8,
-            "fp4": (hardware.fp4_tflops or 0) * kernels.fp4,
-        }
-        self.matmul = {name: peak * compute * shares.matmul for name, peak in peaks.items() if peak}
+        self.matmul = {"bf16": hardware.bf16_tflops * compute * shares.matmul}
+        factor = engine.quantised_factor if engine and hardware.kernels else 1
+        narrow = (
+            ("fp8", hardware.fp8_tflops, kernels.fp8),
+            ("fp4", hardware.fp4_tflops, kernels.fp4),
+        )
+        for name, peak, share in narrow:
+            if peak:
+                rate = peak * compute * shares.matmul * share
+                self.matmul[name] = min(rate * factor, max(rate, _MOST_OF_A_PEAK * peak * 1e3))
 
     def quantises(self, weights: Iterable[Weights]) -> bool:
         """Whether activations are narrowed for these, which takes a kernel."""

@@ -5,11 +5,11 @@ from pdsim.sim.costs.rates import Rates
 
 # Kernels, and how many more quantise their inputs. One with a long start-up counts as several.
 _ATTENTION = 8, 2  # norm, two projections, rotation, storing KV, and attention as three
-_LATENT_ATTENTION = 15, 5  # with more projections and norms, and the two absorbed products
+_LATENT_ATTENTION = 12, 4  # with more projections and norms, and the two absorbed products
 _INDEXER = 10, 2
-_RECURRENT = 9, 2
+_RECURRENT = 16, 2  # convolution, gates, norms and the scan, in many small pieces
 _MLP = 4, 2  # norm, two products, activation
-_EXPERTS = 10, 2  # with the router, top-k, sorting and summing
+_EXPERTS = 11, 2  # with the router, top-k, sorting and summing
 
 _NORM_PASSES = 4  # a fused add and norm reads and writes both the states and the residual
 _ACTIVATION_PASSES = 3

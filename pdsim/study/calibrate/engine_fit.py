@@ -44,6 +44,8 @@ class EngineFit(NamedTuple):
 def fit_engine(deployment: Deployment, timings: Sequence[BatchTiming]) -> EngineFit:
     # The first pass of a shape compiles kernels, so of two the faster counts.
     base, batches = deployment.hardware, medians(timings, statistics.median_low)
+    if not batches:
+        return EngineFit(scaled(base, {}), {}, [])
     measured = np.array([batch.time_ms for batch in batches])
 
     def hardware(logs: Floats) -> Hardware:
@@ -79,7 +81,8 @@ def beyond_peaks(hardware: Hardware) -> Floats:
 
 def predict_ms(deployment: Deployment, batches: Sequence[BatchTiming]) -> Floats:
     prefill, decode = CostModel(deployment, "prefill"), CostModel(deployment, "decode")
-    http_ns = engine_in(deployment.hardware).http_ms * 1e6
+    engine = engine_in(deployment.hardware)
+    http_ns = engine.host_factor * engine.http_ms * 1e6
     chunk_tokens = deployment.scenario.prefill.chunked_prefill_size
 
     def time_ns(batch: BatchTiming) -> float:

@@ -4,6 +4,7 @@ import math
 import re
 import statistics
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from pdsim.core.errors import InputError
 from pdsim.core.keys import ROLES
 from pdsim.core.problems import BadKey
 from pdsim.core.timings import BatchTiming, Timings, TransportTimings, WriteTiming
+from pdsim.importers.benchmarks.served import Served
 from pdsim.scenario.calibration import Calibration, Reach, Residual, checksum_of, shape_of
 from pdsim.scenario.convert import convert
 from pdsim.scenario.deployment import Deployment
@@ -30,11 +32,14 @@ from pdsim.scenario.hardware import (
     load_hardware,
 )
 from pdsim.scenario.model_config import load_model
+from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import CostScale, Scenario, Side
 from pdsim.scenario.topology import Layout
+from pdsim.scenario.workload_schema import WorkloadKeys
 from pdsim.study.calibrate.checks import with_warnings
 from pdsim.study.calibrate.engine_fit import fit_engine
 from pdsim.study.calibrate.fit import fit_forward, fit_sum, slowness
+from pdsim.study.calibrate.served_fit import fit_served
 from pdsim.study.calibrate.terms import TERMS
 from pdsim.study.calibrate.throttle import fit_throttle
 
@@ -45,8 +50,14 @@ _CARD_OFFSET_US = 1000
 _HEADING = "# Written by `pdsim calibrate`. To edit it by hand, remove the checksum.\n"
 
 
-def build_profile(scenario: Scenario, timings: Timings) -> Hardware:
-    _check(scenario, timings)
+def build_profile(
+    scenario: Scenario,
+    timings: Timings,
+    served: Sequence[Served] = (),
+    say: Callable[[str], None] = lambda step: None,
+) -> Hardware:
+    if timings.batches or not served:
+        _check(scenario, timings)
     base, has_datasheet = _base(scenario, timings)
     residuals: dict[str, Residual] = {}
     all_reduce = _all_reduce(timings, residuals) or base.all_reduce
@@ -91,6 +102,9 @@ def build_profile(scenario: Scenario, timings: Timings) -> Hardware:
             undetermined=tuple(term for term in TERMS if term not in determined),
         ),
     )
+    if served:
+        serving = replace(scenario, workload=WorkloadKeys(), engine=profile.engine, timing=None)
+        profile = fit_served(resolve(serving), profile, served, say)
     return with_warnings(profile, has_datasheet)
 
 

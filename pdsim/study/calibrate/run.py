@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from pdsim.core.errors import InputError
 from pdsim.core.files import prepare_folder, together, write_atomic
 from pdsim.core.timings import Timings
-from pdsim.importers.benchmarks.timings import read_timings
+from pdsim.importers.benchmarks.served import Served, read_served
+from pdsim.importers.benchmarks.timings import is_served, read_timings
 from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.hardware import Hardware, load_hardware
 from pdsim.scenario.schema import Scenario
@@ -39,7 +40,7 @@ def calibrate(
     if Path(scenario.hardware) == (out / PROFILE_FILE).absolute():
         scenario = replace(scenario, hardware=Scenario().hardware)
     is_calibrated = load_hardware(scenario.hardware).calibration is not None
-    timings = _read_all(files) if files else None
+    timings, served = _read_all(files) if files else (None, [])
     if timings is None:
         refuse_colocated(scenario, "measuring pdsim's own executor")
         import_module("pdsim_backends.requirements").require_libraries(backend)
@@ -52,19 +53,23 @@ def calibrate(
     assert isinstance(timings, Timings)
     for note in timings.notes:
         say(note)
-    text = dump_profile(build_profile(scenario, timings))
+    text = dump_profile(build_profile(scenario, timings, served, say))
     with together():
         write_atomic(out / PROFILE_FILE, text)
         write_atomic(out / TIMINGS_FILE, msgspec.json.encode(timings).decode() + "\n")
     return load_hardware(str((out / PROFILE_FILE).absolute()))
 
 
-def _read_all(files: Sequence[Path]) -> Timings:
-    first, *others = map(read_timings, files)
-    if others and any(each.backend for each in (first, *others)):
+def _read_all(files: Sequence[Path]) -> tuple[Timings, list[Served]]:
+    parts, served = [], []
+    for file in files:
+        if is_served(file):
+            served += (runs := read_served(file))
+            parts.append(Timings(source=f"{runs[0].tool} ({file.name})", batches=[]))
+        else:
+            parts.append(read_timings(file))
+    if len(parts) > 1 and any(each.backend for each in parts):
         raise InputError("the timings.json of pdsim's own executor goes with no other --from")
-    return replace(
-        first,
-        source=" and ".join(each.source for each in (first, *others)),
-        batches=[batch for each in (first, *others) for batch in each.batches],
-    )
+    source = " and ".join(each.source for each in parts)
+    batches = [batch for each in parts for batch in each.batches]
+    return replace(parts[0], source=source, batches=batches), served

@@ -34,13 +34,8 @@ def scaled(base: Hardware, factors: Mapping[str, float]) -> Hardware:
         engine,
         kernel_factor=engine.kernel_factor * by[SMALL_KERNELS],
         request_us=engine.request_us * by[REQUESTS],
-        # All of the host's work is Python, so a slower processor slows it alike.
-        launch_us=engine.launch_us * by[HOST],
-        step_us=engine.step_us * by[HOST],
-        step_request_us=engine.step_request_us * by[HOST],
-        tokenize_us=engine.tokenize_us * by[HOST],
-        stream_us=engine.stream_us * by[HOST],
-        http_ms=engine.http_ms * by[HOST] * by[HTTP],
+        host_factor=engine.host_factor * by[HOST],
+        http_ms=engine.http_ms * by[HTTP],
     )
     assert base.engine
     return replace(

@@ -105,6 +105,7 @@ class SweepResult(Struct, kw_only=True):
     simulations: int
     simulated_requests: int
     notes: list[str] = []
+    trust: list[str] = []
     interrupted: bool = False
 
 

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
 from pdsim.core.limits import MAX_SEEDS
+from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import CostScale, Scenario
+from pdsim.sim.trust import trust_in
 from pdsim.study.sweep.journal import Journal
 from pdsim.study.sweep.layouts import Candidate, layouts_of
 from pdsim.study.sweep.notes import notes_on
@@ -172,6 +174,7 @@ class Sweep:
             simulations=journal.simulations,
             simulated_requests=journal.simulated_requests,
             notes=notes_on(layouts, self._traffics),
+            trust=trust_in(resolve(self._candidates[layouts[0].name].scenario)) if layouts else [],
             interrupted=interrupted,
         )
 
