@@ -1,12 +1,59 @@
 """What goes into a forward pass, and what comes out."""
 
+from collections.abc import Sequence
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pdsim.core.messages import Ballot, Data, Message
 from pdsim.core.pages import Pages
 from pdsim.core.request import Request
 
 LAST_SAMPLED = -1
+
+
+class TokenDetails(Data):
+    """What travels to decode beside the first token."""
+
+    logprob: float = 0.0
+    top_logprobs: tuple[float, ...] = ()
+    top_tokens: tuple[int, ...] = ()
+    draft_probs: tuple[float, ...] = ()
+    draft_tokens: tuple[int, ...] = ()
+    hidden: bytes = b""
+
+
+def details_of(token: int) -> TokenDetails:
+    """What stands for a real model's. It fills every field, with values exact in float32."""
+    return TokenDetails(
+        logprob=-token / 4096,
+        top_logprobs=(-token / 4096, -8.0),
+        top_tokens=(token, token + 1),
+        draft_probs=(0.5, 0.25),
+        draft_tokens=(token + 2, token + 3),
+        hidden=token.to_bytes(4, "little"),
+    )
+
+
+class PageCopy(Data):
+    """Made on the stream, once the row's positions before `position` are computed."""
+
+    position: int
+    source: Pages
+    target: Pages
+
+
+class Extras(Struct, array_like=True, gc=False):
+    """What the features that are on tell a pass about one row."""
+
+    window: Pages = ()  # a ring: the sequence's page i is at place i modulo its length
+    state: Pages = ()
+    copies: tuple[PageCopy, ...] = ()
+    adapter_slot: int = 0
+    loads_adapter: bool = False  # its request's adapter goes into that slot first
+    follows_a_step: bool = False  # `start` counts the drafts that the step before may reject
+    draft_input: TokenDetails | None = None  # for its first speculative step
 
 
 class Row(Data):
@@ -23,6 +70,7 @@ class Row(Data):
     # Decode's input. Under overlap the host does not know it yet: LAST_SAMPLED stands for what
     # the previous decode batch sampled for this rid.
     token: int = LAST_SAMPLED
+    extras: Extras | None = None
 
     @property
     def samples_a_token(self) -> bool:
@@ -31,8 +79,23 @@ class Row(Data):
     @property
     def ends(self) -> bool:
         """Whether the token that it samples is the end of the sequence."""
-        request = self.request
-        return self.start + self.count + 1 >= request.input_tokens + request.output_tokens
+        return self.ends_after(self.count)
+
+    @property
+    def has_own_draft_input(self) -> bool:
+        """After its first speculative step, a request's hidden state stays on the device."""
+        if self.start != self.request.input_tokens:
+            return True
+        return bool(self.extras and self.extras.draft_input == details_of(self.token))
+
+    def ends_after(self, count: int) -> bool:
+        return self.start + count + 1 >= self.request.input_tokens + self.request.output_tokens
+
+    def settled(self, rejected_before: int) -> "Row":
+        """A speculative step where it really starts, which only the device knows in time."""
+        if self.extras and self.extras.follows_a_step:
+            return replace(self, start=self.start - rejected_before)
+        return self
 
 
 class Batch(Data):
@@ -47,17 +110,6 @@ class Batch(Data):
         return Batch("decode", self.rows[:steps]), Batch("prefill", self.rows[steps:])
 
 
-class TokenDetails(Data):
-    """What travels to decode beside the first token."""
-
-    logprob: float = 0.0
-    top_logprobs: tuple[float, ...] = ()
-    top_tokens: tuple[int, ...] = ()
-    draft_probs: tuple[float, ...] = ()
-    draft_tokens: tuple[int, ...] = ()
-    hidden: bytes = b""
-
-
 class Output(Data):
     """Every rank of the last stage gets the same tokens. Other stages give `hidden` alone."""
 
@@ -67,6 +119,7 @@ class Output(Data):
     ended: list[int]  # rids
     details: list[TokenDetails] | None = None  # one for each prefill row
     hidden: bytes = b""
+    accepted: Sequence[int] = ()  # by a speculative step: how many of `tokens` each row has
 
 
 class Turn(Data):

@@ -53,7 +53,7 @@ class Streamed(BaseEvent):
     rids: list[int]
     tokens: list[int]
     steps: int = 1
-    cadence: Cadence | None = None  # None: one step, now
+    cadence: Cadence | None = None  # None: all at once, now
 
 
 class Launched(BaseEvent):
@@ -127,6 +127,13 @@ class Reached(BaseEvent):
     rid: int = -1
 
 
+class Counted(BaseEvent):
+    """Adds to one of the result's `features`. Only a leader emits it."""
+
+    name: str
+    amount: int = 1
+
+
 class ControlSent(BaseEvent):
     id: int
     action: str
@@ -197,6 +204,7 @@ Event = (
     | AbortSeen
     | TimedOut
     | Reached
+    | Counted
     | ControlSent
     | ControlAnswered
     | FaultStarted

@@ -120,6 +120,9 @@ class Executor(Protocol):
 
     def restore(self, copy: object, pages: Pages) -> Awaitable[None]: ...
 
+    def copy(self, rid: int, source: Pages, target: Pages, delay_ns: int = 0) -> Awaitable[None]:
+        """To the host tier's pages. Starts at once, and need not keep its place in the stream."""
+
 
 class KVWrite(Data):
     """All layers that its owner has of `source`, to the same layers of `target`, page for page."""

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Spans = tuple[tuple[int, int], ...]
 
 # A request's samples run apart, each under a `rid`: the request's id, with the sample on top.
 _SAMPLE_SHIFT = 40
+_ADAPTER_SHIFT = 48  # above any stream
 
 
-class Request(Struct, frozen=True, array_like=True, gc=False):
+class Request(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
     """A prompt is a path through a tree of token streams, so it need not list its tokens.
 
     Each span is `(stream, end)`: up to position `end`, the tokens are those of that stream. A
@@ -27,7 +28,15 @@ class Request(Struct, frozen=True, array_like=True, gc=False):
     max_new_tokens: int
     samples: int = 1
     reject_first_token: bool = False
-    input_ids: tuple[int, ...] | None = None
+    # A factory keeps it in the encoding, so only the fields after it drop out of a digest.
+    input_ids: tuple[int, ...] | None = field(default_factory=lambda: None)
+    adapter: int = 0  # LoRA's; 0 is the base model
+    priority: int = 0  # the higher goes first
+
+    def adapted_spans(self) -> Spans:
+        """The same tokens have other KV under another adapter."""
+        salt = self.adapter << _ADAPTER_SHIFT
+        return tuple([(stream + salt, end) for stream, end in self.spans]) if salt else self.spans
 
     def token_ids(self, start: int, end: int, vocab_size: int) -> list[int]:
         if self.input_ids is not None:

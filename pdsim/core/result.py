@@ -61,6 +61,7 @@ class Result(Struct, kw_only=True):
     # Mean milliseconds on the path to the first token, in order; they add up to mean_ttft_ms.
     ttft_breakdown_ms: dict[str, float]
     events: int
+    features: dict[str, float] = {}  # figures of the scheduler's features that are on
     skipped_checks: list[str] = []
     notes: list[str] = []
     trust: list[str] = []  # in the times of a simulation

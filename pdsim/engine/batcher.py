@@ -91,6 +91,9 @@ class PrefillBatcher(Part):
         self.scheduler.reach("prefill_pool_full", req.rid)
         return False
 
+    def on_full(self) -> None:
+        """Some pool has no room for the request that is next."""
+
     def tokens_needed(self, uncached_tokens: int) -> int:
         return max(self.round_up(uncached_tokens), uncached_tokens + self.__extra_tokens)
 

@@ -53,7 +53,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             await self.resume()
         if self.handshaking:
             await self.poll_handshakes()
-        if self.prealloc and not self.retracted:
+        if self.prealloc and self.may_admit():
             await self.preallocate()
         # Even while requests are retracted: finished transfers must run to make room for them.
         if self.transfer:
@@ -96,6 +96,10 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             elif poll == KVPoll.WAITING_FOR_INPUT:
                 del self.handshaking[req.rid]
 
+    def may_admit(self) -> bool:
+        """Those that were retracted come first."""
+        return not self.retracted
+
     async def preallocate(self) -> None:
         """First come, first served: the first that does not fit holds up the rest."""
         memory = self.memory
@@ -106,6 +110,8 @@ class DecodeScheduler(Scheduler[DecodeReq]):
                 lacks = "a row and a metadata slot; {} rows are in use, and {} slots are free"
                 self.refuse(req, lacks, self.kv.rows_in_use, self.kv.slots.free)
                 self.reach("decode_rows_full", req.rid)
+                return
+            if not memory.has_room_for(req):
                 return
             if (need := memory.admission_need(req, retractable)) > budget:
                 self.refuse(req, "{} tokens; the budget is {}", need, budget)
@@ -167,11 +173,14 @@ class DecodeScheduler(Scheduler[DecodeReq]):
     async def next_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
         if self.waiting:
             room = self.capacity.max_running - len(self.running)
-            for req in list(islice(self.waiting.values(), room)):
+            for req in list(islice(self.order_joining(), room)):
                 self.join(req)
         if self.memory.full_requests():
             await self.make_room()
         return self.next_step()
+
+    def order_joining(self) -> Iterable[DecodeReq]:
+        return self.waiting.values()
 
     def next_step(self) -> tuple[Batch | None, list[DecodeReq]]:
         reqs = list(self.running.values())
@@ -199,6 +208,9 @@ class DecodeScheduler(Scheduler[DecodeReq]):
                 self.complete(req)
 
     def finish(self, flight: Flight[DecodeReq], output: Output) -> None:
+        self.finish_step(flight, output)
+
+    def finish_step(self, flight: Flight[DecodeReq], output: Output) -> None:
         reqs, tokens = flight.reqs, output.tokens
         rids = [req.rid for req in reqs if req.queue == DECODE_RUNNING]
         if len(rids) < len(reqs):
@@ -252,16 +264,18 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         await self.kv.offload(req)
         self.memory.release(req)
 
+    def order_retracted(self) -> Iterable[DecodeReq]:
+        return self.retracted.values()
+
     async def resume(self) -> None:
         memory = self.memory
         budget = memory.resume_budget()
-        for req in list(self.retracted.values()):
+        for req in list(self.order_retracted()):
             need = memory.resume_need(req)
             if need > budget:
                 self.refuse(req, "{} tokens; the budget is {}", need, budget)
                 return
-            if not memory.has_row():
-                self.refuse(req, "a row; {} are in use", self.kv.rows_in_use)
+            if not memory.has_room_for(req):
                 return
             budget -= need
             self.reach("resumed", req.rid)
@@ -302,7 +316,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
     def needs(self, req: DecodeReq) -> str:
         if req.rid in self.handshaking:
             return "routes to prefill"
-        if req.queue == DECODE_PREALLOC and self.retracted:
+        if req.queue == DECODE_PREALLOC and not self.may_admit():
             return f"the {len(self.retracted)} retracted requests to be resumed first"
         if req.queue == DECODE_PREALLOC:
             return self.why_refused(req, "next_to_admit")
@@ -310,4 +324,6 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             return self.why_refused(req, "resume")
         if need_of_transfer := self.receiver.needs(req):
             return need_of_transfer
-        return "a place in the running batch" if req.queue == DECODE_WAITING else "a decode step"
+        if req.queue != DECODE_WAITING:
+            return "a decode step"
+        return self.why_refused(req, "join") if req.refusal else "a place in the running batch"

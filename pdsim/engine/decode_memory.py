@@ -1,5 +1,6 @@
 """Decode's decisions about memory: the admission budget, growth, and the choice of victims."""
 
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from pdsim.core.pages import pages_for, round_up
@@ -66,6 +67,12 @@ class DecodeMemory(Part):
     def has_row(self) -> bool:
         return self.kv.rows_in_use < self.scheduler.capacity.rows
 
+    def has_room_for(self, req: DecodeReq) -> bool:
+        """In everything but pages. If not, it says why."""
+        if not (has_row := self.has_row()):
+            self.scheduler.refuse(req, "a row; {} are in use", self.kv.rows_in_use)
+        return has_row
+
     # Pages
 
     def allocate(self, req: DecodeReq, tokens: int) -> None:
@@ -79,19 +86,31 @@ class DecodeMemory(Part):
     def full_requests(self) -> list[DecodeReq]:
         return [req for req in self.running.values() if req.kv_tokens >= req.capacity_tokens]
 
+    def pages_lacking(self, reqs: Collection[DecodeReq]) -> int:
+        """What these full requests need for their next step."""
+        return len(reqs)
+
     def step_fits(self) -> bool:
-        """Whether each request that crosses a page boundary can have a page."""
-        return len(self.full_requests()) <= self.kv.available_pages()
+        return self.pages_lacking(self.full_requests()) <= self.kv.available_pages()
 
     def grow(self) -> None:
         full = self.full_requests()
-        self.kv.make_free(len(full))
+        self.kv.make_free(self.pages_lacking(full))
         for req in full:
-            self.kv.take_pages(req, 1)
+            self.kv.take_pages(req, self.pages_lacking((req,)))
+
+    def give_back(self, req: DecodeReq) -> None:
+        """The pages that it took for drafts which were rejected."""
+        used = pages_for(req.kv_tokens, self.page_size)
+        if req.capacity_tokens > used * self.page_size:
+            self.kv.trim_pages(req, used)
+
+    def victims(self) -> Iterable[DecodeReq]:
+        return self.running.values()
 
     def pick_victim(self) -> DecodeReq:
         """The least work lost, and the most memory gained."""
-        return min(self.running.values(), key=lambda req: (req.output_tokens, -req.input_tokens))
+        return min(self.victims(), key=lambda req: (req.output_tokens, -req.input_tokens))
 
     def round_up(self, tokens: int) -> int:
         return round_up(tokens, self.page_size)

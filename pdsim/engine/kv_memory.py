@@ -4,16 +4,19 @@ Schedulers decide who gets memory. Whatever they decide is carried out here, so 
 only to be taken in `take_row` or `take_pages`, and given back in `release_pages`.
 """
 
+from functools import cached_property
 from typing import Any, TypeVar
 
 from pdsim.core.events import Acquired, Released
-from pdsim.core.pages import cut, join, page_count
+from pdsim.core.pages import Pages, cut, join, page_count, pages_for
 from pdsim.core.placement import Placement
 from pdsim.core.ports import RankPorts
+from pdsim.core.request import Spans
 from pdsim.engine.parts import Part
 from pdsim.engine.pools import PagePool, SlotPool
 from pdsim.engine.radix import RadixCache
 from pdsim.engine.req import Req
+from pdsim.scenario.page_space import PageSpace
 
 PoolT = TypeVar("PoolT", PagePool, SlotPool)
 
@@ -28,6 +31,11 @@ class KVMemory(Part):
         self.slots = self.add_pool(SlotPool("slots", scheduler.capacity.slots, self.ports.emit))
         self.cache = RadixCache(self.pages, self.page_size, self.ports.emit)
         self.rows_in_use = 0  # requests that hold KV
+
+    @cached_property
+    def space(self) -> PageSpace:
+        space: PageSpace = self.scheduler.capacity.space
+        return space
 
     def add_pool(self, pool: PoolT) -> PoolT:
         self.pools[pool.name] = pool
@@ -70,6 +78,10 @@ class KVMemory(Part):
             return
         self.rows_in_use -= 1
 
+    def backing(self, pages: Pages) -> Pages:
+        """All the memory that stands behind these pages of KV, for a copy to move."""
+        return pages
+
     def placement(self, req: Req) -> Placement | None:
         """For the other end of its transfer, if more or less than its pages must travel."""
         return None
@@ -80,9 +92,15 @@ class KVMemory(Part):
 
     # The prefix cache
 
+    def cache_key(self, req: Req) -> Spans:
+        return req.request.spans
+
+    def cached_tokens(self, req: Req, most_tokens: int) -> int:
+        return self.cache.match(self.cache_key(req), most_tokens) * self.page_size
+
     def lock_prefix(self, req: Req, most_tokens: int) -> int:
         """Its pages become those of its longest cached prefix, whose tokens are returned."""
-        req.node, req.pages = self.cache.lock_prefix(req.rid, req.request.spans, most_tokens)
+        req.node, req.pages = self.cache.lock_prefix(req.rid, self.cache_key(req), most_tokens)
         req.capacity_tokens = req.node.end * self.page_size
         return req.capacity_tokens
 
@@ -93,7 +111,7 @@ class KVMemory(Part):
 
     def cache_prefix(self, req: Req, tokens: int) -> None:
         if req.node:
-            spans = req.request.spans
+            spans = self.cache_key(req)
             req.node, req.pages = self.cache.insert(req.rid, spans, tokens, req.node, req.pages)
 
     # Metadata slots
@@ -107,6 +125,10 @@ class KVMemory(Part):
             req.slot = None
 
     # Host copies
+
+    def saved_pages(self, req: Req) -> Pages:
+        """What a retraction must keep."""
+        return self.backing(cut(req.pages, 0, pages_for(req.kv_tokens, self.page_size)))
 
     async def offload(self, req: Req) -> None:
         req.host_copy = await self.ports.executor.offload(req.pages, req.kv_tokens)

@@ -69,7 +69,9 @@ class Parts:
         transfer: TransferPair | None = None,
         changes: LifeCycleChanges | None = None,
     ) -> None:
-        self.mixins = tuple(mixins)  # those of patches, which come before the shortcuts
+        self.mixins = tuple(
+            mixins
+        )  # those of patches, which come before the features and shortcuts
         self.transfer = transfer  # None: the scenario's
         self._shortcuts = tuple(shortcuts)
         self._changes = changes
@@ -110,5 +112,10 @@ class Parts:
 
 
 def engine_base(mixin: type[Part]) -> type[Part]:
-    """The engine's own part that a patch's class derives from."""
-    return next(base for base in mixin.__mro__ if base.__module__.startswith("pdsim.engine."))
+    """The part of the engine, or of a feature, that a patch's class derives from."""
+    return next(
+        base
+        for base in mixin.__mro__
+        if base.__module__.startswith("pdsim.engine.")
+        or (base.__module__.startswith("pdsim.features.") and base.__bases__ == (Part,))
+    )

@@ -16,6 +16,7 @@ from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_INFLIGHT, PREFILL_QUARA
 from pdsim.engine.parts import Parts
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.req import PrefillReq
+from pdsim.engine.scheduler import R
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 
@@ -73,18 +74,19 @@ class PipelineScheduler(PrefillScheduler):
         return Turn(await self.share(messages), verdicts=turn.ballots, sampled=turn.sampled)
 
     def apply_verdict(self, verdict: Ballot) -> None:
-        """A verdict is a ring's length old: some of its requests have left the queue since."""
-        queue = self.queues[verdict.queue]
-        reqs = [queue[rid] for rid in verdict.rids if rid in queue]
-        polls = [
-            poll for rid, poll in zip(verdict.rids, verdict.polls, strict=True) if rid in queue
-        ]
+        reqs, polls = self.still_standing(verdict, self.queues[verdict.queue])
         if verdict.queue == PREFILL_BOOTSTRAP:
             self.apply_bootstrap(reqs, polls)
         elif verdict.queue == PREFILL_INFLIGHT:
             self.apply_inflight(reqs, polls)
         else:
             self.apply_quarantine(reqs, polls)
+
+    def still_standing(self, verdict: Ballot, queue: dict[int, R]) -> tuple[list[R], list[int]]:
+        """A verdict is a ring's length old: some of its requests have left the queue since."""
+        reqs = [queue[rid] for rid in verdict.rids if rid in queue]
+        pairs = zip(verdict.rids, verdict.polls, strict=True)
+        return reqs, [poll for rid, poll in pairs if rid in queue]
 
     async def schedule(self) -> bool:
         batch, reqs = await self.next_batch()
@@ -107,17 +109,19 @@ class PipelineScheduler(PrefillScheduler):
         return self.__cast  # the list itself, since a patch may poll as late as `rest`
 
     async def poll_bootstrap(self) -> None:
-        await self.__cast_ballot(PREFILL_BOOTSTRAP, self.sender.poll)
+        await self.cast_ballot(PREFILL_BOOTSTRAP, self.bootstrap, self.sender.poll)
 
     async def poll_inflight(self) -> None:
-        await self.__cast_ballot(PREFILL_INFLIGHT, self.sender.poll)
+        await self.cast_ballot(PREFILL_INFLIGHT, self.inflight, self.sender.poll)
 
     async def poll_quarantine(self) -> None:
-        await self.__cast_ballot(PREFILL_QUARANTINE, self.poll_settled)
+        await self.cast_ballot(PREFILL_QUARANTINE, self.quarantine, self.poll_settled)
 
-    async def __cast_ballot(self, queue: str, poll: Callable[[PrefillReq], int]) -> None:
+    async def cast_ballot(
+        self, queue: str, reqs: dict[int, PrefillReq], poll: Callable[[PrefillReq], int]
+    ) -> None:
         if ballot := self.__uncast.pop(queue, None):
-            polls = await self.vote(queue, [self.queues[queue][rid] for rid in ballot.rids], poll)
+            polls = await self.vote(queue, [reqs[rid] for rid in ballot.rids], poll)
             if ballot.polls:
                 polls = list(map(min, polls, ballot.polls))
             self.__cast.append(Ballot(queue, ballot.rids, tuple(polls)))

@@ -15,12 +15,13 @@ class PoolExhausted(Exception):
 class PagePool:
     """Hands out the lowest run that fits, so that transfers have few pieces."""
 
-    def __init__(self, name: str, size: int, emit: Callable[[Event], None]) -> None:
+    def __init__(self, name: str, size: int, emit: Callable[[Event], None], first: int = 0) -> None:
         self.name = name
         self.size = size
         self.free = size
         self._emit = emit
-        self._starts = [0]
+        self._first = first
+        self._starts = [first]
         self._counts = [size]
 
     def take(self, owner: int, count: int) -> Pages:
@@ -57,7 +58,7 @@ class PagePool:
 
     def reset(self) -> None:
         self._emit(PoolReset(self.name))
-        self.free, self._starts, self._counts = self.size, [0], [self.size]
+        self.free, self._starts, self._counts = self.size, [self._first], [self.size]
 
     def _take_from(self, index: int, count: int) -> tuple[int, int]:
         first = self._starts[index]

@@ -47,6 +47,18 @@ class RadixCache:
         self._emit(Acquired("cache_locks", rid))
         return self._descend(self._root, spans, max_tokens // self._page_size)
 
+    def match(self, spans: Spans, max_tokens: int) -> int:
+        """How many pages `lock_prefix` would give."""
+        node, pages = self._root, 0
+        for stream, span_end in spans:
+            stop = min(span_end, max_tokens) // self._page_size
+            while pages < stop:
+                child = node.children.get(stream) if pages == node.end else None
+                if child is None:
+                    return pages
+                node, pages = child, min(child.end, stop)
+        return pages
+
     def insert(
         self, rid: int, spans: Spans, tokens: int, node: Node, pages: Pages
     ) -> tuple[Node, Pages]:

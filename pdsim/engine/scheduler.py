@@ -266,6 +266,9 @@ class Scheduler(Part, Generic[R]):
     def release_slot(self, req: R) -> None:
         self.kv.release_slot(req)
 
+    def on_memory_freed(self) -> None:
+        """Other than by a request's end."""
+
     # Batches
 
     async def schedule(self) -> bool:

@@ -50,6 +50,8 @@ class Injector:
         self._wrap_node(place, ports, wrapped)
         if schedule.has(*transfer.WRITE_KINDS):
             wrapped.transport = transfer.FaultyTransport(schedule, place, ports)
+        if "host_tier" in schedule.deployment.features:
+            wrapped.executor = transfer.FaultyExecutor(schedule, place, ports)
         if schedule.has(*transfer.ROUTE_KINDS):
             wrapped.routes = transfer.FaultyRoutes(schedule, place, ports)
         host = FaultyHost(schedule, place, ports)

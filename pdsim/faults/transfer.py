@@ -9,6 +9,7 @@ from pdsim.core.events import FaultStarted
 from pdsim.core.keys import ns_from_ms, ns_from_s
 from pdsim.core.messages import Address
 from pdsim.core.metadata import Metadata
+from pdsim.core.pages import Pages
 from pdsim.core.ports import SILENT, KVWrite, RankPorts
 from pdsim.faults.schedule import Schedule, is_about, matches
 from pdsim.scenario import faults
@@ -138,3 +139,24 @@ class FaultyRoutes:
         if cut_off_ns:
             await host.sleep(cut_off_ns if timeout_ns is None else min(cut_off_ns, timeout_ns))
         return timeout_ns is None or cut_off_ns < timeout_ns
+
+
+class FaultyExecutor:
+    def __init__(self, schedule: Schedule, place: Place, ports: RankPorts) -> None:
+        executor = ports.executor
+        self.launch, self.offload, self.restore = (
+            executor.launch,
+            executor.offload,
+            executor.restore,
+        )
+        self._schedule = schedule
+        self._place = place
+        self._ports = ports
+
+    def copy(self, rid: int, source: Pages, target: Pages, delay_ns: int = 0) -> Awaitable[None]:
+        for index, fault in self._schedule.started(faults.DelayWrite, self._ports.host.now_ns()):
+            is_aimed = is_about(fault.request, rid) and matches(fault.rank, self._place.rank)
+            if fault.part == "host" and is_aimed:
+                delay_ns += ns_from_ms(fault.by_ms)
+                self._ports.emit(FaultStarted(index, delay_ns, rid))
+        return self._ports.executor.copy(rid, source, target, delay_ns)

@@ -89,6 +89,7 @@ class Checks:
             events.AbortSeen: self._on_abort_seen,
             events.TimedOut: self._on_timed_out,
             events.Reached: self._on_reached,
+            events.Counted: ledger.on_counted,
             events.ControlSent: self._on_control_sent,
             events.ControlAnswered: self.controls.on_answered,
             events.FaultStarted: self._on_fault,
@@ -190,7 +191,7 @@ class Checks:
 
     def _on_first_held(self, node: int, pool: str, rid: int) -> None:
         if self._thrashing.emptied and pool == "pages":
-            self._thrashing.on_pages_taken(node, rid)
+            self._thrashing.on_pages_taken(node, rid, self.ledger.priorities)
 
     def _on_all_freed(self, at_ns: int, node: int, pool: str, rid: int) -> None:
         record = self.ledger.records.get(rid)

@@ -22,6 +22,7 @@ Stamped = tuple[int, int, Event]
 PAGE_EVENTS = 384
 _PAGES_KEPT = 64
 _TIMELINE_LINES = 24
+_PAGE_POOLS = ("pages", "window_pages", "states", "host_pages")  # numbered in one space
 
 
 class History:
@@ -66,7 +67,7 @@ class History:
                 continue
             is_cached = isinstance(event, events.Cached)
             owner = CACHE if isinstance(event, events.Cached) else event.owner
-            if (is_cached or getattr(event, "pool", "") == "pages") and any(
+            if (is_cached or getattr(event, "pool", "") in _PAGE_POOLS) and any(
                 first <= page < first + count for first, count in event.runs
             ):
                 who = "the prefix cache" if owner == CACHE else rid_label(owner)

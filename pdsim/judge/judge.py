@@ -8,6 +8,7 @@ from pdsim.core.findings import Finding, Stuck, Wait
 from pdsim.core.result import Result, Run
 from pdsim.judge import hangs
 from pdsim.judge.checks import Checks
+from pdsim.judge.feature_figures import feature_figures
 from pdsim.judge.history import PAGE_EVENTS, History, Stamped
 from pdsim.judge.stalls import Look
 from pdsim.judge.summary import summarise
@@ -248,6 +249,7 @@ class Judge:
             backend=self._view.backend,
             digest=self.history.digest(),
             events=self.history.count,
+            features=feature_figures(self.deployment, self.ledger, records),
             skipped_checks=list(self._view.skipped_checks),
             notes=self.notes
             + self._checks.moves.notes()

@@ -1,8 +1,9 @@
 """Every request, as its client saw it."""
 
 from array import array
+from collections import Counter
 
-from pdsim.core.events import FirstToken, Resolved, Streamed, Submitted
+from pdsim.core.events import Counted, FirstToken, Resolved, Streamed, Submitted
 from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.request import Request, request_of, sample_of, sample_rid
 from pdsim.core.result import RequestRecord
@@ -30,6 +31,8 @@ class Ledger:
         self.unresolved: set[int] = set()
         self.resolved_ns: dict[int, int] = {}  # of those that did not complete
         self.gaps = Histogram()
+        self.counts: Counter[str] = Counter()  # for the figures of features
+        self.priorities: dict[int, int] = {}  # by request id, unless it is 0
         self._queues = life_cycle.by_name
         self._stage_ended_by = {
             stage.ends_in: (index, stage.coming_from)
@@ -38,6 +41,8 @@ class Ledger:
 
     def on_submitted(self, at_ns: int, event: Submitted) -> None:
         request = event.request
+        if request.priority:
+            self.priorities[request.id] = request.priority
         for sample in range(request.samples):
             rid = sample_rid(request.id, sample)
             record = self.records[rid]
@@ -66,6 +71,9 @@ class Ledger:
             else:
                 record.decode_replica = place.replica
 
+    def on_counted(self, at_ns: int, node: int, event: Counted) -> None:
+        self.counts[event.name] += event.amount
+
     def on_first_token(self, at_ns: int, event: FirstToken, has_tokens: bool) -> None:
         record = self.records[event.rid]
         record.first_token_ns = record.last_token_ns = at_ns
@@ -80,19 +88,21 @@ class Ledger:
         if cadence:
             first_ns, last_ns = cadence.first_ns, cadence.token_ns(steps - 1)
             self.gaps.add_ramp(cadence.gap_ns, cadence.growth_ns, steps - 1, len(event.rids))
+        # Tokens that come at once share their wait, as benchmark clients count it.
+        together = 1 if cadence else steps
         # Most of a batch had its last token together, so one gap stands for many.
         previous_ns, alike = 0, 0
         for rid in event.rids:
             record = records[rid]
             if record.last_token_ns != previous_ns:
                 if alike:
-                    self.gaps.add(first_ns - previous_ns, alike)
+                    self.gaps.add((first_ns - previous_ns) // together, alike * together)
                 previous_ns, alike = record.last_token_ns, 0
             alike += 1
             record.last_token_ns = last_ns
             record.output_tokens += steps
         if alike:
-            self.gaps.add(first_ns - previous_ns, alike)
+            self.gaps.add((first_ns - previous_ns) // together, alike * together)
         if event.tokens:
             for index, rid in enumerate(event.rids):
                 if (tokens := records[rid].tokens) is not None:

@@ -184,6 +184,13 @@ def fits_easily(request: Request, deployment: Deployment) -> bool:
     size = scenario.page_size
     tokens = round_up(request.input_tokens, size) + 8 + size * (size > 1)
     growth = max(request.max_new_tokens, scenario.decode.num_reserved_decode_tokens)
+    growth += deployment.step_tokens - 1
+    if "window" in deployment.features:
+        windows = min(each.window_tokens for each in deployment.capacities.values())
+        chunk = scenario.prefill.chunked_prefill_size
+        reach = deployment.window_tokens + (chunk if chunk > 0 else tokens) + 2 * size
+        if min(tokens + growth, reach) + 2 * deployment.step_tokens > windows:
+            return False
     return (
         tokens + request.max_new_tokens <= deployment.model.context_length
         and tokens <= prefill

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from pdsim.core.batch import details_of
 from pdsim.core.events import FirstToken
 from pdsim.core.findings import Finding
 from pdsim.core.request import Request, rid_label, sample_of
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Writer(NamedTuple):
-    how: str  # forward pass, transfer or restore
+    how: str  # forward pass, transfer, copy or restore
     rid: int
     node: int
     at_ns: int
@@ -112,11 +113,8 @@ class Tokens:
             and event.token != placeholder_token(request, event.rid)
         ):
             self._wrong(event.rid, "a first token that is not its own", "first token")
-        elif self._has_oracle and event.details:
-            from pdsim.scenario.toy import details_of
-
-            if event.details != details_of(event.token):
-                self._wrong(event.rid, "metadata that does not fit its first token", "metadata")
+        elif self._has_oracle and event.details and event.details != details_of(event.token):
+            self._wrong(event.rid, "metadata that does not fit its first token", "metadata")
 
     def check_values(self, rid: int, request: Request, tokens: list[int]) -> None:
         if self._has_oracle and tokens:

@@ -4,7 +4,7 @@ Blind spot: memory may be held for as long as some write, for any request, keeps
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pdsim.core.events import WriteEnded
 from pdsim.core.findings import Finding
@@ -108,7 +108,15 @@ class Thrashing:
         self._deployment = deployment
         self._report = report
 
-    def on_pages_taken(self, node: int, rid: int) -> None:
+    def on_pages_taken(self, node: int, rid: int, priorities: Mapping[int, int]) -> None:
+        if priorities and node in self.emptied:
+            # Those that made room for a more urgent request were retracted for something.
+            urgency = priorities.get(request_of(rid), 0)
+            self.emptied[node] = {
+                each
+                for each in self.emptied[node]
+                if priorities.get(request_of(each), 0) >= urgency
+            }
         if rid not in self.emptied.get(node, ()):
             return
         self.emptied[node].remove(rid)

@@ -26,7 +26,8 @@ from pdsim.core.messages import (
     Status,
 )
 from pdsim.core.metadata import Metadata
-from pdsim.core.pages import cut, page_count, pages_for
+from pdsim.core.pages import Pages, cut, page_count, pages_for
+from pdsim.core.placement import Placement
 from pdsim.core.ports import REFUSED, SILENT, KVWrite, Lock
 from pdsim.core.queues import (
     DECODE_DONE,
@@ -65,6 +66,11 @@ from pdsim.engine.transfer.pull_router import PullRouter
 from pdsim.engine.transfer.push_receiver import KVReceiver, Transfer
 from pdsim.engine.transfer.push_sender import Chunk, KVSender, Room
 from pdsim.engine.transfer.recompute import RecomputingScheduler
+from pdsim.features.adapters import Adapters
+from pdsim.features.host_tier import HostLoad, HostTier, HostWrite
+from pdsim.features.hybrid_memory import HybridMemory
+from pdsim.features.priorities import Priorities
+from pdsim.features.speculation import Speculation
 from pdsim.patches.patch import Patch
 from pdsim.scenario.topology import kv_heads_of
 
@@ -88,6 +94,7 @@ __all__ = [
     "SILENT",
     "Abort",
     "Acquired",
+    "Adapters",
     "Address",
     "Ballot",
     "Batch",
@@ -105,6 +112,10 @@ __all__ = [
     "HeadSlice",
     "Heartbeat",
     "Hold",
+    "HostLoad",
+    "HostTier",
+    "HostWrite",
+    "HybridMemory",
     "Inquire",
     "KVHolder",
     "KVMemory",
@@ -122,13 +133,16 @@ __all__ = [
     "Notification",
     "Output",
     "PagePool",
+    "Pages",
     "Patch",
     "PipelineScheduler",
+    "Placement",
     "Policy",
     "PrefillBatcher",
     "PrefillEnd",
     "PrefillReq",
     "PrefillScheduler",
+    "Priorities",
     "PullRouter",
     "Queue",
     "Read",
@@ -141,6 +155,7 @@ __all__ = [
     "Row",
     "Scheduler",
     "SlotPool",
+    "Speculation",
     "Status",
     "Transfer",
     "TransferPair",

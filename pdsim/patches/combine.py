@@ -1,16 +1,18 @@
-"""Lays a user's patches over a scheduler's, and both over the shortcuts that still hold."""
+"""Lays a user's patches over a scheduler's, over the features, over the shortcuts that hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pdsim.core.aliases import PIECES
 from pdsim.core.errors import InputError
 from pdsim.core.life_cycle import LifeCycleChanges
 from pdsim.core.queues import PUSH
 from pdsim.engine.parts import Part, Parts, TransferPair, engine_base
+from pdsim.features.choice import mixins_for
 from pdsim.patches import checks, watch
 from pdsim.patches.bytecode import methods_of, names_used
 from pdsim.patches.checks import Mixin
 from pdsim.patches.patch import Patch, mixins_of
+from pdsim.scenario.features import Feature
 from pdsim.shortcuts import choice
 
 
@@ -26,6 +28,7 @@ def combine(
     scheduler: type[Patch] | None = None,
     skips_iterations: bool = True,
     looks_ahead: bool = True,
+    features: Collection[Feature] = (),
 ) -> PatchedParts:
     """Refuses two of `patches` that replace the same piece, unless one extends the other."""
     base_patches = _included([scheduler] if scheduler else [])
@@ -39,7 +42,7 @@ def combine(
     replaced = [
         (engine_base(each.part), name) for each in (*own, *base) for name in vars(each.part)
     ]
-    shortcuts = []
+    shortcuts = mixins_for(features)
     # A pool's own count of free pages leaves out those that were taken ahead of need.
     if looks_ahead and "free" not in names_used(own_parts):
         shortcuts += choice.keeping_pages(replaced)

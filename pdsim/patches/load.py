@@ -14,6 +14,8 @@ from typing import Any
 from pdsim.core.errors import InputError
 from pdsim.patches.combine import PatchedParts, combine
 from pdsim.patches.patch import Patch
+from pdsim.scenario.features import Feature, features_of
+from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
 
 # Each module here is one patch, named as the module with dashes, in its attribute PATCH.
@@ -30,7 +32,8 @@ def load_parts(scenario: Scenario, literal: bool = False) -> PatchedParts:
     patches: tuple[Any, ...] = tuple(load_patch(name) for name in scenario.patches)
     # Where each piece of a write costs time, it matters which pages a request gets.
     looks_ahead = not literal or bool(scenario.link.piece_us)
-    return _combined(patches, scenario.scheduler, not literal, looks_ahead)
+    features = features_of(scenario, load_model(scenario))
+    return _combined(patches, scenario.scheduler, not literal, looks_ahead, features)
 
 
 def load_patch(name: str) -> type[Patch]:
@@ -90,9 +93,13 @@ def run_source(path: str, source: bytes) -> ModuleType:
 
 @lru_cache(maxsize=256)
 def _combined(
-    patches: tuple[Any, ...], scheduler: str, skips_iterations: bool, looks_ahead: bool
+    patches: tuple[Any, ...],
+    scheduler: str,
+    skips_iterations: bool,
+    looks_ahead: bool,
+    features: frozenset[Feature],
 ) -> PatchedParts:
-    return combine(patches, _scheduler(scheduler), skips_iterations, looks_ahead)
+    return combine(patches, _scheduler(scheduler), skips_iterations, looks_ahead, features)
 
 
 def _scheduler(name: str) -> type[Patch] | None:

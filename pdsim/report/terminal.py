@@ -74,7 +74,18 @@ def _totals(result: Result) -> list[str]:
     rows = [("requests", ", ".join(counts)), ("tokens", tokens), ("throughput", rates)]
     if result.retractions:
         rows.append(("retractions", f"{result.retractions:,}"))
+    rows += feature_rows(result)
     return table(rows, "<<")
+
+
+def feature_rows(result: Result) -> list[tuple[str, str]]:
+    return [
+        (
+            name.replace("_ttft_ms", " TTFT, ms").replace("_", " "),
+            f"{value:,}" if isinstance(value, int) else f"{value:,.2f}",
+        )
+        for name, value in result.features.items()
+    ]
 
 
 def _latencies(result: Result) -> list[str]:

@@ -12,6 +12,20 @@ _TOY = {
     "vocab_size": 32768,
     "max_position_embeddings": 131072,
 }
+_WINDOW = {"sliding_window": 6}
+_STATE = {
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_conv_kernel_dim": 4,
+}
+_FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
+
+
+def _layers(*kinds: str) -> dict[str, Any]:
+    return {"layer_types": list(kinds)}
+
 
 TOY_MODELS: dict[str, dict[str, Any]] = {
     "toy": _TOY,
@@ -19,6 +33,9 @@ TOY_MODELS: dict[str, dict[str, Any]] = {
     "toy-gqa": _TOY | {"num_key_value_heads": 2},
     "toy-mla": _TOY
     | {"kv_lora_rank": 12, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4, "v_head_dim": 8},
+    "toy-swa": _TOY | _WINDOW | _layers(_SLIDING, _FULL, _SLIDING, _FULL),
+    "toy-hybrid": _TOY | _STATE | _layers(_LINEAR, _FULL, _LINEAR, _FULL),
+    "toy-swa-hybrid": _TOY | _WINDOW | _STATE | _layers(_SLIDING, _FULL, _LINEAR, _FULL),
 }
 
 BUNDLED_MODELS: dict[str, dict[str, Any]] = {

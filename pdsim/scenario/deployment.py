@@ -5,8 +5,11 @@ from msgspec import Struct
 from pdsim.core.keys import Role
 from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.queues import PUSH
+from pdsim.scenario.features import Feature
+from pdsim.scenario.footprint import WHOLE, footprint_of
 from pdsim.scenario.hardware import Hardware, engine_of
 from pdsim.scenario.model import Model
+from pdsim.scenario.page_space import PageSpace
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.topology import ROUTER, Layout, Place
 
@@ -18,9 +21,13 @@ class Capacity(Struct, frozen=True):
     max_running: int
     rows: int  # requests that may hold KV at once
     slots: int
-    # Memory that is set aside beside the pages. The engine does not allocate from it.
     window_tokens: int = 0
     state_slots: int = 0
+    beside_pages: PageSpace | None = None  # None: the rank has nothing but its pages of KV
+
+    @property
+    def space(self) -> PageSpace:
+        return self.beside_pages or PageSpace.of_kv(self.pages)
 
 
 class Deployment(Struct, frozen=True):
@@ -32,6 +39,18 @@ class Deployment(Struct, frozen=True):
     capacities: dict[Role, Capacity]
     life_cycle: LifeCycle = PUSH  # an outside engine's adapter puts its own here
     notes: tuple[str, ...] = ()  # on how the model was read and its pools were sized
+    features: frozenset[Feature] = frozenset()
+
+    @property
+    def step_tokens(self) -> int:
+        """What a decode step computes for each request."""
+        keys = self.scenario.speculative
+        return keys.num_draft_tokens if keys else 1
+
+    @property
+    def window_tokens(self) -> int:
+        """How far back a sliding window reaches, if it has a pool of its own."""
+        return footprint_of(self.model, WHOLE).window_tokens if "window" in self.features else 0
 
     @property
     def mixes_batches(self) -> bool:

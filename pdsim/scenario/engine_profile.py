@@ -9,6 +9,7 @@ from pdsim.core.events import Event
 from pdsim.core.life_cycle import LifeCycle
 from pdsim.core.result import Run
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.features import key_of
 from pdsim.scenario.schema import Scenario
 
 KeyValues = Mapping[str, Any]  # by dotted key, such as `decode.engine_args.async_scheduling`
@@ -61,3 +62,13 @@ class EngineRun:
     # For each watched `file:line` that ran, how many events came before its first few runs.
     lines: dict[str, list[int]]
     cpu_seconds: float
+
+
+def foreign_features(deployment: Deployment) -> list[str]:
+    """Obstacles on any outside engine, which would otherwise run without what was asked for."""
+    return [
+        f"{key_of(feature)}: its {feature.replace('_', ' ')} is a feature of pdsim's own "
+        "scheduler; an engine's own flags go in engine_args"
+        for feature in sorted(deployment.features)
+        if deployment.model.is_toy or key_of(feature) != "model"
+    ]

@@ -88,6 +88,7 @@ class WriteFault(BaseFault, kw_only=True):
 
 
 class DelayWrite(WriteFault, tag="delay_write", kw_only=True):
+    part: Literal["kv", "metadata", "host"] = "kv"  # type: ignore[assignment]
     by_ms: Positive
     chunk: Size | None = None  # only a request's nth write to that rank, so that the next can pass
 

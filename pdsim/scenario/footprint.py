@@ -110,6 +110,21 @@ def footprint_of(model: Model, layout: Layout) -> Footprint:
     )
 
 
+@lru_cache(maxsize=256)
+def adapter_bytes(model: Model, layout: Layout, rank: int) -> int:
+    """One LoRA adapter on one GPU: two thin matrices for each of attention's and the dense MLP's.
+
+    A matrix is taken to have the hidden size on one side.
+    """
+    hidden = model.hidden_size
+    widths = sum(
+        hidden + matrix.parameters / hidden
+        for layer in model.stack
+        for matrix in layer.mixer_matrices + layer.mlp_matrices
+    )
+    return ceil(widths * rank * model.activation_element_bytes / layout.world_size)
+
+
 def parameters_of(model: Model) -> tuple[int, int]:
     """All of them, and those that one token goes through. Both count embedding and head."""
     whole = footprint_of(model, WHOLE)

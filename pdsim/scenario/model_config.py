@@ -113,7 +113,7 @@ def _read(config: Config, name: str, formats: _Formats) -> Model:
     if formats.element_bytes == 4:
         stack, head = widened(stack, _FP32), _FP32 if head == BF16 else head
     if drafts := config.size("num_nextn_predict_layers"):
-        config.note(f"its draft layers for speculative decoding ({drafts}) are not counted")
+        config.note(f"its draft layers ({drafts}) are not counted; `speculative` adds one")
     model = model_of(config, name, stack, kv.element_bytes)
     return replace(
         model,

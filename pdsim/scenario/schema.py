@@ -7,6 +7,7 @@ from msgspec import Meta
 from pdsim.core.keys import Count, Keys, NonNegative, Positive, Rate, Role, Size
 from pdsim.scenario.engines import EngineName
 from pdsim.scenario.faults import Fault
+from pdsim.scenario.feature_keys import Lora, Priority, Speculative
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.workload_schema import WorkloadKeys
 
@@ -46,6 +47,9 @@ class Side(Keys):
     enable_two_batch_overlap: bool = False
     enable_single_batch_overlap: bool = False
     engine_args: dict[str, Any] | None = None  # passed to a real engine as they are
+    swa_full_tokens_ratio: Annotated[float, Meta(gt=0, le=1)] | None = None
+    max_window_tokens: Size | None = None
+    max_mamba_cache_size: Size | None = None  # state slots
 
 
 class Prefill(Side):
@@ -53,11 +57,14 @@ class Prefill(Side):
     max_prefill_tokens: Size = 16384
     disable_radix_cache: bool = False
     enable_mixed_chunk: bool | None = None  # colocated only; by default as `engine` does
+    enable_hierarchical_cache: bool = False
+    hicache_ratio: Annotated[float, Meta(gt=0, le=1000)] = 2  # the host tier's size, in pools
 
 
 class Decode(Side):
     num_reserved_decode_tokens: Count = 512
     clip_max_new_tokens: Size = 4096
+    enable_radix_cache: bool = False
 
 
 class Router(Keys):
@@ -142,6 +149,9 @@ class Scenario(Keys):
     fuzz: FuzzKeys = FuzzKeys()
     stand_ins: dict[str, Any] | None = None  # how the router and others around a real engine behave
     transfer: Transfer = Transfer()
+    speculative: Speculative | None = None
+    lora: Lora | None = None
+    priority: Priority | None = None
 
     @property
     def prefill_timeout_s(self) -> float:

@@ -4,11 +4,14 @@ Any wrong page, position, layer or head changes the token, on every backend. All
 integers, so they and their all-reduce are exact in bfloat16.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsim.core.batch import TokenDetails
+from pdsim.core.batch import details_of as details_of
 from pdsim.core.request import Request, sample_of
+from pdsim.scenario.footprint import WHOLE, footprint_of
 from pdsim.scenario.model import Model
 from pdsim.scenario.topology import Shard
 
@@ -38,6 +41,14 @@ class ToyShard:
             kv_head = head * model.kv_heads // model.attention_heads - shard.kv_heads.start
             for row, layer in enumerate(shard.layers):
                 self.weights[row, kv_head] += (1 + layer * model.attention_heads + head) ** 2
+        # A layer reads one kind of memory. Without a pool for windows, it reads all of its KV.
+        layers = [model.stack[layer] for layer in shard.layers]
+        self.window_tokens = footprint_of(model, WHOLE).window_tokens
+        has_state = np.array([[bool(each.recurrent)] for each in layers])
+        slides = np.array([[bool(each.attention and each.attention.window)] for each in layers])
+        slides &= bool(self.window_tokens)
+        self._window_weights, self._state_weights = self.weights * slides, self.weights * has_state
+        self.weights = self.weights * ~(slides | has_state)
         self._cells = list(
             zip(self._salts.ravel().tolist(), self.weights.ravel().tolist(), strict=True)
         )
@@ -59,8 +70,32 @@ class ToyShard:
 
     def checksum(self, kv: Ints, start: int = 0) -> int:
         """This rank's share, for KV that stands at `start` onwards. Shares add up."""
-        per_token = kv.reshape(len(kv), -1) @ self.weights.reshape(-1) % MODULUS
-        return int(per_token @ np.arange(start + 1, start + len(kv) + 1)) % MODULUS
+        return _weighed(kv, self.weights, start)
+
+    def window_checksum(self, kv: Ints, start: int) -> int:
+        return _weighed(kv, self._window_weights, start)
+
+    def state_checksum(self, state: Ints) -> int:
+        return _weighed(state, self._state_weights, 0)
+
+
+shard_of = lru_cache(maxsize=256)(ToyShard)
+
+
+def _weighed(kv: Ints, weights: Ints, start: int) -> int:
+    per_token = kv.reshape(len(kv), weights.size) @ weights.reshape(-1) % MODULUS
+    return int(per_token @ np.arange(start + 1, start + len(kv) + 1)) % MODULUS
+
+
+def state_after(before: Ints | int, kv: Ints) -> Ints:
+    """A running sum, shaped as one token's KV."""
+    state: Ints = (before + kv.sum(axis=0, keepdims=True)) % _VALUE_MODULUS
+    return state
+
+
+def adapted(tokens: list[int], adapter: int) -> list[int]:
+    """An adapter changes the KV of every token."""
+    return [token + 1009 * adapter for token in tokens] if adapter else tokens
 
 
 def to_digits(checksum: int) -> list[int]:
@@ -77,18 +112,6 @@ def sample(checksum: int, rid: int) -> int:
     return (checksum + 977 * sample_of(rid)) % MODULUS
 
 
-def details_of(token: int) -> TokenDetails:
-    """Fills every field of a metadata slot, with values that are exact in float32."""
-    return TokenDetails(
-        logprob=-token / 4096,
-        top_logprobs=(-token / 4096, -8.0),
-        top_tokens=(token, token + 1),
-        draft_probs=(0.5, 0.25),
-        draft_tokens=(token + 2, token + 3),
-        hidden=token.to_bytes(4, "little"),
-    )
-
-
 class Oracle:
     """The plain computation: one process, no pages, no transfer."""
 
@@ -96,11 +119,22 @@ class Oracle:
         whole = Shard(range(model.layers), range(model.attention_heads), range(model.kv_heads))
         self._model = model
         self._shard = ToyShard(model, whole)
+        self._is_hybrid = not self._shard.weights.any(axis=1).all()
 
     def tokens(self, request: Request, rid: int, count: int) -> list[int]:
+        shard, adapter, output = self._shard, request.adapter, list[int]()
         prompt = request.token_ids(0, request.input_tokens, self._model.vocab_size)
-        checksum, output = self._shard.checksum(self._shard.kv(prompt, 0)), []
+        kv = shard.kv(adapted(prompt, adapter), 0)
+        checksum, state = shard.checksum(kv), state_after(0, kv)
         for position in range(len(prompt), len(prompt) + count):
-            output.append(sample(checksum, rid))
-            checksum += self._shard.step(output[-1], position)[1]
+            beside = 0
+            if self._is_hybrid:
+                kv = kv[max(0, len(kv) - shard.window_tokens) :]
+                beside = shard.window_checksum(kv, position - len(kv)) + shard.state_checksum(state)
+            output.append(sample(checksum + beside, rid))
+            token = adapted(output[-1:], adapter)
+            checksum += shard.step(token[0], position)[1]
+            if self._is_hybrid:
+                latest = shard.kv(token, position)
+                kv, state = np.concatenate([kv, latest]), state_after(state, latest)
         return output

@@ -29,6 +29,8 @@ class Scripted(Keys):
     input_ids: Annotated[tuple[Count, ...], Meta(min_length=1)] | None = None
     samples: Samples = 1
     reject_first_token: bool = False
+    adapter: Count = 0  # 0 is the base model
+    priority: Count = 0
 
 
 class WorkloadKeys(Keys):

@@ -238,7 +238,10 @@ class Mover:
             keys = {"request": request, "part": random.choice(("kv", "kv", "metadata"))}
             keys |= {"rank": self._some_rank("prefill"), "to_rank": self._some_rank("decode")}
             last_chunk = life_cycle.last_chunk_queue
-            if last_chunk and "prefill.chunk" in self._parent.visits and random.random() < 0.3:
+            may_be_to_host = kind is faults.DelayWrite and "host_write" in self._parent.visits
+            if may_be_to_host and random.random() < 0.5:
+                keys |= {"part": "host", "to_rank": None}
+            elif last_chunk and "prefill.chunk" in self._parent.visits and random.random() < 0.3:
                 keys["when"] = faults.Anchor(last_chunk, request)
             elif kind is faults.DelayWrite and "prefill.chunk" in self._parent.visits:
                 keys |= random.choice(({}, {"part": "kv", "chunk": 1}, {"part": "kv", "chunk": 2}))

@@ -19,6 +19,7 @@ from pdsim.scenario.schema import Link, Scenario, Timeouts, Timing
 from pdsim.scenario.workload_schema import Scripted, WorkloadKeys
 from pdsim.search import traffic
 from pdsim.search.draws import Draws
+from pdsim.search.feature_plans import POOL_KEYS, toy_like, with_drawn_features
 from pdsim.search.keys import checked_ranges, get_key, with_keys
 from pdsim.search.traffic import Shape, Units
 from pdsim.workloads import open_workload
@@ -64,6 +65,7 @@ PLAINEST = {key: choices[0] for key, choices in _CHOICES.items()} | {
     "decode.max_running_requests": None,
     "decode.max_total_tokens": _ROOMY_TOKENS,
     "decode.num_reserved_decode_tokens": 0,
+    **dict.fromkeys(POOL_KEYS),
 }
 
 
@@ -110,7 +112,7 @@ def with_a_toy(base: Scenario) -> Scenario:
     model, ranges = load_model(base), base.fuzz.ranges or {}
     if model.is_toy or "model" in ranges or base.fuzz.profile:
         return base
-    models = ("toy-mla" if model.is_mla else "toy", base.model)
+    models = (toy_like(model), base.model)
     return with_keys(base, {"fuzz.ranges": ranges | {"model": models}})
 
 
@@ -144,6 +146,9 @@ class Planner:
                 )
         values = _pools(draws, shape, script, values) | values | {"workload.script": script}
         scenario = with_keys(self._plain, values)
+        scenario = with_drawn_features(
+            draws, scenario, self._ranges, has_own_sizes, self._base.fuzz.max_requests
+        )
         if draws.one_in(6) and "link.bandwidth_gb_per_s" not in values:
             scenario = _with_a_slow_link(draws, scenario)
         # Swarm testing: with few kinds at a time, each gets to combine with itself and the rest.

@@ -17,6 +17,7 @@ from pdsim.scenario.faults import Fault
 from pdsim.scenario.schema import Scenario
 from pdsim.scenario.workload_schema import Scripted
 from pdsim.search.execution import Execution, Executor
+from pdsim.search.feature_plans import toy_like
 from pdsim.search.keys import checked_ranges, get_key, with_keys
 from pdsim.search.plans import PLAINEST, plainest
 
@@ -30,6 +31,15 @@ _IN_TOKENS = (
     "prefill.max_prefill_tokens",
     "decode.clip_max_new_tokens",
     "decode.num_reserved_decode_tokens",
+)
+_QUIRKS = (
+    "samples",
+    "reject_first_token",
+    "max_new_tokens",
+    "prefix_tokens",
+    "at_s",
+    "adapter",
+    "priority",
 )
 _FEW_REQUESTS = 3  # no more than this are worth a costly pass
 
@@ -45,7 +55,8 @@ class Shrinker:
         self._pinned = set(ranges)
         self._plainest = plainest(base) | {key: values[0] for key, values in ranges.items()}
         if "model" not in ranges and not failing.deployment.model.is_toy:
-            self._plainest["model"] = "toy"  # which real processes can run on any machine
+            # Real processes can run a toy on any machine.
+            self._plainest["model"] = toy_like(failing.deployment.model)
 
     def run(self, most_executions: int) -> None:
         self._most_executions = most_executions
@@ -176,7 +187,7 @@ def _scaled(request: Scripted, factor: int) -> Scripted:
 
 
 def _plainer_requests(request: Scripted, page_size: int) -> Iterator[tuple[Scripted, int]]:
-    for key in ("samples", "reject_first_token", "max_new_tokens", "prefix_tokens", "at_s"):
+    for key in _QUIRKS:
         if getattr(request, key) != getattr(Scripted(), key):
             yield replace(request, **{key: getattr(Scripted(), key)}), 0
     for key in ("output_tokens", "input_tokens"):

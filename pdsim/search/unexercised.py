@@ -5,8 +5,22 @@ from collections.abc import Container
 from pdsim.engine.parts import engine_base
 from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.policy import Policy
-from pdsim.patches import KVHolder, KVReader, KVReceiver, KVSender, PullRouter, RecomputingScheduler
+from pdsim.patches import (
+    Adapters,
+    HostTier,
+    HybridMemory,
+    KVHolder,
+    KVReader,
+    KVReceiver,
+    KVSender,
+    Priorities,
+    PullRouter,
+    RecomputingScheduler,
+    Speculation,
+)
 from pdsim.patches.load import load_parts
+from pdsim.scenario.features import Feature, features_of
+from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
 
 _DP_ATTENTION = "enable_dp_attention: true, with dp_size and tp_size 2"
@@ -18,6 +32,13 @@ _KEYS = {
     "discard_ended": "decode.disable_overlap_schedule: false",
     "choose_by_cache": "router.policy: cache_aware, with prefill.replicas: 2",
     "cache_prefix": "prefill.disable_radix_cache: false",
+}
+_FEATURES: dict[type, tuple[set[Feature], str]] = {
+    Speculation: ({"speculation"}, "speculative: {}"),
+    HybridMemory: ({"window", "state"}, "model: toy-swa, or toy-hybrid"),
+    HostTier: ({"host_tier"}, "prefill.enable_hierarchical_cache: true"),
+    Adapters: ({"lora"}, "lora: {}"),
+    Priorities: ({"priority"}, "priority: {}"),
 }
 _FAULTS = {
     "abort": "abort abort_leg on_cancel",
@@ -40,6 +61,10 @@ def _advice(scenario: Scenario, mixin: type, name: str) -> str:
     part, keys = engine_base(mixin), scenario.fuzz
     if part is PipelineScheduler and scenario.prefill.pp_size == 1:
         return "it needs prefill.pp_size: 2"
+    if (needed := _FEATURES.get(part)) and needed[0].isdisjoint(
+        features_of(scenario, load_model(scenario))
+    ):
+        return f"it needs {needed[1]}"
     if keys_of_mode := _mode_needed(scenario, part):
         return f"it needs {keys_of_mode}"
     if name in _KEYS:

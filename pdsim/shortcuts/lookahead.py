@@ -26,6 +26,8 @@ PIECES = frozenset(
         "full_requests",
         "step_fits",
         "grow",
+        "give_back",
+        "pages_lacking",
     ]
 )
 
@@ -59,19 +61,26 @@ class Lookahead(DecodeMemory):
 
     def step_fits(self) -> bool:
         kv = self.kv
-        if len(self.full_requests()) <= kv.pages.free:
+        if self.pages_lacking(self.full_requests()) <= kv.pages.free:
             return True
         kv.take_back_spare()
         return super().step_fits()
 
     def grow(self) -> None:
         kv, full = self.kv, self.full_requests()
-        if len(full) > kv.pages.free:
+        if self.pages_lacking(full) > kv.pages.free:
             kv.take_back_spare()
             full = self.full_requests()
-            kv.make_free(len(full))
-        share = max(1, kv.pages.free // len(self.running))
+            kv.make_free(self.pages_lacking(full))
+        for_drafts = self.pages_lacking(full) - len(full)
+        share = max(1, (kv.pages.free - for_drafts) // len(self.running))
         for req in full:
             # One more than the last step needs, for the step that overlap runs past the end.
             tokens = min(req.final_kv_tokens + 1 - req.kv_tokens, _LOOKAHEAD_TOKENS)
-            kv.take_pages(req, min(pages_for(tokens, self.page_size), share))
+            count = min(pages_for(tokens, self.page_size), share)
+            if self.scheduler.deployment.step_tokens > 1:
+                count = max(1, count) - 1 + self.pages_lacking((req,))
+            kv.take_pages(req, count)
+
+    def give_back(self, req: DecodeReq) -> None:
+        """They are spare pages like any other."""

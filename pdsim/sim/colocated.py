@@ -3,6 +3,7 @@
 from pdsim.core.batch import Batch, Output, Row
 from pdsim.core.pages import Pages, cut, page_count
 from pdsim.sim.compute import Compute
+from pdsim.sim.feature_compute import FeatureCompute
 from pdsim.sim.provenance import Provenance
 
 _IDLE = Batch("idle", [])
@@ -43,7 +44,6 @@ class MixedCompute(Compute):
         outputs = super().run(steps, offset, may_end)
         for rank, output in enumerate(outputs):
             provenance = self._memories[rank].provenance
-            assert isinstance(provenance, SharedProvenance)
             for row in steps[rank].rows if output.ended else ():
                 if row.rid in output.ended:
                     provenance.check_prompt(row)
@@ -52,6 +52,13 @@ class MixedCompute(Compute):
                 for rank, first in zip(ranks, self._prefill(chunks, ranks), strict=True):
                     step = outputs[rank]
                     outputs[rank] = Output(
-                        step.tokens + first.tokens, step.ended + first.ended, first.details
+                        step.tokens + first.tokens,
+                        step.ended + first.ended,
+                        first.details,
+                        accepted=step.accepted,
                     )
         return outputs
+
+
+class MixedFeatureCompute(FeatureCompute, MixedCompute):
+    pass

@@ -1,6 +1,6 @@
 """What a forward pass does to memory, and the tokens that it gives."""
 
-from pdsim.core.batch import LAST_SAMPLED, Batch, Output
+from pdsim.core.batch import LAST_SAMPLED, Batch, Output, Row
 from pdsim.judge.tokens import placeholder_token
 from pdsim.sim.kv import RankMemory
 
@@ -25,6 +25,10 @@ class Compute:
             for ranks in self._groups:
                 outputs += self._prefill(batches, ranks)
             return outputs
+        return self._step(batches, offset, may_end)
+
+    def _step(self, batches: dict[int, Batch], offset: int, may_end: bool) -> list[Output]:
+        outputs: list[Output] = []
         for tokens in self.decode(batches, offset, 1):
             outputs.append(Output(tokens, _ended(batches[len(outputs)], offset) if may_end else []))
         return outputs
@@ -60,7 +64,7 @@ class Compute:
 
     def _prefill(self, batches: dict[int, Batch], ranks: range) -> list[Output]:
         for rank in ranks:
-            self._memories[rank].provenance.prefill(batches[rank].rows)
+            self._record_prefill(self._memories[rank], batches[rank].rows)
         batch = batches[ranks[0]]
         ended = [row.rid for row in batch.rows if row.ends]
         if self._is_toy:
@@ -70,6 +74,9 @@ class Compute:
         else:
             output = Output([], [])
         return [output] * len(ranks)
+
+    def _record_prefill(self, memory: RankMemory, rows: list[Row]) -> None:
+        memory.provenance.prefill(rows)
 
     def _prefill_toy(self, batches: dict[int, Batch], ranks: range, ended: list[int]) -> Output:
         from pdsim.scenario import toy

@@ -6,16 +6,15 @@ from collections.abc import Awaitable
 from msgspec import Struct
 
 from pdsim.core.batch import Batch, Cadence, Horizon, MultiStepOutput, Output
-from pdsim.core.pages import Pages, page_count
 from pdsim.core.request import batch_label
 from pdsim.core.result import ForwardObserver
 from pdsim.judge.judge import Judge
-from pdsim.judge.tokens import Writer
 from pdsim.sim.card import Card, Turns
 from pdsim.sim.compute import Compute
 from pdsim.sim.cost import CostModel
+from pdsim.sim.feature_costs import FeatureCosts
 from pdsim.sim.kernel import FORWARD, Future, Kernel, Task
-from pdsim.sim.kv import Copy, RankMemory
+from pdsim.sim.kv import RankMemory
 
 _NEVER = 1 << 40
 
@@ -49,6 +48,7 @@ class Device:
         self.cost = cost
         self.memories = memories
         self.compute = Compute(memories)
+        self.feature_costs: FeatureCosts | None = None
         self.free_ns = 0
         self._on_forward = on_forward
         self._priority = FORWARD + memories[0].place.node
@@ -179,7 +179,7 @@ class Device:
 
     def _time(self, forward: Forward, batch: Batch) -> None:
         """Lengthen the pass to what this attention group's batch needs."""
-        cost, size = self.cost, len(batch.rows)
+        cost, features, size = self.cost, self.feature_costs, len(batch.rows)
         duration_ns = prompt_tokens = 0
         group_tokens = sum(batch.dp_tokens) if batch.dp_tokens else 0
         if batch.kind == "prefill":
@@ -194,8 +194,15 @@ class Device:
             chunks = [(row.start, row.count) for row in prompts.rows]
             prompt_tokens, steps = sum([count for _, count in chunks]), len(step.rows)
             context = sum([row.start + 1 for row in step.rows])
-            tokens = group_tokens or prompt_tokens + steps
-            duration_ns = cost.mixed_ns(chunks, steps, context, tokens)
+            stepped = sum([row.count for row in step.rows])
+            duration_ns = cost.mixed_ns(
+                chunks, steps, context, group_tokens or prompt_tokens + stepped
+            )
+        elif size and features and (drafts := features.draft_tokens) > 1:
+            context = sum([row.start + 1 for row in batch.rows])
+            requests = max(size, group_tokens // drafts)
+            duration_ns = cost.decode_ns(size, context, requests, drafts)[0]
+            forward.is_plain_step, forward.steps_to_an_end = False, 0
         elif size:
             context, steps, tokens = size, forward.steps_to_an_end + 2, 0
             for row in batch.rows:
@@ -206,13 +213,19 @@ class Device:
                     steps = left
             forward.steps_to_an_end = steps - 2
             line = cost.decode_ns(size, context, group_tokens or size)
-            forward.lines.append(line)
+            forward.lines.append(
+                (line[0] + features.adapters_ns(batch), line[1]) if features else line
+            )
             if cost.has_bends:
                 forward.linear_steps = min(forward.linear_steps, cost.linear_steps(size, context))
             duration_ns = line[0]
             if tokens > size:  # several tokens in a row are as much work as a chunk
                 chunks = [(row.start, row.count) for row in batch.rows]
                 duration_ns = max(duration_ns, cost.prefill_ns(chunks, group_tokens or tokens))
+                forward.is_plain_step = False
+        if features and size:
+            duration_ns += features.adapters_ns(batch) + features.once_ns(batch, duration_ns)
+            if any(row.extras and row.extras.loads_adapter for row in batch.rows):
                 forward.is_plain_step = False
         if duration_ns > forward.duration_ns:
             forward.duration_ns = duration_ns
@@ -269,36 +282,3 @@ class MultiStep(Struct, eq=False):
             for tokens in device.compute.decode(forward.batches, 1 - self.overlapped, steps):
                 outputs.append(MultiStepOutput(steps, tokens, cadence))
         return outputs
-
-
-class SimExecutor:
-    def __init__(self, device: Device, memory: RankMemory, page_size: int) -> None:
-        self._device = device
-        self._memory = memory
-        self._tp_rank = memory.place.tp_rank
-        self._page_size = page_size
-
-    def launch(self, batch: Batch) -> Awaitable[Output]:
-        return self._device.launch(self._tp_rank, batch)
-
-    async def offload(self, pages: Pages, tokens: int) -> object:
-        await self._copy(tokens)
-        return self._memory.read(pages).for_host(tokens)
-
-    async def restore(self, copy: object, pages: Pages) -> None:
-        assert isinstance(copy, Copy), "restore needs what offload returned"
-        await self._copy(page_count(pages) * self._page_size)
-        writer = Writer("restore", -1, self._memory.place.node, self._device.kernel.now_ns)
-        self._memory.write(copy, pages, 0, writer)
-
-    def _copy(self, tokens: int) -> Awaitable[None]:
-        # Each rank copies its own shard, so the group's copies run side by side.
-        device = self._device
-        if device.turns:
-            copied: Future[None] = Future(device.kernel)
-            device.turns.queue(0, device.cost.copy_ns(tokens), lambda: copied.resolve(None))
-            return copied
-        now_ns = device.kernel.now_ns
-        end_ns = max(now_ns, device.free_ns) + device.cost.copy_ns(tokens)
-        device.judge.busy(now_ns, end_ns)
-        return device.kernel.sleep(end_ns - now_ns)

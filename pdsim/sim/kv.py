@@ -12,6 +12,7 @@ from pdsim.judge.tokens import Writer
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import LANDING, Future, Kernel
+from pdsim.sim.lanes import Lanes
 from pdsim.sim.links import Links
 from pdsim.sim.provenance import Provenance, Snapshot, offloaded
 
@@ -34,7 +35,7 @@ class RankMemory:
     def __init__(
         self,
         place: Place,
-        provenance: Provenance,
+        provenance: Provenance | Lanes,
         toy: "ToyMemory | None",
         on_metadata: Callable[[], None],
     ) -> None:
@@ -158,6 +159,8 @@ class SimTransport:
         model, layers = deployment.model, len(shard.layers)
         tokens = page_count(write.source) * deployment.scenario.page_size
         size_bytes = tokens * layers * write.heads.count * model.kv_head_bytes
+        if space := deployment.capacities[owner.role].beside_pages:
+            size_bytes = space.size_bytes(write.source) * write.heads.count // len(shard.kv_heads)
         if not deployment.scenario.link.piece_us:
             return size_bytes, 0
         # A slice of the heads is not contiguous from one token to the next.

@@ -18,6 +18,7 @@ Cell = tuple[int, int, Band, Writer, Writer | None]
 Snapshot = list[tuple[int, int, list[tuple[int, int, Cell | None]]]]  # stage, head, cells
 
 _GENERATED = 1 << 62
+_STAGES_PER_LANE = 1 << 16
 
 
 def offloaded(snapshot: Snapshot, tokens: int) -> Snapshot:
@@ -56,10 +57,13 @@ class Provenance:
         place: Place,
         now_ns: Callable[[], int],
         on_misread: Callable[[Misread], None],
+        lane: int = 0,  # keeps apart the records of a rank's kinds of memory
+        what: str = "KV",
     ) -> None:
+        self._what = what
         self._node = place.node
-        self._now_ns = now_ns
-        self._on_misread = on_misread
+        self.now_ns = now_ns
+        self.on_misread = on_misread
         self._page_size = deployment.scenario.page_size
         ends = deployment.places[0], deployment.places[-1]
         self._band_heads = min(len(end.shard.kv_heads) for end in ends)
@@ -67,7 +71,7 @@ class Provenance:
         is_decode = place.role == "decode"
         stages = range(ends[0].layout.pp_size) if is_decode else (place.pp_rank,)
         self._planes: dict[Band, Ranges[Cell]] = {
-            (stage, head): Ranges()
+            (lane * _STAGES_PER_LANE + stage, head): Ranges()
             for stage in stages
             for head in place.shard.kv_heads[:: self._band_heads]
         }
@@ -95,6 +99,18 @@ class Provenance:
             if sequence.length > sequence.capacity:
                 self._check_room(row, sequence.length, length + steps - row.request.input_tokens)
 
+    def verify(self, rows: list[Row], accepted: list[int]) -> None:
+        """A speculative step needs room for all of its drafts, and keeps some."""
+        for row, count in zip(rows, accepted, strict=True):
+            self.decode([row], 0, 1)
+            self._sequences[row.rid].length = row.start + count
+
+    def check_prompt(self, row: Row) -> None:
+        """At a sequence's end, for memory whose writers alert no reader."""
+
+    def _first_read(self, position: int) -> int:
+        return 0
+
     def _follow(self, row: Row, length: int) -> Sequence:
         if previous := self._sequences.get(row.rid):
             self._settle(previous)
@@ -120,13 +136,13 @@ class Provenance:
             self._write(sequence.row, sequence.written, sequence.length)
 
     def _write(self, row: Row, start: int, end: int) -> None:
-        writer = Writer("forward pass", row.rid, self._node, self._now_ns())
+        writer = Writer("forward pass", row.rid, self._node, self.now_ns())
         for slot, slot_end, stream, shift in self._stretches(row, start, end):
             for band, plane in self._planes.items():
                 plane.put(slot, slot_end, (stream, shift, band, writer, None))
 
     def _check(self, row: Row, end: int, token_index: int) -> None:
-        for slot, slot_end, stream, shift in self._stretches(row, 0, end):
+        for slot, slot_end, stream, shift in self._stretches(row, self._first_read(end), end):
             for band, plane in self._planes.items():
                 for first, _, cell in plane.items(slot, slot_end):
                     if not cell or cell[0] != stream or cell[1] != shift or cell[2] != band:
@@ -137,7 +153,7 @@ class Provenance:
         capacity = page_count(row.pages) * self._page_size
         if end > capacity:
             found = "memory past its last page"
-            self._on_misread(Misread(row.rid, token_index, self._node, capacity, -1, found, None))
+            self.on_misread(Misread(row.rid, token_index, self._node, capacity, -1, found, None))
 
     def _report(
         self,
@@ -150,20 +166,26 @@ class Provenance:
         cell: Cell | None,
     ) -> None:
         if cell is None:
-            found = "memory that was never written"
+            found = f"{'memory' if self._what == 'KV' else self._what} that was never written"
         elif cell[0] != stream:
-            found = "KV of other tokens"
+            found = f"{self._what} of other tokens"
         elif cell[2] != band:
-            found = "KV of other heads or layers"
+            found = f"{self._what} of other heads or layers"
         else:
-            found = "KV of another position"
+            found = f"{self._what} of another position"
         page, writers = slot // self._page_size, cell[3:] if cell else (None, None)
-        self._on_misread(Misread(row.rid, token_index, self._node, position, page, found, *writers))
+        self.on_misread(Misread(row.rid, token_index, self._node, position, page, found, *writers))
 
-    def _stretches(self, row: Row, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-        """`(slot, slot end, stream, shift)` for the positions that share a run and a stream."""
-        spans = iter(row.request.spans)
-        stream = span_end = run_end = 0
+    def _stretches(
+        self, row: Row, start: int, end: int, origin: int = 0
+    ) -> Iterator[tuple[int, int, int, int]]:
+        """`(slot, slot end, stream, shift)` for the positions that share a run and a stream.
+
+        Position `origin` is in the first slot of the row's pages.
+        """
+        request = row.request
+        spans = iter(request.adapted_spans() if request.adapter else request.spans)
+        stream, span_end, run_end = 0, 0, origin
         for first, count in row.pages:
             shift = run_end - first * self._page_size
             run_end += count * self._page_size

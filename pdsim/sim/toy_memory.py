@@ -1,6 +1,6 @@
 """A rank's pool with the toy model's real numbers in it."""
 
-from functools import lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -9,24 +9,38 @@ from pdsim.core.messages import HeadSlice
 from pdsim.core.pages import Pages
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
-from pdsim.scenario.toy import Ints, ToyShard
-
-_shard_of = lru_cache(maxsize=256)(ToyShard)
+from pdsim.scenario.toy import Ints, shard_of
+from pdsim.scenario.toy_pass import ToyPass, slots_of
 
 
 class ToyMemory:
     def __init__(self, deployment: Deployment, place: Place) -> None:
         self._page_size = deployment.scenario.page_size
         self._vocab_size = deployment.model.vocab_size
-        self._shard = _shard_of(deployment.model, place.shard)
+        self._shard = shard_of(deployment.model, place.shard)
         self.layers = place.shard.layers
-        slots = deployment.capacities[place.role].pages * self._page_size
+        slots = deployment.capacities[place.role].space.host_draft.end * self._page_size
         self._kv = np.zeros((slots, len(self.layers), len(place.shard.kv_heads)), np.uint8)
         self._flat_kv = self._kv.reshape(slots, -1)
         # Sums of rows that nothing but their own steps has written since: pages, length, checksum.
         self._sums: dict[int, tuple[Pages, int, int]] = {}
+        self._built_for = deployment, place
+
+    @cached_property
+    def passes(self) -> ToyPass:
+        """For rows with extras. Plain ones have faster ways here."""
+        return ToyPass(*self._built_for, self)
+
+    def read_slots(self, slots: Ints) -> Ints:
+        values: Ints = self._kv[slots].astype(np.int64)
+        return values
+
+    def write_slots(self, slots: Ints, values: Ints) -> None:
+        self._kv[slots] = values
 
     def prefill(self, row: Row) -> int:
+        if row.extras:
+            return self.passes.prefill(row)
         tokens = row.request.token_ids(row.start, row.start + row.count, self._vocab_size)
         slots = self._slots(row.pages)[: row.start + row.count]
         self._kv[slots[row.start :]] = self._shard.kv(tokens, row.start)[: len(slots[row.start :])]
@@ -35,6 +49,8 @@ class ToyMemory:
 
     def decode(self, row: Row, position: int, token: int) -> int:
         """Write the token's KV, and give this rank's share of the checksum of all up to it."""
+        if row.extras:
+            return self.passes.step(row, position, token)[0]
         slots = self._slots(row.pages)
         pages, length, checksum = self._sums.get(row.rid, ((), 0, 0))
         if pages is not row.pages or length != position:
@@ -60,10 +76,4 @@ class ToyMemory:
         target[slots] = values[: len(slots), :, : target.shape[2]]
 
     def _slots(self, pages: Pages) -> Ints:
-        return _slots(pages, self._page_size)
-
-
-@lru_cache(maxsize=512)
-def _slots(pages: Pages, size: int) -> Ints:
-    runs = [np.arange(first * size, (first + count) * size) for first, count in pages]
-    return np.concatenate(runs or [np.arange(0)])
+        return slots_of(pages, self._page_size)

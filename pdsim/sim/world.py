@@ -26,14 +26,18 @@ from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import ROUTER, Place
 from pdsim.sim.audit import leftovers
 from pdsim.sim.card import Card
-from pdsim.sim.colocated import MixedCompute, SharedProvenance
+from pdsim.sim.colocated import MixedCompute, MixedFeatureCompute, SharedProvenance
 from pdsim.sim.cost import CostModel
-from pdsim.sim.device import Device, SimExecutor
+from pdsim.sim.device import Device
+from pdsim.sim.executor import SimExecutor
+from pdsim.sim.feature_compute import FeatureCompute
+from pdsim.sim.feature_costs import FeatureCosts
 from pdsim.sim.front_end import router_mailbox
 from pdsim.sim.groups import Meeting, SimGroup
 from pdsim.sim.host import SimHost
 from pdsim.sim.kernel import Kernel, Task
 from pdsim.sim.kv import Fabric, RankMemory, SimTransport
+from pdsim.sim.lanes import Lanes
 from pdsim.sim.links import Links
 from pdsim.sim.network import Network, RouteTable, SimMailbox, SimRoutes
 from pdsim.sim.pace import Pace
@@ -116,11 +120,11 @@ class World:
             )
             for first in range(0, len(places), tp_size)
         ]
-        if role == "decode" and deployment.decode_prefills:
-            devices[0].compute = MixedCompute(memories)
+        for device in devices:
+            self._equip(device, role)
         nodes = range(places[0].node, places[-1].node + 1)
-        device = devices[0] if self._multi_steps else None
-        pace = Pace(kernel, nodes, cost.tick_ns, self.judge.last_progress_ns, self._parks, device)
+        stepper = devices[0] if self._multi_steps else None
+        pace = Pace(kernel, nodes, cost.tick_ns, self.judge.last_progress_ns, self._parks, stepper)
         self.paces[role, replica] = pace
         if role == "prefill":
             self.network.route_tables[replica] = RouteTable(epoch)
@@ -213,15 +217,32 @@ class World:
         up = ReplicaUp(role, replica, tuple(ports.mailbox.address for ports in all_ports))
         self._router_mailbox.accept(up, places[0].node, notice_ns)
 
+    def _shares_prompts(self, role: Role) -> bool:
+        """Whether requests that decode may share their prompts' pages."""
+        deployment = self.deployment
+        return role == "decode" and (
+            deployment.decode_prefills or "decode_cache" in deployment.features
+        )
+
+    def _equip(self, device: Device, role: Role) -> None:
+        deployment, is_shared = self.deployment, self._shares_prompts(role)
+        if deployment.capacities[role].beside_pages or deployment.scenario.lora:
+            kind = MixedFeatureCompute if is_shared else FeatureCompute
+            device.compute = kind(device.memories, deployment)
+            device.feature_costs = FeatureCosts(deployment, role)
+        elif is_shared:
+            device.compute = MixedCompute(device.memories)
+
     def _memory(self, place: Place) -> RankMemory:
         toy = None
         if self._is_toy:
             from pdsim.sim.toy_memory import ToyMemory
 
             toy = ToyMemory(self.deployment, place)
-        is_shared = place.role == "decode" and self.deployment.decode_prefills
-        kind = SharedProvenance if is_shared else Provenance
-        provenance = kind(self.deployment, place, self.judge.clock, self.judge.misread)
+        kind = SharedProvenance if self._shares_prompts(place.role) else Provenance
+        given = self.deployment, place, self.judge.clock, self.judge.misread
+        has_lanes = self.deployment.capacities[place.role].beside_pages
+        provenance = Lanes(kind, *given) if has_lanes else kind(*given)
         return RankMemory(
             place, provenance, toy, lambda: self.paces[place.role, place.replica].poke(place.node)
         )

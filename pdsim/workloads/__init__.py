@@ -6,6 +6,7 @@ from pdsim.workloads.clients import Clients
 from pdsim.workloads.generated import generate
 from pdsim.workloads.prefixes import PrefixIndex
 from pdsim.workloads.scripted import Script
+from pdsim.workloads.tagging import tagged
 
 __all__ = ["PrefixIndex", "open_workload", "workload_notes"]
 
@@ -17,8 +18,12 @@ def open_workload(scenario: Scenario) -> Workload:
     if keys.trace is not None:
         from pdsim.workloads.replayed import replay
 
-        return replay(keys.trace, keys, scenario.seed)
-    return generate(keys, scenario.seed)
+        clients = replay(keys.trace, keys, scenario.seed)
+    else:
+        clients = generate(keys, scenario.seed)
+    if scenario.lora or scenario.priority:
+        clients.conversations = tagged(clients.conversations, scenario)
+    return clients
 
 
 def workload_notes(workload: Workload) -> list[str]:

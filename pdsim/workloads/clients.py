@@ -29,12 +29,12 @@ class Clients:
     ) -> None:
         self.total = total
         self.notes: list[str] = []
-        self._conversations = conversations
+        self.conversations = conversations
         self._max_concurrency = max_concurrency
         self._later_turns: dict[int, Iterator[Turn]] = {}
 
     def arrivals(self) -> Iterator[Arrival]:
-        for at_ns, turns in islice(self._conversations, self._max_concurrency):
+        for at_ns, turns in islice(self.conversations, self._max_concurrency):
             request = next(turns).request
             self._later_turns[request.id] = turns
             yield Arrival(at_ns, request)
@@ -45,7 +45,7 @@ class Clients:
             return []
         earliest_ns, turn = 0, next(turns, None)
         if turn is None and self._max_concurrency:
-            earliest_ns, turns = next(self._conversations, (0, turns))
+            earliest_ns, turns = next(self.conversations, (0, turns))
             turn = next(turns, None)
         if turn is None:
             return []

@@ -32,6 +32,8 @@ class Script:
                 samples=entry.samples,
                 reject_first_token=entry.reject_first_token,
                 input_ids=entry.input_ids,
+                adapter=entry.adapter,
+                priority=entry.priority,
             )
             yield Arrival(ns_from_s(entry.at_s), request)
 

@@ -15,7 +15,7 @@ from pdsim.core.result import Run, RunOptions
 from pdsim.judge.judge import Judge
 from pdsim.judge.view import WorldView
 from pdsim.scenario.deployment import Deployment
-from pdsim.scenario.engine_profile import EngineProfile, EngineRun
+from pdsim.scenario.engine_profile import EngineProfile, EngineRun, foreign_features
 from pdsim.scenario.load import scenario_from_dict
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
@@ -137,7 +137,7 @@ class Engine:
         """`is_fresh`: in a process in which the engine has never run."""
         life_cycle = self.profile.life_cycle(scenario)
         deployment = replace(resolve(scenario), life_cycle=life_cycle)
-        if found := self.profile.obstacles(deployment):
+        if found := foreign_features(deployment) or self.profile.obstacles(deployment):
             raise InputError(
                 f"{self.title} cannot run this scenario on a CPU:\n  " + "\n  ".join(found)
             )

@@ -32,6 +32,11 @@ def check_runnable(deployment: Deployment, device_type: str) -> None:
             f"{model.name} has other layers than plain attention and a gated MLP, and the real "
             "executor runs dense Llama-like models only; use `model: toy`, or `--backend sim`"
         )
+    if scenario.speculative or scenario.lora:
+        raise InputError(
+            f"{'speculative' if scenario.speculative else 'lora'}: the real {model.name} has no "
+            "draft model or adapters here; use `model: toy`, or `--backend sim`"
+        )
     if min(model.weight_element_bytes, model.kv_element_bytes) <= 1:
         raise InputError(
             "the real executor has no FP8 or FP4 kernels; use bf16, or `--backend sim`"
@@ -70,7 +75,7 @@ def open_executor(
     else:
         forward = LlamaForward(deployment, place, pool, all_reduce, capturable, symmetric_pool)
         turns = turns or nccl_lock  # for the whole pass, since a graph cannot stop to take it
-    executor = StreamExecutor(forward, pool, turns, gate)
+    executor = StreamExecutor(forward, pool, turns, gate, deployment.step_tokens)
     if pool.device.type == "cuda":
         # The last run's graphs, and what loading left cached, are memory that a neighbour needs.
         gc.collect()

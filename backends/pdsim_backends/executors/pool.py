@@ -1,7 +1,7 @@
 """One rank's KV cache, laid over memory that its transport supplies."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ class PoolShape:
     kv_heads: int
     head_dim: int
     dtype: torch.dtype
+    host_pages: int = 0  # of the host tier, numbered on from `pages`
 
     @classmethod
     def of(cls, deployment: Deployment, place: Place) -> "PoolShape":
@@ -40,11 +41,12 @@ class PoolShape:
         return cls(
             layers=len(place.shard.layers),
             buffers=model.buffers_per_layer,
-            pages=deployment.capacities[place.role].pages,
+            pages=deployment.capacities[place.role].space.device_pages,
             page_size=scenario.page_size,
             kv_heads=len(place.shard.kv_heads),
             head_dim=model.mla_latent_size or model.head_dim,
             dtype=dtype,
+            host_pages=deployment.capacities[place.role].space.host_pages,
         )
 
     @property
@@ -75,6 +77,8 @@ class KVPool:
         self.shape = shape
         self.memory = memory
         self.kv = shape.view(memory).zero_()
+        host_dims = replace(shape, pages=shape.host_pages).dims
+        self._host_kv = torch.zeros(host_dims, dtype=shape.dtype, pin_memory=self.kv.is_cuda)
 
     @classmethod
     def allocate(cls, shape: PoolShape, device: torch.device) -> "KVPool":
@@ -90,6 +94,19 @@ class KVPool:
         if len(slots) < tokens:
             raise IndexError(f"{tokens} tokens do not fit in pages that hold {len(slots)}")
         return torch.from_numpy(slots).to(self.device, torch.int64)
+
+    def copy(self, source: Pages, target: Pages) -> None:
+        """Each is wholly on the device, or wholly in the host tier."""
+        if source and target:
+            (reading, from_slots), (writing, to_slots) = self._locate(source), self._locate(target)
+            count = min(len(from_slots), len(to_slots))
+            writing[:, :, to_slots[:count]] = reading[:, :, from_slots[:count]].to(writing.device)
+
+    def _locate(self, pages: Pages) -> tuple[torch.Tensor, torch.Tensor]:
+        is_on_host = pages[0][0] >= self.shape.pages
+        kv = self._host_kv if is_on_host else self.kv
+        slots = slots_of(pages, self.shape.page_size) - is_on_host * self.shape.slots
+        return kv, torch.from_numpy(slots).to(kv.device, torch.int64)
 
     def copy_out(self, pages: Pages, tokens: int) -> list[torch.Tensor]:
         """To the host, in equal blocks: pinning memory is slow, and torch reuses it by size."""

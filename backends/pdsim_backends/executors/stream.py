@@ -63,8 +63,14 @@ class StreamExecutor:
     """
 
     def __init__(
-        self, forward: Forward, pool: KVPool, turns: GpuLock | None = None, gate: Gate | None = None
+        self,
+        forward: Forward,
+        pool: KVPool,
+        turns: GpuLock | None = None,
+        gate: Gate | None = None,
+        step_tokens: int = 1,
     ) -> None:
+        self._step_tokens = step_tokens
         self._forward = forward
         self._gate = gate
         self._pool = pool
@@ -88,14 +94,30 @@ class StreamExecutor:
         def prepare() -> Enqueue[Output]:
             if self._gate:
                 self._gate(batch)
-            if batch.kind == "decode" and any(row.count != 1 for row in batch.rows):
+            if batch.kind == "decode" and any(row.count != self._step_tokens for row in batch.rows):
                 raise NotImplementedError(
-                    "a real decode step computes one token for each request; run steps of "
-                    "several, as in speculative decoding, on `--backend sim`"
+                    "a real decode step computes one token for each request, or as many as "
+                    "`speculative` says; run other steps on `--backend sim`"
                 )
-            return self._forward.prepare(batch)
+            enqueue = self._forward.prepare(batch)
+
+            def after_copies() -> Callable[[], Output]:
+                for row in batch.rows:
+                    for copy in row.extras.copies if row.extras else ():
+                        if copy.position <= row.start:
+                            self._pool.copy(copy.source, copy.target)
+                return enqueue()
+
+            return after_copies
 
         return self._submit(prepare)
+
+    def copy(self, source: Pages, target: Pages) -> Future[None]:
+        def enqueue() -> Callable[[], None]:
+            self._pool.copy(source, target)
+            return lambda: None
+
+        return self._submit(lambda: enqueue)
 
     def offload(self, pages: Pages, tokens: int) -> Future[object]:
         def enqueue() -> Callable[[], object]:

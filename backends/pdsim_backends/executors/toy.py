@@ -8,9 +8,11 @@ import torch
 
 from pdsim.core.batch import LAST_SAMPLED, Batch, Output, Row
 from pdsim.scenario import toy
+from pdsim.scenario.acceptance import Acceptance
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.schema import Timing
 from pdsim.scenario.topology import Place
+from pdsim.scenario.toy_pass import Shares, ToyPass, verify
 from pdsim_backends.executors import hidden_states
 from pdsim_backends.executors.filler import filler_batch
 from pdsim_backends.executors.pool import KVPool
@@ -26,8 +28,12 @@ class ToyForward:
     def __init__(
         self, deployment: Deployment, place: Place, pool: KVPool, all_reduce: AllReduce
     ) -> None:
-        self._shard = toy.ToyShard(deployment.model, place.shard)
-        self._vocab_size = deployment.model.vocab_size
+        scenario = deployment.scenario
+        self._passes = ToyPass(deployment, place, self)
+        self._acceptance = scenario.speculative and Acceptance(scenario.speculative, scenario.seed)
+        self._step_tokens = deployment.step_tokens
+        self._rejected: dict[int, int] = {}  # by the last step, for each rid
+        self._kv_tokens = deployment.capacities[place.role].pages * scenario.page_size
         self._timing = deployment.scenario.timing
         self._place = place
         self._pool = pool
@@ -44,7 +50,7 @@ class ToyForward:
 
     def warm_up(self) -> None:
         hidden = torch.zeros(1, dtype=torch.int64)
-        for tokens in (1, min(_WARM_TOKENS, self._pool.shape.slots)):
+        for tokens in (1, min(_WARM_TOKENS, self._kv_tokens)):
             self._run(filler_batch(self._place, self._pool.shape, tokens, hidden))
 
     def _run_timed(self, batch: Batch, timing: Timing) -> Output:
@@ -60,35 +66,65 @@ class ToyForward:
         return output
 
     def _run(self, batch: Batch) -> Output:
-        slots = [self._pool.index(row.pages, row.start + row.count) for row in batch.rows]
-        for row, row_slots in zip(batch.rows, slots, strict=True):
-            self._write(self._inputs(batch, row), row.start, row_slots[row.start :])
-        shares = [self._shard.checksum(self._read(row_slots)) for row_slots in slots]
+        passes, rows = self._passes, batch.rows
+        passes.load_adapters(rows)
+        if self._acceptance and self._place.role == "decode" and batch.kind != "prefill":
+            return self._verify(batch, self._acceptance)
+        if batch.kind == "prefill":
+            shares = list(map(passes.prefill, rows))
+        else:
+            shares = [passes.step(row, row.start, self._input(row))[0] for row in rows]
         checksums = np.array(self._sum_over_ranks(batch, shares), dtype="<i8")
+        for _ in range(self._step_tokens - 1 if self._place.role == "decode" else 0):
+            self._sum_over_ranks(batch, [])  # another attention group may be verifying drafts
         if self._place.pp_rank > 0:
             checksums += hidden_states.take(batch.hidden).cpu().numpy()
         if not self._place.is_last_stage:
             hidden = torch.from_numpy(checksums).to(self._pool.device)
             return Output([], [], hidden=hidden_states.hold(hidden))
-        rids = [row.rid for row in batch.rows]
+        rids = [row.rid for row in rows]
         tokens = list(map(toy.sample, checksums.tolist(), rids))
         if batch.kind == "decode":
             self._last_sampled = dict(zip(rids, tokens, strict=True))
         details = list(map(toy.details_of, tokens)) if batch.kind == "prefill" else None
-        return Output(tokens, [row.rid for row in batch.rows if row.ends], details)
+        return Output(tokens, [row.rid for row in rows if row.ends], details)
 
-    def _inputs(self, batch: Batch, row: Row) -> list[int]:
-        if batch.kind == "prefill":
-            return row.request.token_ids(row.start, row.start + row.count, self._vocab_size)
-        return [self._last_sampled[row.rid] if row.token == LAST_SAMPLED else row.token]
+    def _verify(self, batch: Batch, acceptance: Acceptance) -> Output:
+        rows = [row.settled(self._rejected.get(row.rid, 0)) for row in batch.rows]
 
-    def _write(self, tokens: list[int], start: int, slots: torch.Tensor) -> None:
-        values = torch.from_numpy(self._shard.kv(tokens, start)).to(self._pool.kv)
-        self._pool.kv[:, :, slots] = values.transpose(0, 1)[:, None, :, :, None]
+        def step_all(offset: int, tokens: list[int], are_kept: list[bool]) -> list[Shares]:
+            shares = [
+                share
+                for row, token, is_kept in zip(rows, tokens, are_kept, strict=True)
+                for share in self._passes.step(row, row.start + offset, token, is_kept)
+            ]
+            sums = self._sum_over_ranks(batch, shares)
+            return list(zip(sums[::2], sums[1::2], strict=True))
 
-    def _read(self, slots: torch.Tensor) -> toy.Ints:
+        drawn = [acceptance.tokens(row.request, row.rid, row.start) for row in rows]
+        by_row = verify(rows, list(map(self._input, rows)), drawn, self._step_tokens, step_all)
+        pairs = list(zip(rows, by_row, strict=True))
+        self._last_sampled = {row.rid: tokens[-1] for row, tokens in pairs}
+        self._rejected = {row.rid: row.count - len(tokens) for row, tokens in pairs}
+        return Output(
+            [token for tokens in by_row for token in tokens],
+            [row.rid for row, tokens in pairs if row.ends_after(len(tokens))],
+            accepted=list(map(len, by_row)),
+        )
+
+    def _input(self, row: Row) -> int:
+        return self._last_sampled[row.rid] if row.token == LAST_SAMPLED else row.token
+
+    def write_slots(self, slots: toy.Ints, values: toy.Ints) -> None:
+        on_device = torch.from_numpy(values).to(self._pool.kv)
+        self._pool.kv[:, :, self._index(slots)] = on_device.transpose(0, 1)[:, None, :, :, None]
+
+    def _index(self, slots: toy.Ints) -> torch.Tensor:
+        return torch.from_numpy(slots).to(self._pool.device)
+
+    def read_slots(self, slots: toy.Ints) -> toy.Ints:
         """A head whose elements differ reads as a value that no token has."""
-        kv = self._pool.kv[:, :, slots].float().nan_to_num().clamp(0, _LARGEST_READ)
+        kv = self._pool.kv[:, :, self._index(slots)].float().nan_to_num().clamp(0, _LARGEST_READ)
         low, high = kv.amin(dim=(1, 4)), kv.amax(dim=(1, 4))
         values: toy.Ints = (high + (high != low) * _LARGEST_READ).long().cpu().numpy()
         return values.transpose(1, 0, 2)

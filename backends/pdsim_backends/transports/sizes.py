@@ -20,7 +20,7 @@ def kv_bytes_per_token(deployment: Deployment, place: Place) -> int:
 
 def sizes_bytes(deployment: Deployment, place: Place) -> dict[Space, int]:
     capacity = deployment.capacities[place.role]
-    tokens = capacity.pages * deployment.scenario.page_size
+    tokens = capacity.space.device_pages * deployment.scenario.page_size
     return {
         "kv": tokens * kv_bytes_per_token(deployment, place),
         "slots": capacity.slots * slot_layout(deployment).slot_bytes,

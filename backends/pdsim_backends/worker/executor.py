@@ -64,6 +64,18 @@ class GatedExecutor:
         restored = self._executor.restore(copy, pages)
         return Pending[None](self._host, Blocked("KV restore")).follow(restored)
 
+    def copy(self, rid: int, source: Pages, target: Pages, delay_ns: int = 0) -> Awaitable[None]:
+        copied = Pending[None](self._host, Blocked("copy to the host tier"))
+
+        def start() -> None:
+            copied.follow(self._executor.copy(source, target))
+
+        if delay_ns:
+            self._host.call_later(delay_ns, start)
+        else:
+            start()
+        return copied
+
     def close(self) -> None:
         """Blocks until every member has closed too."""
         self._executor.close(timeout_s=threading.TIMEOUT_MAX)

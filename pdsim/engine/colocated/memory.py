@@ -81,6 +81,9 @@ class ColocatedBatcher(PrefillBatcher):
         self.__promised_tokens += output_tokens
         return True
 
+    def on_full(self) -> None:
+        self.is_full = True
+
     def available_tokens(self) -> int:
         memory = self.memory
         return memory.free_tokens() - int(memory.expected_tokens()) - self.__promised_tokens

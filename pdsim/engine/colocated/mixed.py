@@ -17,7 +17,7 @@ from pdsim.scenario.topology import Place
 class MixedBatcher(ColocatedBatcher):
     def budget_tokens(self) -> int:
         """The steps count against the chunk, but always leave it a page."""
-        stepping = self.round_up(len(self.memory.running))
+        stepping = self.round_up(len(self.memory.running) * self.scheduler.deployment.step_tokens)
         return max(self.page_size, self.chunk_tokens - stepping)
 
     def take_pages(self, req: PrefillReq, tokens: int) -> None:
@@ -52,7 +52,7 @@ class MixedScheduler(ColocatedScheduler):
         steps, prompts = len(step.rows), len(chunks.rows)
         super().finish(
             Flight(step, flight.reqs[:steps], flight.forward),
-            Output(output.tokens[:-prompts], output.ended),
+            Output(output.tokens[:-prompts], output.ended, accepted=output.accepted),
         )
         super().finish(
             Flight(chunks, flight.reqs[steps:], flight.forward),

@@ -55,7 +55,7 @@ class ColocatedScheduler(DecodeScheduler):
     # Batches
 
     async def next_batch(self) -> tuple[Batch | None, list[DecodeReq]]:
-        for req in list(self.waiting.values()):
+        for req in list(self.order_joining()):
             self.join(req)
         batch, reqs = await self.choose_batch()
         self.is_decoding = batch is not None and batch.kind != "prefill"
@@ -75,7 +75,7 @@ class ColocatedScheduler(DecodeScheduler):
         return batch, reqs
 
     def next_prefill(self) -> tuple[Batch | None, list[DecodeReq]]:
-        may_admit = self.prompts and not self.retracted and not self.batcher.is_full
+        may_admit = self.prompts and self.may_admit() and not self.batcher.is_full
         if not may_admit and not self.batcher.chunked:
             return None, []
         rows, reqs = self.batcher.form()
@@ -118,6 +118,9 @@ class ColocatedScheduler(DecodeScheduler):
     def release_pages(self, req: DecodeReq) -> None:
         self.batcher.is_full = False
         super().release_pages(req)
+
+    def on_memory_freed(self) -> None:
+        self.batcher.is_full = False
 
     def cancel_transfer(self, req: DecodeReq) -> None:
         pass
