@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 SCENARIO ?= quickstart
-SGLANG ?= 0.5.3.post1 0.5.23
+SGLANG ?= 1.0.1 0.5.23 0.5.3.post1
 # Only its headers are used. The tests compile them with nvcc, and need no GPU.
 FLASHINFER := flashinfer-python==0.7.8
 # A machine without nvcc gets NVIDIA's wheels of it, which need g++.
@@ -14,7 +14,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # NIXL asks for a build for each CUDA version. One runs on a CPU, with no CUDA library installed.
 NIXL := nixl==1.5.2 nixl-cu12==1.5.2
 
-.PHONY: bench run test test-real test-kernels test-install sglang routers test-interop gpu-test lint
+.PHONY: bench run test test-real test-kernels test-install sglang vllm routers test-interop gpu-test lint
 
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
@@ -39,8 +39,12 @@ test-kernels: $(VENV)/.dev $(VENV)/.flashinfer $(NVCC_WHEELS)
 test-install:
 	$(PYTHON) scripts/check_install.py
 
-# One environment for each SGLang release, of about 2 GB. Mooncake needs libibverbs here too.
-sglang: $(SGLANG:%=.venv-sglang-%/.done)
+# One environment for each release, of about 2 GB, in the user's cache. Mooncake needs libibverbs.
+sglang: $(VENV)/.core
+	$(foreach release,$(SGLANG),$(BIN)/pdsim setup sglang==$(release) &&) true
+
+vllm: $(VENV)/.core
+	$(BIN)/pdsim setup vllm
 
 # SGLang's router, and smg, which succeeds it.
 routers: .venv-routers/.done
@@ -50,9 +54,9 @@ routers: .venv-routers/.done
 	$(@D)/bin/python -m pip install --quiet --no-compile sglang-router==0.3.2 smg==1.13.0
 	@touch $@
 
-# Against SGLang's schedulers, routers and clients. SLICE=1 leaves out the slow tests and the
+# Against both engines, and SGLang's routers and clients. SLICE=1 leaves out the slow tests and the
 # benchmarks, of which the last needs an idle machine.
-test-interop: $(VENV)/.dev sglang routers
+test-interop: $(VENV)/.dev sglang vllm routers
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "interop $(if $(SLICE),and not slow)" tests/interop
 ifndef SLICE
 	$(BIN)/python benchmarks/hazards.py
@@ -106,11 +110,4 @@ $(VENV)/.real: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.flashinfer: | $(BIN)/python
 	$(INSTALL) --no-deps --no-compile $(FLASHINFER)
-	@touch $@
-
-SGLANG_NEEDS := backends/pdsim_backends/engines/sglang/requirements
-.venv-sglang-%/.done: $(SGLANG_NEEDS)/common.txt $(SGLANG_NEEDS)/%.txt $(SGLANG_NEEDS)/%.no-deps.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts -r $(SGLANG_NEEDS)/$*.txt
-	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps -r $(SGLANG_NEEDS)/$*.no-deps.txt
 	@touch $@

@@ -12,10 +12,10 @@ from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.parts import Part, Parts
 from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.prefill import PrefillScheduler
+from pdsim.engine.pull_router import PullRouter
+from pdsim.engine.recompute import RecomputingScheduler
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Scheduler
-from pdsim.engine.transfer.pull_router import PullRouter
-from pdsim.engine.transfer.recompute import RecomputingScheduler
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 

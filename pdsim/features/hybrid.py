@@ -13,9 +13,9 @@ from pdsim.engine.batcher import PrefillBatcher
 from pdsim.engine.decode_memory import DecodeMemory
 from pdsim.engine.kv_memory import KVMemory
 from pdsim.engine.parts import Parts
+from pdsim.engine.recompute import RecomputingScheduler
 from pdsim.engine.req import DecodeReq, PrefillReq, Req
 from pdsim.engine.scheduler import Scheduler
-from pdsim.engine.transfer.recompute import RecomputingScheduler
 from pdsim.features.hybrid_memory import HybridMemory
 from pdsim.features.memory import extras_of
 from pdsim.scenario.deployment import Deployment

@@ -56,16 +56,16 @@ from pdsim.engine.pipeline import PipelineScheduler
 from pdsim.engine.policy import Policy
 from pdsim.engine.pools import PagePool, SlotPool
 from pdsim.engine.prefill import PrefillScheduler
+from pdsim.engine.pull_router import PullRouter
+from pdsim.engine.recompute import RecomputingScheduler
 from pdsim.engine.req import DecodeReq, PrefillReq, Req
 from pdsim.engine.router import Router
 from pdsim.engine.scheduler import Flight, Scheduler
 from pdsim.engine.transfer.ends import DecodeEnd, PrefillEnd
 from pdsim.engine.transfer.pull_holder import Hold, KVHolder
 from pdsim.engine.transfer.pull_reader import KVReader, Read
-from pdsim.engine.transfer.pull_router import PullRouter
 from pdsim.engine.transfer.push_receiver import KVReceiver, Transfer
 from pdsim.engine.transfer.push_sender import Chunk, KVSender, Room
-from pdsim.engine.transfer.recompute import RecomputingScheduler
 from pdsim.features.adapters import Adapters
 from pdsim.features.host_tier import HostLoad, HostTier, HostWrite
 from pdsim.features.hybrid_memory import HybridMemory

@@ -52,7 +52,7 @@ class Trees:
         lines = {Line.parse(each, False) for each in ours.lines}
         may_differ = lines or execution.finding or self._changes.differs_unseen or is_fresh
         if sought:
-            may_differ = execution.finding and is_same_bug(execution.finding, sought)
+            may_differ = bool(execution.finding and is_same_bug(execution.finding, sought))
         if self.base is None or not may_differ:
             return Trial(execution, None, lines, False, (digest, None))
         theirs = self._run_on(self.base, scenario, is_fresh, None)

@@ -34,8 +34,8 @@ from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.faults import TimeoutWrite
 from pdsim.scenario.topology import Place
 from pdsim_backends.engines.sglang import wire
-from pdsim_backends.engines.sglang.inside.names import units_at
 from pdsim_backends.engines.sglang.life_cycle import timers_s
+from pdsim_backends.engines.sglang.names import units_at
 from pdsim_backends.engines.sglang.rendezvous import Rendezvous
 from pdsim_backends.engines.sglang.wire import SCHEDULER_THREAD, Report, Resume
 

@@ -21,7 +21,7 @@ from pdsim.scenario.topology import Shard
 from pdsim_backends.engines.sglang.inside.gate import Gate
 from pdsim_backends.engines.sglang.inside.libraries.streams import Passes, current_stream
 from pdsim_backends.engines.sglang.inside.libraries.threads import Waiters
-from pdsim_backends.engines.sglang.inside.names import rid_of
+from pdsim_backends.engines.sglang.names import rid_of
 from pdsim_backends.engines.sglang.wire import AwaitForward, Collective, Forward
 
 # Added to the token on which a request really ends. SGLang is told that every token from here up

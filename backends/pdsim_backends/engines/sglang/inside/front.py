@@ -14,7 +14,7 @@ from pdsim.core.messages import Abort, ControlDone, Generate, LegEnded, Outcome
 from pdsim_backends.engines.sglang.inside.forward import STOP
 from pdsim_backends.engines.sglang.inside.gate import Gate
 from pdsim_backends.engines.sglang.inside.libraries.sockets import Socket
-from pdsim_backends.engines.sglang.inside.names import name_of, rid_of, room_of
+from pdsim_backends.engines.sglang.names import name_of, rid_of, room_of
 from pdsim_backends.engines.sglang.wire import Input
 
 # Ports and sessions differ from run to run, and the rest says again which request it is.

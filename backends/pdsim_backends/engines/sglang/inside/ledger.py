@@ -7,7 +7,7 @@ from typing import Any
 from pdsim.core.events import CACHE, Acquired, Cached, PoolReset, Released
 from pdsim_backends.engines.inside.hooks import after, around, before
 from pdsim_backends.engines.sglang.inside.gate import Gate
-from pdsim_backends.engines.sglang.inside.names import runs_of
+from pdsim_backends.engines.sglang.names import runs_of
 
 
 class WatchedAllocator:

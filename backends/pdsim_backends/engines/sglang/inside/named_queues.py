@@ -6,8 +6,8 @@ from typing import Any
 from pdsim.core import queues
 from pdsim_backends.engines.inside.hooks import after, around, before
 from pdsim_backends.engines.sglang.inside.gate import Gate
-from pdsim_backends.engines.sglang.inside.names import rid_of
 from pdsim_backends.engines.sglang.inside.queues import Entry, Queues
+from pdsim_backends.engines.sglang.names import rid_of
 
 _BEFORE_INFLIGHT = (queues.PREFILL_WAITING, queues.PREFILL_FORWARD)
 

@@ -10,8 +10,8 @@ from pdsim.core.request import request_of
 from pdsim_backends.engines.inside.hooks import around
 from pdsim_backends.engines.sglang.inside.gate import Gate
 from pdsim_backends.engines.sglang.inside.ledger import watch_pages, watch_slots
-from pdsim_backends.engines.sglang.inside.names import rid_of, rid_of_room
 from pdsim_backends.engines.sglang.life_cycle import ABORT_POINT
+from pdsim_backends.engines.sglang.names import rid_of, rid_of_room
 from pdsim_backends.engines.sglang.wire import Forward
 
 Entry = tuple[str, Any, int]  # queue, SGLang's Req, metadata slot or -1

@@ -21,8 +21,8 @@ from pdsim_backends.engines.sglang.inside.libraries.http import start_bootstrap_
 from pdsim_backends.engines.sglang.inside.libraries.streams import synchronize
 from pdsim_backends.engines.sglang.inside.libraries.writes import Writes
 from pdsim_backends.engines.sglang.inside.named_queues import NamedQueues
-from pdsim_backends.engines.sglang.inside.names import rid_of, rid_of_room
 from pdsim_backends.engines.sglang.inside.request_lists import ListedQueues
+from pdsim_backends.engines.sglang.names import rid_of, rid_of_room
 from pdsim_backends.engines.sglang.wire import (
     Buffers,
     Forward,

@@ -6,8 +6,8 @@ from typing import Any
 from pdsim.core import events, queues
 from pdsim_backends.engines.inside.hooks import around
 from pdsim_backends.engines.sglang.inside.gate import Gate
-from pdsim_backends.engines.sglang.inside.names import rid_of
 from pdsim_backends.engines.sglang.inside.queues import Entry, Queues
+from pdsim_backends.engines.sglang.names import rid_of
 
 _QUEUES = {
     "prefill": {

@@ -11,7 +11,7 @@ import zmq
 
 from pdsim_backends.engines.inside.hooks import variant
 from pdsim_backends.engines.sglang.inside.gate import Gate, Simulated, gate_here
-from pdsim_backends.engines.sglang.inside.names import rid_of_room
+from pdsim_backends.engines.sglang.names import rid_of_room
 from pdsim_backends.engines.sglang.wire import Bound, Receive, Sent
 
 _ARRIVAL_TIMEOUT_MS = 20_000

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from pdsim_backends.engines.sglang.inside.gate import Gate, strand_here
-from pdsim_backends.engines.sglang.inside.names import rid_of_room, units_at
+from pdsim_backends.engines.sglang.names import rid_of_room, units_at
 from pdsim_backends.engines.sglang.wire import Bound, Buffers, Park, Write, Wrote
 
 Pieces = list[tuple[int, int, int]]  # source address, target address and length
