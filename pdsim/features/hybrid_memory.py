@@ -205,15 +205,17 @@ class HybridMemory(Part):
         self.windows.reset()
         self.states.reset()
 
-    def __take(self, req: Req, window_pages: int) -> tuple[Pages, Pages]:
-        while window_pages > self.windows.free or self.__states_each > self.states.free:
+    def make_free(self, req: Req, window_pages: int, states: int) -> None:
+        while window_pages > self.windows.free or states > self.states.free:
             if not (evicted := self.checkpoints.evict_oldest()):
                 break
             self.__reach("checkpoint_evicted", req.rid)
             self.__give(CACHE, evicted.window, evicted.state)
-        return self.windows.take(req.rid, window_pages), self.states.take(
-            req.rid, self.__states_each
-        )
+
+    def __take(self, req: Req, window_pages: int) -> tuple[Pages, Pages]:
+        self.make_free(req, window_pages, self.__states_each)
+        window = self.windows.take(req.rid, window_pages)
+        return window, self.states.take(req.rid, self.__states_each)
 
     def __give(self, owner: int, window: Pages, state: Pages) -> None:
         self.windows.give(owner, window)

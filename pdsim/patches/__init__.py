@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from pdsim.core.batch import Batch, Output, Row, Turn
+from pdsim.core.batch import Batch, Output, PageCopy, Row, Turn
 from pdsim.core.events import Acquired, Released
 from pdsim.core.keys import ROLES, Role, ns_from_s
 from pdsim.core.life_cycle import Queue
@@ -132,6 +132,7 @@ __all__ = [
     "Note",
     "Notification",
     "Output",
+    "PageCopy",
     "PagePool",
     "Pages",
     "Patch",
