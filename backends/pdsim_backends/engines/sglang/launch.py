@@ -84,7 +84,7 @@ class Launch:
             server_args=self._server_args(place),
             engine_args={name: value for name, value in own.items() if not name.isupper()},
             environment=self._environment(place, timers) | variables,
-            model={name: getattr(model, name) for name in _TOY_FIELDS},
+            model=model,
             layers=(shard.layers.start, shard.layers.stop),
             attention_heads=(shard.attention_heads.start, shard.attention_heads.stop),
             kv_heads=(shard.kv_heads.start, shard.kv_heads.stop),

@@ -14,6 +14,7 @@ from pdsim.core.findings import Stuck
 from pdsim.core.keys import Role
 from pdsim.core.messages import Abort, Control, ControlDone, Data, Generate, LegEnded
 from pdsim.core.pages import Pages
+from pdsim.scenario.model import Model
 
 SCHEDULER_THREAD = 0
 INSPECTOR = -1  # no thread: resuming it gives an `Inspection`
@@ -43,7 +44,7 @@ class RankSpec(Struct, frozen=True, kw_only=True):
     server_args: dict[str, Any]  # a release is given those that it knows
     engine_args: dict[str, Any]  # the user's, which it must know
     environment: dict[str, str]
-    model: dict[str, int]  # the fields of a `Model` that the toy forward pass needs
+    model: Model
     layers: tuple[int, int]
     attention_heads: tuple[int, int]
     kv_heads: tuple[int, int]

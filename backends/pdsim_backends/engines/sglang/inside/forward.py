@@ -16,7 +16,6 @@ import torch
 
 from pdsim.core.request import Request
 from pdsim.scenario import toy
-from pdsim.scenario.model import Model
 from pdsim.scenario.topology import Shard
 from pdsim_backends.engines.sglang.inside.gate import Gate
 from pdsim_backends.engines.sglang.inside.libraries.streams import Passes, current_stream
@@ -59,7 +58,7 @@ class ToyForward:
         self._gate, self._spec, self._scheduler = gate, gate.spec, scheduler
         spec, pool = gate.spec, scheduler.token_to_kv_pool_allocator.get_kvcache()
         shard = Shard(range(*spec.layers), range(*spec.attention_heads), range(*spec.kv_heads))
-        self._toy = _toy_shard(tuple(spec.model.items()), shard)
+        self._toy = _toy_shard(spec.model, shard)
         self.buffers = [
             buffer
             for layer in shard.layers
@@ -196,6 +195,4 @@ class ToyForward:
         return result(logits_output=logits(next_token_logits=None), next_token_ids=tokens)
 
 
-@cache
-def _toy_shard(fields: Any, shard: Shard) -> toy.ToyShard:
-    return toy.ToyShard(Model(name="toy", **dict(fields)), shard)
+_toy_shard = cache(toy.ToyShard)

@@ -42,7 +42,7 @@ class Front:
     def submit(self, message: Input) -> None:
         if isinstance(message, Generate):
             total = message.request.input_tokens + message.request.max_new_tokens
-            if total > self._spec.model["context_length"]:
+            if total > self._spec.model.context_length:
                 reason = {"type": "abort", "status_code": 400, "message": "it exceeds the context"}
                 self._end(message.rid, reason)
                 return
@@ -71,7 +71,7 @@ class Front:
     def _generate(self, message: Generate) -> Any:
         request, build = message.request, self._types.TokenizedGenerateReqInput
         required, is_packed = _fields_of(build)
-        tokens = request.token_ids(0, request.input_tokens, self._spec.model["vocab_size"])
+        tokens = request.token_ids(0, request.input_tokens, self._spec.model.vocab_size)
         sampling = self._types.SamplingParams(max_new_tokens=request.max_new_tokens, temperature=0)
         sampling.normalize(None)
         return build(
