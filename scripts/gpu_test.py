@@ -37,7 +37,8 @@ ALL_REDUCE = "tests/backends/test_all_reduce.py"
 COORDINATOR = "tests/backends/test_coordinator.py"
 COUNTEREXAMPLES = "tests/backends/test_counterexamples.py"
 FLASHINFER = "tests/backends/lamport/test_flashinfer_gpu.py"
-ELSEWHERE = [*ON_RANKS, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES, FLASHINFER]
+FEATURES = "tests/backends/test_features.py"
+ELSEWHERE = [*ON_RANKS, FEATURES, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES, FLASHINFER]
 TOPOLOGIES = ["tp2to2", "tp2to1", "tp1to2", "tp1to1"]  # the slowest first
 OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or tp4to2 or llama)"
 NO_TESTS_STATUS = 5
@@ -69,6 +70,10 @@ STAGES = {
         [COUNTEREXAMPLES],
         *rank_jobs("mooncake", "mooncakeintra", "nccl", "symmmem"),
     ],
+    "features": [
+        *([FEATURES, "-k", f"tp1to1 and {which}"] for which in ("all", "not all")),
+        *([FEATURES, "-k", f"tp2to1 and gpu_{name}_"] for name in ("mooncake", "nccl")),
+    ],
     "gloo": rank_jobs("gloo"),
     "nixl": [*rank_jobs("nixl"), ["tests/backends/test_pull.py", "-k", "llama"]],
     "kernels": [["tests", *(f"--ignore={path}" for path in ELSEWHERE)]],
@@ -82,6 +87,8 @@ STAGES = {
 # By the first of these that occurs in a test's file and name.
 SECTIONS = {
     "test_matrix.test_tokens": "`toy` tokens equal the simulator's, with chunking and retraction",
+    "test_features": "`toy` tokens equal the simulator's under each feature of the scheduler",
+    "test_pull": "Pull transfers",
     "test_matrix.test_all_reduce": "The same under each all-reduce",
     "test_matrix.test_llama": "A small Llama at TP 2 to 2, with each all-reduce in its CUDA graphs",
     "test_all_reduce.test_sums": "Each exact all-reduce against a plain sum: in three types, "

@@ -18,6 +18,7 @@ class PrefillBatcher(Part):
         self.page_size = scheduler.page_size
         self.kv = scheduler.kv
         self.chunked: PrefillReq | None = None
+        self.resumed: PrefillReq | None = None  # in the newest batch, even with its last chunk
         # SGLang wants room to spare beyond the one token that prefill generates, and vLLM does not.
         self.__extra_tokens = 1 if scheduler.deployment.scenario.transfer.pulls else 2
         chunk = self.keys.chunked_prefill_size
@@ -29,18 +30,19 @@ class PrefillBatcher(Part):
         rows: list[Row] = []
         reqs: list[PrefillReq] = []
         spent, budget = 0, self.budget_tokens()
-        if self.chunked:
-            reqs.append(self.chunked)
-            rows.append(self.extend(self.chunked, budget))
+        self.resumed = self.chunked
+        if self.resumed:
+            reqs.append(self.resumed)
+            rows.append(self.extend(self.resumed, budget))
             spent = self.round_up(rows[0].count)
-        resumed = len(reqs)
+        first_new = len(reqs)
         for req in self.order_waiting():
             if spent >= budget or not self.offer(req, len(reqs), spent):
                 break
             reqs.append(req)
             rows.append(self.extend(req, budget - spent))
             spent += self.round_up(rows[-1].count)
-        for req in reqs[resumed:]:
+        for req in reqs[first_new:]:
             self.scheduler.move(req, PREFILL_FORWARD)
         return rows, reqs
 

@@ -92,7 +92,7 @@ class PromptsByAdapter(PrefillBatcher):
     def order_waiting(self) -> Iterable[PrefillReq]:
         scheduler: Any = self.scheduler
         # A colocated rank's prompts go on to join its running batch.
-        beside = _admitted(scheduler) if DECODE_RUNNING in scheduler.queues else [self.chunked]
+        beside = _admitted(scheduler) if DECODE_RUNNING in scheduler.queues else [self.resumed]
         adapters: Adapters = scheduler.adapters
         return adapters.those_that_fit(super().order_waiting(), filter(None, beside))
 

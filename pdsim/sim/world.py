@@ -68,7 +68,8 @@ class World:
         self.network = Network(self.kernel, deployment)
         links = Links(self.kernel, deployment.scenario.link, judge.busy)
         self.fabric = Fabric(self.kernel, deployment, links)
-        self.costs = {role: CostModel(costs_of or deployment, role) for role in ROLES}
+        self._whole = costs_of or deployment
+        self.costs = {role: CostModel(self._whole, role) for role in ROLES}
         self.schedulers: dict[int, Scheduler[Any]] = {}
         self.router: Router | None = None
         self.paces: dict[tuple[Role, int], Pace] = {}
@@ -229,7 +230,7 @@ class World:
         if deployment.capacities[role].beside_pages or deployment.scenario.lora:
             kind = MixedFeatureCompute if is_shared else FeatureCompute
             device.compute = kind(device.memories, deployment)
-            device.feature_costs = FeatureCosts(deployment, role)
+            device.feature_costs = FeatureCosts(self._whole, role)
         elif is_shared:
             device.compute = MixedCompute(device.memories)
 

@@ -13,6 +13,7 @@ from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.sim.run import simulate
 from pdsim.workloads import open_workload
+from tests.engine.features import busy
 from tests.patches.surface import PIECES
 
 NO_OVERLAP = {"disable_overlap_schedule": True}
@@ -77,11 +78,12 @@ PULL_FAULTS = [
     [{"kind": "delay_leg", "request": 0, "role": "decode", "by_ms": 900}],
     [late_write(50), at("decode.read", kind="abort", request=0)],
 ]
+FEATURE_PARTS = {"Speculation", "HybridMemory", "HostTier", "Adapters", "Priorities"}
 
 
 def decisions(loop):
     for part, name in PIECES:
-        if part in PULL_ROLES:
+        if part in PULL_ROLES or part in FEATURE_PARTS:
             continue
         if (part == "PipelineScheduler" and loop != "pipeline") or (
             name == "dp_sync" and loop != "dp"
@@ -189,3 +191,14 @@ def test_each_piece_of_pull_is_reached(monkeypatch, loop):
         assert verdict_of(monkeypatch, patch_of(PIECES, reached.add), scenario) == "ok"
     expected = {(PULL_ROLES[part], part, name) for part, name in PIECES if part in PULL_ROLES}
     assert expected - reached == set()
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_each_piece_of_a_feature_is_reached(monkeypatch, loop):
+    keys = ["patches=[h2-transfers-unpolled-while-retracted]", "workload.requests=40"]
+    for role, side in zip(("prefill", "decode"), LOOPS[loop], strict=True):
+        keys += [f"{role}.{key}={json.dumps(value)}" for key, value in side.items()]
+    reached, scenario = set(), busy("all", *keys)
+    assert verdict_of(monkeypatch, patch_of(PIECES, reached.add), scenario) == "ok"
+    expected = {piece for piece in PIECES if piece[0] in FEATURE_PARTS}
+    assert expected - {decision[1:] for decision in reached} == set()
