@@ -52,4 +52,14 @@ lease-not-renewed-while-queued: [stall, "decode lets the lease run out"]
 read-after-lease-expiry-is-served:
   [corruption, "wrong (first )?token|decode reads KV of .*, from its own transfer"]
 rejected-request-strands-leased-pages:
-  [stall, "prefill moves only by its lease timeout, after its other half had gone"]
+  [leak, "prefill holds memory long after its request has ended"]
+hidden-state-not-transferred: [corruption, "decode reads a hidden state that is not its own"]
+draft-kv-lost-on-retraction: [corruption, "decode reads (draft KV .*|memory that was never written)"]
+draft-kv-missing-from-host-tier:
+  [corruption, "prefill reads (draft KV .*|memory that was never written)"]
+state-lost-on-retraction: [corruption, "decode reads (a state .*|memory that was never written)"]
+window-pages-counted-but-not-evicted: [crash, "PoolExhausted in take"]
+state-transferred-by-block-id: [corruption, "decode reads (a state .*|memory that was never written)"]
+host-writes-end-rank-by-rank: [divergence, "prefill: .*host_writes.* in a collective"]
+full-host-pool-taken-for-a-backup: [crash, "PoolExhausted in take"]
+abort-leaves-host-load-locked: [leak, "prefill leaks host_locks"]

@@ -11,7 +11,13 @@ from pdsim.scenario.schema import Scenario
 from pdsim.search.keys import get_key
 from tests.incidents.support import EXPECTED, HERE, ROOT, counterexample, is_incident
 
-ANY_REQUEST_TRIGGERS = {"dp-idle-batch-misses-mlp-sync", "replicated-kv-heads-mapped-by-modulo"}
+# With how many requests.
+ANY_REQUEST_TRIGGERS = {
+    "dp-idle-batch-misses-mlp-sync": 1,
+    "replicated-kv-heads-mapped-by-modulo": 1,
+    "hidden-state-not-transferred": 1,
+    "state-transferred-by-block-id": 2,
+}
 TOPOLOGY = [
     f"{role}.{key}"
     for role in ("prefill", "decode")
@@ -54,7 +60,7 @@ def test_its_counterexample_fails_as_reported_and_the_reference_passes(name):
 
 @every_incident
 def test_a_benign_workload_passes_unless_any_request_triggers_it(name):
-    requests = 1 if name in ANY_REQUEST_TRIGGERS else 12
+    requests = ANY_REQUEST_TRIGGERS.get(name, 12)
     workload = f"workload={{requests: {requests}, input_tokens: 24, output_tokens: 6}}"
     run = pdsim.run(name, [workload])
     if name in ANY_REQUEST_TRIGGERS:

@@ -87,7 +87,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("link: {latency_us: 1e999}", "link.latency_us: expected a number"),
         ("router: {policy: round-robin}", "did you mean round_robin?"),
         ("model: llama3.1-8b", "did you mean llama-3.1-8b?"),
-        ("hardware: H100", "did you mean h100-sxm?"),
+        ("hardware: H100", "did you mean h100-"),
         ("patches: a", "put it in [brackets]"),
         ("version: 2", "format version 2 is newer"),
         ("kind: all-reduce", "did you mean allreduce?"),

@@ -12,11 +12,11 @@ class FailedLookupLiftedToReady(LookupBlocksScheduler):
     class Handshake(KVReceiver):
         def setup(self) -> None:
             super().setup()
-            self.states: dict[int, int] = {}  # by room, until its destinations are sent
+            self.merged: dict[int, int] = {}  # by room, until its destinations are sent
 
         def update(self, room: int, state: int) -> None:
             is_failure = state == KVPoll.FAILED
-            self.states[room] = state if is_failure else max(state, self.states.get(room, state))
+            self.merged[room] = state if is_failure else max(state, self.merged.get(room, state))
 
         def on_looked_up(self, transfer: Transfer) -> None:
             if not self.route(transfer):
@@ -25,12 +25,12 @@ class FailedLookupLiftedToReady(LookupBlocksScheduler):
 
         def poll(self, req: DecodeReq) -> int:
             transfer = self.transfers[req.room]
-            if req.room in self.states and not (transfer.is_sent or transfer.failure):
-                return self.states[req.room]
+            if req.room in self.merged and not (transfer.is_sent or transfer.failure):
+                return self.merged[req.room]
             return super().poll(req)
 
         def close(self, req: DecodeReq) -> None:
-            self.states.pop(req.room, None)
+            self.merged.pop(req.room, None)
             super().close(req)
 
 

@@ -1,0 +1,14 @@
+version: 1
+source: https://github.com/sgl-project/sglang/pull/21125
+model: toy
+patches: [draft-kv-missing-from-host-tier]
+prefill: {max_total_tokens: 6, enable_hierarchical_cache: true, hicache_ratio: 4}
+decode: {max_total_tokens: 1024, num_reserved_decode_tokens: 0}
+timing: {prefill_ms: 60, decode_ms: 20}
+timeouts: {bootstrap_s: 2, waiting_s: 2, heartbeat_interval_s: 0.5, late_write_s: 0.5, http_s: 0.2}
+workload:
+  script:
+  - {input_tokens: 3, output_tokens: 1, prefix_tokens: 14}
+  - {input_tokens: 4, output_tokens: 1, prefix: 1}
+  - {input_tokens: 4, output_tokens: 1, prefix_tokens: 14}
+speculative: {}

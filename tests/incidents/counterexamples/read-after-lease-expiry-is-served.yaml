@@ -1,0 +1,16 @@
+version: 1
+source: https://github.com/vllm-project/vllm/issues/21570
+model: toy
+patches: [read-after-lease-expiry-is-served]
+page_size: 4
+prefill: {max_total_tokens: 1024, max_running_requests: 1}
+decode: {max_total_tokens: 1024, num_reserved_decode_tokens: 0}
+timing: {prefill_ms: 60, decode_ms: 20}
+timeouts: {bootstrap_s: 2, waiting_s: 2, heartbeat_interval_s: 0.5, late_write_s: 0.5, http_s: 0.2}
+workload:
+  script:
+  - {input_tokens: 1, output_tokens: 2}
+  - {input_tokens: 1, output_tokens: 1}
+faults:
+- {kind: delay_write, request: 0, by_ms: 1758}
+transfer: {mode: pull, lease_s: 0.3}
