@@ -32,7 +32,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def predict(row: Row, engines: dict) -> float:
     say(f"simulating {row.name}")
-    return row.figure(row.simulate(engines), engines)
+    return getattr(row.simulate(engines), row.metric)
 
 
 def median(errors: Iterable[float]) -> float:

@@ -9,7 +9,7 @@ from pdsim.scenario.hardware import engine_of
 from pdsim.sim.cost import CostModel
 
 
-def estimate(deployment: Deployment, metric: str, drafts: int = 1, accepted: float = 1) -> float:
+def estimate(deployment: Deployment, metric: str) -> float:
     scenario, layouts = deployment.scenario, deployment.layouts
     workload, engine = scenario.workload, engine_of(scenario, deployment.hardware, deployment.model)
     prompt, answer = _mean(workload.input_tokens), _mean(workload.output_tokens)
@@ -17,8 +17,8 @@ def estimate(deployment: Deployment, metric: str, drafts: int = 1, accepted: flo
     room = deployment.capacities["decode"].pages * scenario.page_size // (prompt + answer)
     batch = max(1, min(workload.max_concurrency // (layouts["decode"].replicas * groups), room))
     context = batch * (prompt + answer // 2)
-    step_ns = decode.decode_ns(batch, context, batch * groups, drafts)[0]
-    token_ns = step_ns / accepted
+    step_ns = decode.decode_ns(batch, context, batch * groups, deployment.step_tokens)[0]
+    token_ns = step_ns / (scenario.speculative.mean_accepted if scenario.speculative else 1)
     if not scenario.colocated and metric.endswith(("tpot_ms", "itl_ms")):
         return token_ns / 1e6
 

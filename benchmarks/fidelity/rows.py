@@ -36,15 +36,13 @@ class Row:
 
     @cached_property
     def deployment(self) -> Deployment:
-        keys = {key: value for key, value in self.scenario.items() if key != "speculative"}
-        return resolve(load_scenario(keys))
+        return resolve(load_scenario(self.scenario))
 
     def under(self, engines: dict[EngineName, Engine]) -> Deployment:
         return replace(self.deployment, hardware=replace(self.deployment.hardware, engines=engines))
 
     def estimate(self, engines: dict[EngineName, Engine]) -> float:
-        speculation = self.scenario.get("speculative", {}).values()
-        return estimate(self.under(engines), self.metric, *speculation)
+        return estimate(self.under(engines), self.metric)
 
     def simulate(self, engines: dict[EngineName, Engine]) -> Result:
         deployment = self.under(engines)
@@ -52,11 +50,6 @@ class Row:
         if result.verdict != "ok" or result.completed < result.submitted:
             raise RuntimeError(f"{self.name}: {result.verdict}, {result.completed} completed")
         return result
-
-    def figure(self, result: Result, engines: dict[EngineName, Engine]) -> float:
-        """Speculation is not simulated: a step's cost with it, over that without, is applied."""
-        plain = estimate(self.under(engines), self.metric)
-        return getattr(result, self.metric) * self.estimate(engines) / plain
 
 
 def published_rows(file: Path) -> list[Row]:
