@@ -29,6 +29,13 @@ _PLUMBING = re.compile(
 )
 # What a side has when no flag says. Any other key that one side alone sets is taken for both.
 _DEFAULTS = {"page_size": 1, "kv_cache_dtype": "auto", "dtype": "bf16", "quantization": "auto"}
+# What a feature needs to know of the load, which no launch file says.
+_ASSUMED = {
+    "speculative.num_draft_tokens": "set speculative.accept_length to the `accept len` that your "
+    "server logs; until then it is assumed",
+    "lora.max_loras_per_batch": "set lora.adapters to the number that your requests use; until "
+    "then it is assumed",
+}
 _DYNAMO_POLICIES = {"round-robin": "round_robin", "random": "random", "kv": "cache_aware"}
 
 
@@ -61,6 +68,7 @@ def convert_launches(launches: list[Launch], model: str | None = None) -> Conver
         else:
             warnings.append(f"found no {role} server, so that side has pdsim's defaults")
     conversion.keys |= _agreed(keys, warnings)
+    warnings += [hint for key, hint in _ASSUMED.items() if key in conversion.keys]
     for router in [launch for launch in launches if launch.is_router][:1]:
         _convert_router(router, conversion)
     if "model" in conversion.keys:

@@ -11,6 +11,7 @@ from pdsim.importers.launch.flags import (
     unabbreviated,
 )
 from pdsim.importers.launch.launch import Launch
+from pdsim.scenario.feature_keys import Lora
 
 _ALIASES = {
     "--model": "--model-path",
@@ -39,12 +40,14 @@ _KEYS = {
     "--enable-two-batch-overlap": ".enable_two_batch_overlap",
     "--enable-single-batch-overlap": ".enable_single_batch_overlap",
     "--enable-eplb": ".enable_eplb",
+    "--max-mamba-cache-size": ".max_mamba_cache_size",
     "--page-size": "page_size",
     "--context-length": "context_length",
     "--chunked-prefill-size": "prefill.chunked_prefill_size",
     "--max-prefill-tokens": "prefill.max_prefill_tokens",
     "--disable-radix-cache": "prefill.disable_radix_cache",
     "--num-reserved-decode-tokens": "decode.num_reserved_decode_tokens",
+    "--disaggregation-decode-enable-radix-cache": "decode.enable_radix_cache",
     "SGLANG_CLIP_MAX_NEW_TOKENS_ESTIMATION": "decode.clip_max_new_tokens",
     "SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT": "timeouts.bootstrap_s",
     "SGLANG_DISAGGREGATION_WAITING_TIMEOUT": "timeouts.waiting_s",
@@ -69,8 +72,10 @@ _READ = {
     *_CHOICES,
     *("--model-path", "--served-model-name", "--disaggregation-mode", "--nnodes", "--node-rank"),
     *("--dp-size", "--attn-dp-size", "--enable-dp-attention", "--moe-a2a-backend", "--port"),
-    "--config",
+    *("--config", "--speculative-num-draft-tokens", "--hicache-ratio"),
+    *("--max-loras-per-batch", "--max-lora-rank"),
 }
+_ONE_DRAFT_LAYER = ("EAGLE", "EAGLE3", "NEXTN")
 # Each expert then lives on one rank, whatever --ep-size says.
 _ALL_TO_ALL = ("deepep", "mooncake", "nixl", "mori", "flashinfer", "pplx", "ascend_fuseep")
 # Among the hundreds of logged arguments, those that are off unless asked for.
@@ -80,6 +85,11 @@ _LOGGED_FEATURE = re.compile(
     r"|disaggregation-decode-enable-.*|speculative-algorithm|(attn-cp|dcp|moe-dp)-size"
     r"|max-queued-requests|schedule-policy)"
 )
+# These are logged with their defaults even while the feature is off.
+_SIZES_OF = {
+    "--enable-hierarchical-cache": ("--hicache-ratio",),
+    "--enable-lora": ("--max-loras-per-batch", "--max-lora-rank"),
+}
 _LOGGED_DEFAULTS = ("false", "none", "null", "fcfs")
 
 
@@ -99,6 +109,9 @@ def as_given(logged: dict[str, str]) -> dict[str, str]:
         if value not in _LOGGED_DEFAULTS
         and (name in _READ or (_LOGGED_FEATURE.fullmatch(name) and value != "1"))
     }
+    for switch, sizes in _SIZES_OF.items():
+        if switch not in flags:
+            flags = {name: value for name, value in flags.items() if name not in sizes}
     groups = max(flags.get("--attn-dp-size", "1"), flags.get("--dp-size", "1"), key="1".__ne__)
     chunk = flags.get("--chunked-prefill-size", "")
     is_shared = "--enable-dp-attention" in flags or flags.get("--attn-dp-size", "1") != "1"
@@ -124,7 +137,23 @@ def convert_server(launch: Launch, role: Role, is_colocated: bool) -> Flags:
     if flags.left.get("--moe-a2a-backend") in _ALL_TO_ALL or "--enable-deepep-moe" in flags.left:
         flags.left.pop("--moe-a2a-backend", flags.left.pop("--enable-deepep-moe", None))
         flags.put(".ep_size", flags.keys.get(f"{role}.tp_size"), "--moe-a2a-backend")
+    _features(flags, role == "prefill" or is_colocated)
     return flags
+
+
+def _features(flags: Flags, prefills: bool) -> None:
+    """Without a number of drafts, SGLang picks one by the model, so that stays unmodelled."""
+    algorithm, drafts = "--speculative-algorithm", "--speculative-num-draft-tokens"
+    if flags.left.get(algorithm, "").upper() in _ONE_DRAFT_LAYER and drafts in flags.left:
+        del flags.left[algorithm]
+        flags.copy(drafts, "speculative.num_draft_tokens")
+    if prefills and flags.take("--enable-hierarchical-cache"):
+        flags.put("prefill.enable_hierarchical_cache", True, "--enable-hierarchical-cache")
+        flags.copy("--hicache-ratio", "prefill.hicache_ratio")
+    if flags.take("--enable-lora") or "--lora-paths" in flags.left:
+        flag = "--max-loras-per-batch"
+        flags.put("lora.max_loras_per_batch", flags.count(flag) or Lora().max_loras_per_batch, flag)
+        flags.copy("--max-lora-rank", "lora.max_lora_rank")
 
 
 def _data_parallelism(flags: Flags) -> None:

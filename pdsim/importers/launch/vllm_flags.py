@@ -56,7 +56,8 @@ _READ = {
     *("--block-size", "--max-model-len", "--max-num-seqs", "--max-num-batched-tokens"),
     *("--num-gpu-blocks-override", "--kv-transfer-config", "--served-model-name"),
     *("--async-scheduling", "--no-async-scheduling", "--enable-expert-parallel"),
-    *("--enable-prefix-caching", "--enable-chunked-prefill"),
+    *("--enable-prefix-caching", "--enable-chunked-prefill", "--speculative-config"),
+    *("--enable-lora", "--max-loras", "--max-lora-rank"),
 }
 _SUFFIXES = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 _KV_ROLES: dict[str, Role] = {"kv_producer": "prefill", "kv_consumer": "decode"}
@@ -110,11 +111,32 @@ def convert_server(launch: Launch, role: Role, is_colocated: bool, has_experts: 
         flags.put("prefill.chunked_prefill_size", -1 if is_unchunked else chunk, flag)
         flags.put("prefill.max_prefill_tokens", tokens, flag)
         flags.keys["prefill.disable_radix_cache"] = is_uncached
+    _features(flags, is_colocated)
     values = {flag[2:].replace("-", "_"): flags.take(flag) for flag in _ENGINE_ARGS}
     if values := {name: value for name, value in values.items() if value is not None}:
         flags.keys[f"{role}.engine_args"] = values
         flags.left |= {"--" + name.replace("_", "-"): "" for name in values}
     return flags
+
+
+def _features(flags: Flags, is_colocated: bool) -> None:
+    transfer, flag = transfer_config(flags.left), "--kv-transfer-config"
+    if not is_colocated and re.search(r"\bNixl(Pull)?Connector", transfer):
+        flags.put("transfer.mode", "pull", flag)
+        if re.search(r"\brecompute\b", transfer):
+            flags.put("transfer.kv_load_failure_policy", "recompute", flag)
+        if lease := re.search(r"kv_lease_duration\W+(\d{1,9})\b", transfer):
+            flags.put("transfer.lease_s", int(lease[1]), flag)
+    speculation, flag = flags.left.get("--speculative-config", ""), "--speculative-config"
+    drafts = re.search(r"num_speculative_tokens\W+(\d{1,9})\b", speculation)
+    if drafts and re.search(r"method\W+\w*(mtp|eagle)", speculation):
+        del flags.left[flag]
+        # vLLM's count leaves out the token that the drafts follow.
+        flags.put("speculative.num_draft_tokens", int(drafts[1]) + 1, flag)
+    if flags.take("--enable-lora"):
+        # In vLLM the base model takes no slot.
+        flags.put("lora.max_loras_per_batch", (flags.count("--max-loras") or 1) + 1, "--max-loras")
+        flags.copy("--max-lora-rank", "lora.max_lora_rank")
 
 
 def _parallelism(flags: Flags, has_experts: bool) -> int:

@@ -7,13 +7,13 @@ import pytest
 
 from pdsim.importers.launch.conversion import convert_launches
 from pdsim.importers.launch.flags import nested
-from pdsim.importers.launch.read import read_file
+from pdsim.importers.launch.read import read_command, read_file
 from pdsim.importers.launch.scenario_text import scenario_of
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.resolve import resolve
 
 SAMPLES = Path(__file__).with_name("samples")
-VLLM = {"engine": "vllm", "page_size": 64}
+VLLM = {"engine": "vllm", "page_size": 64, "transfer.mode": "pull"}
 
 
 def both(**keys):
@@ -43,7 +43,8 @@ EXPECTED = {
     | attention_groups("decode", 32, 32)
     | {"model": "deepseek-v3", "page_size": 128, "decode.max_running_requests": 256}
     | {"prefill.replicas": 2, "prefill.tp_size": 16, "prefill.chunked_prefill_size": 16384}
-    | {"prefill.disable_radix_cache": True, "router.policy": "cache_aware"},
+    | {"prefill.disable_radix_cache": True, "router.policy": "cache_aware"}
+    | {"transfer.mode": "push"},  # it names no connector
     "compose.yaml": VLLM
     | {"page_size": 16, "prefill.replicas": 2, "prefill.tp_size": 2, "decode.tp_size": 4},
     "servers.log": attention_groups("prefill", 4, 2)
@@ -81,3 +82,41 @@ def test_a_pool_is_capped_at_what_fits():
     unlimited = load_scenario(capped, ["decode.max_total_tokens=null"])
     assert capped.decode.max_total_tokens == resolve(unlimited).capacities["decode"].pages < 10**6
     assert "capped from 5,000,000" in conversion.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("role", "command", "keys", "unmodelled"),
+    [
+        (
+            "decode",
+            "--speculative-algorithm NEXTN --speculative-num-draft-tokens 3 --enable-lora "
+            "--disaggregation-decode-enable-radix-cache --enable-hierarchical-cache",
+            {"speculative.num_draft_tokens": 3, "lora.max_loras_per_batch": 8}
+            | {"decode.enable_radix_cache": True},
+            ["--enable-hierarchical-cache"],
+        ),
+        (
+            "prefill",
+            "--enable-hierarchical-cache --hicache-ratio 3 --speculative-algorithm NGRAM "
+            "--speculative-num-draft-tokens 3",
+            {"prefill.enable_hierarchical_cache": True, "prefill.hicache_ratio": 3},
+            ["--speculative-algorithm", "--speculative-num-draft-tokens"],
+        ),
+        (
+            "decode",
+            "vllm serve --enable-lora --max-loras 4 --speculative-config "
+            """'{"method": "deepseek_mtp", "num_speculative_tokens": 1}' --kv-transfer-config """
+            """'{"kv_connector": "NixlConnector", "kv_load_failure_policy": "recompute",
+            "kv_connector_extra_config": {"kv_lease_duration": 12}}'""",
+            VLLM
+            | {"speculative.num_draft_tokens": 2, "lora.max_loras_per_batch": 5}
+            | {"transfer.kv_load_failure_policy": "recompute", "transfer.lease_s": 12},
+            ["--kv-transfer-config"],
+        ),
+    ],
+)
+def test_the_schedulers_features_are_switched_on(role, command, keys, unmodelled):
+    conversion = convert_launches(read_command(command, role, {}).launches, "qwen3-8b")
+    assert scenario(conversion.keys) == scenario(keys)
+    assert conversion.unmodelled == [f"{role}: {flag}" for flag in unmodelled]
+    assert ("accept_length" in str(conversion.warnings)) == ("speculative" in str(keys))
