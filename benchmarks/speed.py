@@ -9,16 +9,30 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import yaml
 
-PARTS = ("baseline", "start", "growth", "million", "cluster", "fuzz")
+RELEASED = "554fb80"
+PARTS = ("baseline", "released", "patch", "start", "growth", "million", "cluster", "fuzz")
 POISSON = {"rate_per_s": 8, "input_tokens": 1024, "output_tokens": 256}
 # Ten times what prefill can take, with timeouts too long to thin the queue.
 OVERLOAD = {"rate_per_s": 400, "input_tokens": 1024, "output_tokens": 16}
+EMPTY_PATCHES = """
+from pdsim.patches import DecodeScheduler, Patch
+
+class Empty(Patch):
+    class Decode(DecodeScheduler):
+        def setup(self):
+            super().setup()
+
+class Alike(Empty):
+    treats_ranks_alike = True
+"""
 NO_TIMEOUTS = {"bootstrap_s": 1e6, "waiting_s": 1e6}
 
 
@@ -45,12 +59,15 @@ def measure(*command: object, folder: Path | None = None) -> Usage:
     return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output)
 
 
-def pdsim(command: str, scenario: Path | dict, *flags: object) -> Usage:
+def pdsim(command: str, scenario: Path | dict, *flags: object, tree: Path | None = None) -> Usage:
+    """`tree`: another checkout, which Python finds first because it is the working folder."""
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(scenario, dict):
             (path := Path(folder, "scenario.yaml")).write_text(yaml.safe_dump(scenario))
             scenario = path
-        return measure(sys.executable, "-m", "pdsim", command, scenario, "--json", *flags)
+        return measure(
+            sys.executable, "-m", "pdsim", command, scenario, "--json", *flags, folder=tree
+        )
 
 
 class Bench:
@@ -84,6 +101,34 @@ class Bench:
             command = "predict", "-c", f"aisimulate-{name}.yaml", "--output-dir", out, "--overwrite"
             theirs = measure(self.aisimulate, *command, folder=folder)
         return pdsim("run", folder / f"{name}.yaml"), theirs
+
+    def ratio(
+        self, what: str, ours: Callable[[], Usage], base: Callable[[], Usage], most: float
+    ) -> None:
+        pairs = [(ours().cpu_s, base().cpu_s) for _ in range(self.rounds)]
+        ratios = sorted(ours_s / base_s for ours_s, base_s in pairs)
+        ours_s, base_s = map(median, zip(*pairs, strict=True))
+        figure = (
+            f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}); "
+            f"{ours_s:.1f} s against {base_s:.1f} s"
+        )
+        self.row(what, figure, str(most), median(ratios) <= most)
+
+    def released(self) -> None:
+        run = partial(pdsim, "run", self.data / "bench/poisson.yaml")
+        with tempfile.TemporaryDirectory() as folder:
+            archive = subprocess.run(["git", "archive", RELEASED], check=True, capture_output=True)
+            subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+            self.ratio(f"poisson: CPU over {RELEASED}'s", run, partial(run, tree=Path(folder)), 1)
+
+    def patch(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder, "empty.py")).write_text(EMPTY_PATCHES)
+            for name, size in (("Empty", 1), ("Alike", 4)):
+                sizes = (f"--set={role}.tp_size={size}" for role in ("prefill", "decode"))
+                plain = partial(pdsim, "run", self.data / "bench/poisson.yaml", *sizes)
+                patched = partial(plain, f"--set=patches=[{file}:{name}]")
+                self.ratio(f"poisson at TP {size}: an empty patch over none", patched, plain, 1.3)
 
     def start(self) -> None:
         cpu_s = median(pdsim("run", {"workload": {"requests": 1}}).cpu_s for _ in range(5))

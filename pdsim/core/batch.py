@@ -1,6 +1,5 @@
 """What goes into a forward pass, and what comes out."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -119,7 +118,7 @@ class Output(Data):
     ended: list[int]  # rids
     details: list[TokenDetails] | None = None  # one for each prefill row
     hidden: bytes = b""
-    accepted: Sequence[int] = ()  # by a speculative step: how many of `tokens` each row has
+    accepted: list[int] = []  # by a speculative step: how many of `tokens` each row has
 
 
 class Turn(Data):

@@ -65,10 +65,12 @@ def test_real_backends_are_refused():
 
 
 @pytest.mark.slow
-def test_a_cluster_finds_what_local_processes_do(tmp_path):
+def test_a_cluster_finds_what_local_processes_do(tmp_path, monkeypatch):
     scenario = patched(tmp_path, SLOT_LEAK)
     keys = {"examples": 300, "against": "toy", "out": tmp_path / "out"}
     local = pdsim.fuzz(scenario, jobs=2, **keys)
+    # Or the second search would begin with the first one's finding.
+    monkeypatch.setenv("HYPOTHESIS_STORAGE_DIRECTORY", str(tmp_path / "no past failures"))
     with dask_cluster(tmp_path) as cluster:
         remote = pdsim.fuzz(scenario, cluster=cluster.address, **keys)
     assert (local.verdict, len(local.lines_not_run)) == ("leak", 1)

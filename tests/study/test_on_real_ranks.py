@@ -88,6 +88,6 @@ def test_all_reduce_is_timed_at_every_size():
     from pdsim_backends.calibration.measure import time_all_reduce
 
     timings = time_all_reduce(pool("cpu"), 2)
-    assert {(each.ranks, each.algorithm) for each in timings} == {(2, "gloo")}
+    assert {(each.ranks, each.algorithm) for each in timings} == {(2, "shm")}
     assert timings[-1].size_bytes == 2**26
     assert timings[-1].time_us > min(each.time_us for each in timings)
