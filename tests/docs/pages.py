@@ -35,21 +35,21 @@ class Command:
     verdict: str | None = None
 
 
-def steps_of(page):
+def steps_of(page, left_out=LEFT_OUT):
     steps = []
     for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         if named := re.match(r"# ([\w-]+\.\w+)(, continued)?\n", text):
             steps.append(File(named[1], text, bool(named[2])))
         elif language == "sh":
-            steps += commands_of(text)
+            steps += commands_of(text, left_out)
     return steps
 
 
-def commands_of(block):
+def commands_of(block, left_out):
     for line in block.replace("\\\n", "").splitlines():
         if not line or SETUP.match(line):
             continue
-        if any(re.search(pattern, line) for pattern in LEFT_OUT.values()):
+        if any(re.search(pattern, line) for pattern in left_out.values()):
             return
         comment = line.partition(" # ")[2]
         status = re.match(r"exits with (\d+)", comment)

@@ -85,13 +85,18 @@ def _has(case: Case, layout: Layout, need: str) -> bool:
 def _candidate(case: Case, name: str, fits: list[str], layout: Layout) -> Candidate:
     scenario = load_scenario(name)
     assert isinstance(scenario, Scenario)
-    is_live = known_bugs()[name].engine is not None
+    engine = known_bugs()[name].engine
     keys = _fitted(name, scenario, layout)
     if any(keys.get(key, value) != value for key, value in layout.items()):
         case.evidence.note("the candidates' commands scale your layout down to fit a toy model")
-    flags = [word for override in _overrides(scenario, keys) for word in ("--set", override)]
-    command = shlex.join(["pdsim", "confirm" if is_live else "fuzz", name, *flags])
-    kind: Literal["incident", "live bug"] = "live bug" if is_live else "incident"
+    overrides = _overrides(scenario, keys)
+    if engine and scenario.scheduler != "reference":
+        overrides.append("scheduler=reference")  # the model of a release would pick that release
+    words = ["confirm", name, "--backend", engine] if engine else ["fuzz", name]
+    command = shlex.join(
+        ["pdsim", *words, *(word for each in overrides for word in ("--set", each))]
+    )
+    kind: Literal["incident", "live bug"] = "live bug" if engine else "incident"
     return Candidate(name, kind, scenario.description, scenario.source or None, fits, command)
 
 

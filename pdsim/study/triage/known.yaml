@@ -22,6 +22,18 @@ sglang-late-write:
   engine: sglang
   categories: [transfer_failure]
   signs: [release_unacknowledged, wrong_kv]
+sglang-prompt-too-long-for-prefill:
+  engine: sglang
+  categories: [transfer_failure]
+  signs: [waiting_timeout]
+vllm-lease-outrun:
+  engine: vllm
+  categories: [transfer_failure]
+  signs: [lease_expired]
+vllm-notification-stranded:
+  engine: vllm
+  categories: [transfer_failure, leak]
+  signs: [lease_expired]
 
 blocking-send-to-dead-peer-wedges-scheduler:
   categories: [blocked_peer]
