@@ -127,6 +127,11 @@ def _features(flags: Flags, is_colocated: bool) -> None:
             flags.put("transfer.kv_load_failure_policy", "recompute", flag)
         if lease := re.search(r"kv_lease_duration\W+(\d{1,9})\b", transfer):
             flags.put("transfer.lease_s", int(lease[1]), flag)
+    elif transfer and not is_colocated and not re.search("(Mooncake|NixlPush)Connector", transfer):
+        flags.problems.append(
+            "its KV connector is not one that pdsim knows, so prefill is taken to push; set "
+            "transfer.mode=pull if decode reads"
+        )
     speculation, flag = flags.left.get("--speculative-config", ""), "--speculative-config"
     drafts = re.search(r"num_speculative_tokens\W+(\d{1,9})\b", speculation)
     if drafts and re.search(r"method\W+\w*(mtp|eagle)", speculation):

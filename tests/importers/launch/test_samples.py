@@ -120,3 +120,11 @@ def test_the_schedulers_features_are_switched_on(role, command, keys, unmodelled
     assert scenario(conversion.keys) == scenario(keys)
     assert conversion.unmodelled == [f"{role}: {flag}" for flag in unmodelled]
     assert ("accept_length" in str(conversion.warnings)) == ("speculative" in str(keys))
+
+
+@pytest.mark.parametrize(
+    ("config", "warns"), [("$(cat kv.json)", True), ("MooncakeConnector", False)]
+)
+def test_a_connector_that_may_pull_is_not_taken_to_push_in_silence(config, warns):
+    launches = read_command(f'vllm serve --kv-transfer-config "{config}"', "decode", {}).launches
+    assert ("taken to push" in str(convert_launches(launches, "qwen3-8b").warnings)) == warns
