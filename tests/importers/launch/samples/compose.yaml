@@ -14,4 +14,4 @@ services:
     command:
     - |
       vllm serve Qwen/Qwen3-8B -tp $$SIZE --block-size 16 \
-        --kv-transfer-config.kv_role kv_consumer
+        --kv-transfer-config.kv_role kv_consumer --kv-transfer-config.kv_connector NixlConnector
