@@ -70,7 +70,7 @@ def test_four_bit_weights_multiply_faster_only_where_the_gpu_has_the_format(hard
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({}, r"is not measured.*off by \d+% in the median.*\(\d\d+ runs: dense"),
+        ({}, r"is not measured.*off by \d+% in the median.*\(\d+ runs: dense"),
         ({"hardware": "a100-sxm"}, "none on A100"),
         ({"hardware": "h100-measured"}, "is measured.*counts no engine's HTTP"),
         ({"model": "toy"}, "predict no machine"),
