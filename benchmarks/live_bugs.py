@@ -42,10 +42,10 @@ if session in self.failed_sessions and self._send_probe(session) == 0:
     with self.session_lock:
         self._unblacklist_session(session)
 """
-DROP_AN_UNKNOWN_ROOM = """
-if notification.room not in self.request_status:
-    self.transfer_infos.pop(notification.room, None)
-    self.req_to_decode_prefix_len.pop(notification.room, None)
+REMEMBER_THE_ROOM = 'vars(self.kv_manager).setdefault("rooms", set()).add(req.bootstrap_room)'
+IGNORE_A_CLEARED_ROOM = """
+if info.room in getattr(self, "rooms", ()) and info.room not in self.request_status:
+    return
 """
 REMEMBER_A_REJECTION = """
 if is_unadmitted_reject(req):
@@ -80,7 +80,8 @@ BUGS = {
     ),
     "sglang-denied-session": Bug("stall", [(MOONCAKE, "_on_transfer", PROBE_ON_DEMAND)]),
     "sglang-late-destinations": Bug(
-        "leak", [(MOONCAKE, "_on_abort_notification", DROP_AN_UNKNOWN_ROOM)]
+        "leak",
+        [(PREFILL, "add", REMEMBER_THE_ROOM), (MOONCAKE, "_on_transfer", IGNORE_A_CLEARED_ROOM)],
     ),
     "sglang-prompt-too-long-for-prefill": Bug(
         "stall",

@@ -73,6 +73,7 @@ STAGES = {
     "features": [
         *([FEATURES, "-k", f"tp1to1 and {which}"] for which in ("all", "not all")),
         *([FEATURES, "-k", f"tp2to1 and gpu_{name}_"] for name in ("mooncake", "nccl")),
+        [FEATURES, "-k", "dp2"],
     ],
     "gloo": rank_jobs("gloo"),
     "nixl": [*rank_jobs("nixl"), ["tests/backends/test_pull.py", "-k", "llama"]],

@@ -25,7 +25,6 @@ from pdsim.report.store import (
     RUN_FILES,
     write_run,
 )
-from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario, Source, load_scenario, open_scenario
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
@@ -77,8 +76,6 @@ def run(
     recorder = None
     with open_scenario(scenario, overrides, trace=trace) as loaded:
         if isinstance(loaded, Scenario):
-            if backend != "sim":
-                refuse_colocated(loaded, f"--backend {backend}")
             deployment = resolve(loaded)
             prepare_out(out, RUN_FILES, loaded, scenario)
             if out is not None:

@@ -1,5 +1,7 @@
 """What commands print: the result on stdout, and progress on stderr."""
 
+import codecs
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +19,16 @@ if TYPE_CHECKING:
 
 
 _reserved: list[TextIO] = []
+_AS_IN_JSON = "pdsim-json"
+
+
+def _escape_as_in_json(error: UnicodeError) -> tuple[str, int]:
+    """For what the terminal's encoding lacks. Python's own escapes are not valid in JSON."""
+    assert isinstance(error, UnicodeEncodeError)
+    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+
+codecs.register_error(_AS_IN_JSON, _escape_as_in_json)
 
 
 @contextmanager
@@ -34,7 +46,7 @@ def show(text: str) -> None:
     """A reader that has gone away, such as `head`, is no error; a full disk is."""
     stdout = _reserved[0] if _reserved else sys.stdout
     encoding = stdout.encoding or "utf-8"
-    text = text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding)
+    text = text.rstrip("\n").encode(encoding, _AS_IN_JSON).decode(encoding)
     try:
         print(text, file=stdout, flush=True)
     except OSError as error:

@@ -161,13 +161,29 @@ PUSH = LifeCycle(
 
 # One rank does both phases. A request only passes through `bootstrap` and `inflight`, so that
 # their stages have an end.
+_COLOCATED_MOVES = {
+    PREFILL_WAITING: (PREFILL_FORWARD, DECODE_DONE),
+    PREFILL_FORWARD: (PREFILL_INFLIGHT, DECODE_FINISHING, DECODE_DONE),
+    PREFILL_INFLIGHT: (DECODE_RUNNING, DECODE_DONE),
+}
 COLOCATED = replace(
     PUSH,
     queues=tuple(
-        replace(queue, leads_to=(DECODE_RUNNING, DECODE_DONE))
-        if queue.name == PREFILL_INFLIGHT
-        else queue
+        replace(
+            queue,
+            leads_to=_COLOCATED_MOVES.get(queue.name, queue.leads_to),
+            is_rare=queue.is_retraction,
+        )
         for queue in PUSH.queues
+    ),
+    timers={},
+    messages={"abort": None, "control": None},
+    rare_points=(
+        "cache_evicted",
+        "cache_flushed",
+        "first_token_rejected",
+        "prefill_pool_full",
+        "resumed",
     ),
 )
 

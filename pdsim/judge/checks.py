@@ -61,7 +61,9 @@ class Checks:
             look,
             suspect,
         )
-        self._lingering = Lingering(deployment, ledger, progress, excuses, suspect)
+        self._lingering = Lingering(
+            deployment, ledger, progress, excuses, suspect, view.failed_write_hold_ns
+        )
         self._thrashing = Thrashing(deployment, suspect)
         self.controls = Controls(deployment, progress, suspect)
         self._blindness = Blindness(suspect)

@@ -13,4 +13,7 @@ class WorldView:
     # Whether every arrival, move, pass, allocation, write, abort and flush is told by an event.
     # The judge then checks that it was told.
     tells_all: bool = False
+    # If its transport cannot tell a write that failed from one that timed out: for how long memory
+    # is rightly held after either.
+    failed_write_hold_ns: int = 0
     skipped_checks: tuple[str, ...] = ()

@@ -27,7 +27,9 @@ class Lingering:
         progress: Progress,
         excuses: Excuses,
         report: Callable[[Finding], None],
+        failed_write_hold_ns: int,
     ) -> None:
+        self._failed_write_hold_ns = failed_write_hold_ns
         self.abort_seen: set[tuple[int, int]] = set()  # node and rid
         self._last_write_ns = 0
         self._may_land_until_ns: dict[int, int] = {}  # by rid, for writes that timed out
@@ -45,6 +47,8 @@ class Lingering:
         if event.ok is None:
             late_ns = ns_from_s(self._deployment.scenario.timeouts.late_write_s)
             self._may_land_until_ns[event.rid] = at_ns + late_ns
+        elif not event.ok and self._failed_write_hold_ns:
+            self._may_land_until_ns[event.rid] = at_ns + self._failed_write_hold_ns
 
     def check(self, at_ns: int, node: int, rid: int, held: str) -> None:
         """A rank lets go of something only now, for a request whose client has its answer."""

@@ -13,6 +13,7 @@ from pdsim.core.points import MARKING_EVENTS, point_of
 from pdsim.core.request import request_of
 from pdsim.core.result import RunOptions
 from pdsim.judge.history import Stamped
+from pdsim.scenario.colocated import as_written
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
@@ -36,7 +37,7 @@ class Execution:
 
     @property
     def scenario(self) -> Scenario:
-        return self.deployment.scenario
+        return as_written(self.deployment.scenario)
 
     @cached_property
     def visits(self) -> dict[str, list[Visit]]:

@@ -8,7 +8,6 @@ from pdsim.backends import open_backend
 from pdsim.backends.engines import ENGINES, refuse_stray_options
 from pdsim.core.errors import InputError
 from pdsim.core.result import RunOptions
-from pdsim.scenario.colocated import refuse_colocated
 from pdsim.scenario.load import AnyScenario
 from pdsim.scenario.protocol_keys import ProtocolScenario
 from pdsim.scenario.schema import Scenario
@@ -63,7 +62,6 @@ class FuzzOptions:
 
 def search(scenario: AnyScenario, options: FuzzOptions) -> tuple[FuzzResult, list[AnyScenario]]:
     """The result, and a counterexample for each of its findings."""
-    refuse_colocated(scenario, "`fuzz`")
     refuse_stray_options(options.backend, options.for_run, options.engine.against_path)
     if options.backend in ENGINES and isinstance(scenario, Scenario):
         return _search_engine(scenario, options)

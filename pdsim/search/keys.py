@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
 from pdsim.core.problems import BadKey
+from pdsim.scenario.colocated import is_of_a_prefill_side
 from pdsim.scenario.load import load_scenario
 from pdsim.scenario.schema import Scenario
 
@@ -21,6 +22,8 @@ def get_key(scenario: Scenario, key: str) -> Any:
 def with_keys(scenario: Scenario, values: dict[str, Any]) -> Scenario:
     changes: dict[str, Any] = {}
     for key, value in values.items():
+        if scenario.colocated and is_of_a_prefill_side(key):
+            continue
         name, _, inner = key.partition(".")
         block = changes.get(name, getattr(scenario, name))
         changes[name] = _with_key(block, inner, value) if inner else value

@@ -18,6 +18,7 @@ from pdsim.core.points import FAULT_POINT, NOTE
 from pdsim.core.problems import BadKey, suggestion
 from pdsim.core.request import request_of
 from pdsim.scenario import faults
+from pdsim.scenario.colocated import can_strike
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.schema import Scenario, Timing
 from pdsim.search.execution import Execution, Visit
@@ -56,6 +57,7 @@ class Mover:
         self._parent = parent
         self._scenario = parent.scenario
         self._timing = parent.scenario.timing or Timing()
+        self._roles = ROLES[1:] if parent.scenario.colocated else ROLES
         self._script = parent.scenario.workload.script or ()
         self._random = random
         visits = self._aftermath() if random.random() < 0.6 else {}
@@ -165,7 +167,7 @@ class Mover:
         return replace(self._scenario, faults=tuple(changed))
 
     def _resize_pool(self, keys: FuzzKeys) -> Scenario:
-        key = self._random.choice(("decode", "decode", "prefill")) + ".max_total_tokens"
+        key = self._random.choice(("decode", "decode", self._roles[0])) + ".max_total_tokens"
         if key in (keys.ranges or ()):
             return self._change_request()
         size = self._scenario.page_size
@@ -177,6 +179,8 @@ class Mover:
         return with_keys(self._scenario, {key: pages * size})
 
     def _applies(self, kind: str) -> bool:
+        if self._scenario.colocated and not can_strike(KINDS[kind]):
+            return False
         if kind == "blocking_sends":
             is_on = any(isinstance(each, faults.BlockingSends) for each in self._scenario.faults)
             return self._scenario.prefill.pp_size > 1 and not is_on
@@ -251,7 +255,7 @@ class Mover:
             keys = {"message": message, "request": request if is_declared else None}
             keys["rank"] = receiver and self._some_rank(receiver)
         elif kind in (faults.DelayLeg, faults.LoseLeg, faults.RefuseLeg):
-            keys = {"request": request, "role": random.choice(ROLES)}
+            keys = {"request": request, "role": random.choice(self._roles)}
         elif kind is faults.FailLookup:
             keys = {"times": random.choice((1, 1, 3)), "rank": self._some_rank("decode")}
         elif kind is faults.FirePoint:
@@ -289,7 +293,7 @@ class Mover:
 
     def _target(self, kind: type[faults.Fault]) -> dict[str, Any]:
         deployment, node = self._parent.deployment, self._visit[1]
-        role = self._random.choice(ROLES)
+        role = self._random.choice(self._roles)
         replica = self._random.randrange(deployment.layouts[role].replicas)
         is_local = self._random.random() < (
             0.9 if kind in (faults.ClockSkew, faults.ClockDrift) else 0.4

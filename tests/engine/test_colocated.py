@@ -8,6 +8,7 @@ from msgspec.structs import replace
 import pdsim
 from pdsim.core.events import Launched
 from pdsim.engine.colocated.memory import ColocatedBatcher
+from pdsim.engine.colocated.scheduler import ColocatedScheduler
 from tests.engine.test_equivalence import SEEDED, assert_same_as_literal, scenarios
 from tests.support import Log, simulate
 
@@ -144,6 +145,8 @@ def test_the_judge_sees_a_running_prompt_overwritten(monkeypatch):
     [
         ("prefill.tp_size=2", "whose replicas take decode.tp_size"),
         ("scheduler=sglang-0.5.3", "does not go with colocated"),
+        ("faults=[{kind: fail_write}]", "moves no KV"),
+        ("faults=[{kind: lose_leg, request: 0, role: prefill}]", "has no prefill side"),
         ("model=llama-3.1-70b", "decode.tp_size: the weights"),
     ],
 )
@@ -152,8 +155,11 @@ def test_keys_that_cannot_apply_are_refused(override, message):
         pdsim.load({"colocated": True}, [override])
 
 
-def test_only_the_simulator_takes_it():
-    scenario = {"colocated": True, "model": "toy"}
-    for command in (pdsim.fuzz, pdsim.validate, lambda keys: pdsim.run(keys, backend="cpu")):
-        with pytest.raises(pdsim.InputError, match="needs a disaggregated deployment"):
-            command(scenario)
+def test_a_search_finds_nothing(tmp_path):
+    result = pdsim.fuzz("colocated-features", examples=200, out=tmp_path)
+    assert result.verdict == "ok" and "decode.retracted" in result.reached
+
+
+def test_a_search_finds_an_aborted_chunk_that_goes_on(tmp_path, monkeypatch):
+    monkeypatch.delattr(ColocatedScheduler, "retire")
+    assert pdsim.fuzz("colocated-features", examples=2000, out=tmp_path).finding

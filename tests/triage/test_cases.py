@@ -61,6 +61,7 @@ CHANGES = {
         json.dumps({"log": bare(line) + "\n"}) + "\n" for line in text.splitlines()
     ),
     "no indentation": lambda text: "".join(bare(line).strip() + "\n" for line in text.splitlines()),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "blank lines": lambda text: text.replace("\n", "\n\n"),
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "gzip": lambda text: gzip.compress(text.encode()),

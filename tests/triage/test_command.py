@@ -4,6 +4,8 @@ import gzip
 import json
 import pickle
 import random
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,6 +31,13 @@ def triage(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(status=exit.value.code, out=out, err=err)
 
     return call
+
+
+def test_json_stays_valid_where_the_output_is_ascii(tmp_path):
+    (log := tmp_path / "decode-é😀.log").write_text("a line\n")
+    command = [sys.executable, "-m", "pdsim", "triage", log, "--json"]
+    done = subprocess.run(command, capture_output=True, env={"PYTHONIOENCODING": "ascii"})
+    assert log.name in str(json.loads(done.stdout)["files"])
 
 
 def test_a_finding_exits_with_0_and_is_stored(triage):

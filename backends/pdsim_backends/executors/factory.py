@@ -32,6 +32,11 @@ def check_runnable(deployment: Deployment, device_type: str) -> None:
             f"{model.name} has other layers than plain attention and a gated MLP, and the real "
             "executor runs dense Llama-like models only; use `model: toy`, or `--backend sim`"
         )
+    if scenario.colocated:
+        raise InputError(
+            f"colocated: the real {model.name} serves one phase on a rank; use a toy model, or "
+            "--backend sim"
+        )
     if scenario.speculative or scenario.lora:
         raise InputError(
             f"{'speculative' if scenario.speculative else 'lora'}: the real {model.name} has no "

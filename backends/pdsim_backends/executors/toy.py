@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from pdsim.core.batch import LAST_SAMPLED, Batch, Output, Row
 from pdsim.scenario import toy
@@ -32,6 +33,7 @@ class ToyForward:
         self._passes = ToyPass(deployment, place, self)
         self._acceptance = scenario.speculative and Acceptance(scenario.speculative, scenario.seed)
         self._step_tokens = deployment.step_tokens
+        self._mixes = scenario.colocated and deployment.mixes_batches
         self._rejected: dict[int, int] = {}  # by the last step, for each rid
         self._kv_tokens = deployment.capacities[place.role].pages * scenario.page_size
         self._timing = deployment.scenario.timing
@@ -55,7 +57,7 @@ class ToyForward:
 
     def _run_timed(self, batch: Batch, timing: Timing) -> Output:
         """KV is touched as late as can be, going by how long the last pass took to compute."""
-        is_prefill, stages = batch.kind == "prefill", self._place.layout.pp_size
+        is_prefill, stages = batch.kind in ("prefill", "mixed"), self._place.layout.pp_size
         duration_s = (timing.prefill_ms / stages if is_prefill else timing.decode_ms) / 1e3
         end_s = time.monotonic() + duration_s
         time.sleep(max(duration_s / 2, duration_s - self._computing_s))
@@ -66,6 +68,16 @@ class ToyForward:
         return output
 
     def _run(self, batch: Batch) -> Output:
+        if not self._mixes:
+            return self._run_unmixed(batch)
+        # Both halves, even if empty, so that the attention groups' all-reduces pair up.
+        step, prompts = (
+            self._run_unmixed(replace(half, dp_tokens=batch.dp_tokens)) for half in batch.unmixed()
+        )
+        tokens, ended = step.tokens + prompts.tokens, step.ended + prompts.ended
+        return Output(tokens, ended, prompts.details, accepted=step.accepted)
+
+    def _run_unmixed(self, batch: Batch) -> Output:
         passes, rows = self._passes, batch.rows
         passes.load_adapters(rows)
         if self._acceptance and self._place.role == "decode" and batch.kind != "prefill":

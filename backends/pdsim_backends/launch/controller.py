@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from pdsim.core.errors import InputError
 from pdsim.core.events import Crashed
 from pdsim.core.messages import Address
+from pdsim.scenario.colocated import as_written
 from pdsim.scenario.topology import ROUTER
 from pdsim_backends import wire
 from pdsim_backends.launch.fleet import Allocation, Fleet, Incarnation, Replica
@@ -63,11 +66,12 @@ class RunController:
             for rank in incarnation
         }
 
+        # A rank validates the scenario's keys as it decodes them.
+        sent = replace(self.deployment, scenario=as_written(self.deployment.scenario))
+
         async def prepare(rank: RankProcess) -> wire.PeerInfo:
             assert rank.assignment
-            command = wire.Prepare(
-                rank.assignment, self.deployment, epochs[rank], program, argument
-            )
+            command = wire.Prepare(rank.assignment, sent, epochs[rank], program, argument)
             return (await rank.ask(command, wire.Prepared)).peer_info
 
         limit_s = _START_S if timeout_s is None else max(timeout_s, _LEAST_START_S)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pdsim.core.errors import InputError
+from pdsim.scenario.colocated import as_written
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.footprint import footprint_of
 from pdsim.scenario.resolve import resolve
@@ -93,6 +94,8 @@ class Placement:
         scenario, notes = deployment.scenario, []
         for role, capacity in deployment.capacities.items():
             places = [place for place in deployment.places if place.role == role]
+            if not places:  # it is colocated
+                continue
             tokens, side = capacity.pages * scenario.page_size, scenario.side(role)
             is_sized = bool(side.max_total_tokens)
             room = min(
@@ -112,7 +115,7 @@ class Placement:
                 )
             scenario = replace(scenario, **{role: replace(side, max_total_tokens=room)})
             notes.append(f"{role}.max_total_tokens is {room:,} here, not the profile's {tokens:,}")
-        return (resolve(scenario) if notes else deployment), notes
+        return (resolve(as_written(scenario)) if notes else deployment), notes
 
     def _room_bytes(
         self,

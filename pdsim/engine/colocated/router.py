@@ -2,12 +2,16 @@
 
 from pdsim.core.messages import Generate
 from pdsim.core.request import Request
+from pdsim.engine.parts import LegOrder
 from pdsim.engine.router import Router
 
 
 class ColocatedRouter(Router):
     def can_dispatch(self) -> bool:
         return bool(self.loads["decode"])
+
+    def leg_order(self) -> LegOrder:
+        return (("decode",),)
 
     def dispatch(self, rid: int, request: Request) -> None:
         # By prefill's policy, since these replicas have a prefix cache.

@@ -10,7 +10,13 @@ from pdsim.core.batch import Batch, Output
 from pdsim.core.messages import Generate
 from pdsim.core.metadata import Metadata
 from pdsim.core.ports import RankPorts
-from pdsim.core.queues import PREFILL_BOOTSTRAP, PREFILL_FORWARD, PREFILL_INFLIGHT, PREFILL_WAITING
+from pdsim.core.queues import (
+    DECODE_FINISHING,
+    PREFILL_BOOTSTRAP,
+    PREFILL_FORWARD,
+    PREFILL_INFLIGHT,
+    PREFILL_WAITING,
+)
 from pdsim.engine.colocated.memory import ColocatedBatcher, ColocatedMemory, ColocatedReq
 from pdsim.engine.decode import DecodeScheduler
 from pdsim.engine.parts import Parts
@@ -89,6 +95,9 @@ class ColocatedScheduler(DecodeScheduler):
         self.changed = True
         reqs = cast(Sequence[ColocatedReq], flight.reqs)
         for index, (req, row) in enumerate(zip(reqs, flight.batch.rows, strict=True)):
+            if req.queue == DECODE_FINISHING:  # it was aborted under this pass
+                self.release(req)
+                continue
             self.batcher.cache_computed(req, row.start + row.count)
             if row.samples_a_token:
                 details = output.details[index] if output.details else None
@@ -101,6 +110,7 @@ class ColocatedScheduler(DecodeScheduler):
         self.move(req, PREFILL_INFLIGHT)  # likewise: there is nothing to send
         self.take_first_token(req, first)
         if req.request.reject_first_token:
+            self.reach("first_token_rejected", req.rid)
             self.fail(req, "failed", "the grammar rejected the first token")
         else:
             self.join(req)
@@ -114,6 +124,11 @@ class ColocatedScheduler(DecodeScheduler):
         self.memory.expect_as_of(self.running.values())
 
     # The end
+
+    def retire(self, req: DecodeReq) -> None:
+        if self.batcher.chunked is req:
+            self.batcher.chunked = None
+        super().retire(req)
 
     def release_pages(self, req: DecodeReq) -> None:
         self.batcher.is_full = False

@@ -24,7 +24,7 @@ from pdsim.importers.launch.shell.script import Script
 from pdsim.importers.launch.shell.syntax import as_typed, parse
 from pdsim.importers.launch.shell.variables import ARGUMENTS, Variables, indexed
 from pdsim.importers.launch.unknown import is_known
-from pdsim.importers.logs.prefixes import unwrap
+from pdsim.importers.logs.prefixes import undecorated, unwrap
 
 _FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
 # A target of make or just, whose recipe is shell.
@@ -74,6 +74,7 @@ def read_command(command: str, role: Role, given: dict[str, str]) -> Found:
 
 
 def launches_in(text: str, name: str, given: dict[str, str], find_file: FindFile) -> Found:
+    text = undecorated(text)
     found, blocks = Found(), list(_FENCE.finditer(text))
     starts: list[int] = []  # the first line of each block
     if blocks and not is_manifest(text) and not text.startswith("#!"):

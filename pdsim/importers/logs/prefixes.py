@@ -59,12 +59,14 @@ def bare(line: str) -> str:
     return unwrap(line).text
 
 
-def uncoloured(line: str) -> str:
+def undecorated(line: str) -> str:
+    """Without a terminal's colours, or the no-break spaces of a web page."""
+    line = line.replace("\xa0", " ")
     return _COLOUR.sub("", line) if _MAY_BE_COLOURED.search(line) else line
 
 
 def unwrap(line: str) -> Unwrapped:
-    text, host, time = uncoloured(line), "", ""
+    text, host, time = undecorated(line), "", ""
     sources = []
     for _ in range(_MOST_WRAPPERS):
         if text.startswith('{"') and (record := _json_record(text)):
@@ -97,4 +99,4 @@ def _json_record(line: str) -> Unwrapped | None:
         process = f"({name} pid={record.get('process', 0)}) "
         text = "\n".join(process + part for part in text.splitlines())
     time = next((strings[key] for key in _TIME_KEYS if key in strings), "")
-    return Unwrapped(uncoloured(text), time=time)
+    return Unwrapped(undecorated(text), time=time)

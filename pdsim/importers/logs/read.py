@@ -21,7 +21,7 @@ from pdsim.importers.logs.evidence import (
     Stream,
 )
 from pdsim.importers.logs.headers import Header, engine_header, library_header
-from pdsim.importers.logs.prefixes import PADDING, Unwrapped, uncoloured, unwrap
+from pdsim.importers.logs.prefixes import PADDING, Unwrapped, undecorated, unwrap
 from pdsim.importers.logs.scrapes import Scrapes
 from pdsim.importers.logs.signs import recognise
 from pdsim.importers.logs.stacks import Stacks
@@ -134,7 +134,7 @@ class _Reader:
             self._scrapes.end_file()
 
     def _read_line(self, number: int, line: str) -> None:
-        line = uncoloured(line).rstrip(PADDING)
+        line = undecorated(line).rstrip(PADDING)
         header = None if line.startswith('{"') else engine_header(line)
         if header:
             wrapper, self._strange_prefix = self._unwrap_prefix(header.prefix)

@@ -56,6 +56,8 @@ EXPECTED = {
 SAVED = {
     "as it is": str.encode,
     "on Windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "from a pager": lambda text: f"\x1b[32m{text}\x1b[0m".encode(),
+    "from a web page": lambda text: text.replace(" --", "\xa0--").encode(),
     "gzipped": lambda text: gzip.compress(text.encode("utf-8-sig")),
 }
 

@@ -145,6 +145,8 @@ def _of_scenario(deployment: Deployment) -> Iterator[str]:
     scenario = deployment.scenario
     if not deployment.model.is_toy or deployment.model.is_mla:
         yield "model: the forward pass is the toy's; use toy, toy-mha or toy-gqa"
+    if scenario.colocated:
+        yield "colocated: only a prefill and a decode engine run"
     if scenario.patches or scenario.scheduler != "reference":
         yield "patches and scheduler: they change pdsim's own scheduler; use --engine-path"
     if scenario.transfer.pulls and (scenario.transfer.lease_s < 6 or scenario.transfer.lease_s % 1):

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pdsim.core.keys import ns_from_s
 from pdsim.core.request import Workload
 from pdsim.core.result import Run, RunOptions
 from pdsim.judge.judge import Judge
@@ -25,6 +26,7 @@ from pdsim_backends.engines.sglang.inside.rank import hook_schedulers
 from pdsim_backends.engines.sglang.inside.shared_process import SharedProcess
 from pdsim_backends.engines.sglang.inside.stand_ins import import_sglang
 from pdsim_backends.engines.sglang.launch import Launch, model_folder
+from pdsim_backends.engines.sglang.life_cycle import timers_s
 from pdsim_backends.engines.sglang.profile import is_current, transfer_backend
 from pdsim_backends.engines.sglang.recovery import look_past_a_stall
 from pdsim_backends.engines.sglang.stray_writes import StrayWrites
@@ -119,7 +121,12 @@ class LoadedSglang:
             scenario = replace(scenario, patches=(*scenario.patches, "router-leaves-other-leg"))
             deployment = replace(deployment, scenario=scenario)
         parts = load_parts(scenario)  # for the router
-        view = WorldView("sglang", is_in_order=True, skipped_checks=_SKIPPED_CHECKS)
+        view = WorldView(
+            "sglang",
+            is_in_order=True,
+            failed_write_hold_ns=ns_from_s(timers_s(scenario.timeouts)["deferred_release"]),
+            skipped_checks=_SKIPPED_CHECKS,
+        )
         strays = StrayWrites(deployment)
         judge = Judge(deployment, view, (*options.observers, strays.observe))
         world = SglangWorld(deployment, judge, start)
