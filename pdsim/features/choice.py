@@ -14,11 +14,12 @@ from pdsim.features import (
 )
 from pdsim.scenario.features import Feature
 
-# An earlier one is asked first. So a checkpoint limits a match before the host tier loads it.
+# An earlier one is asked first. So adapters get their slots in order of urgency, and a checkpoint
+# limits a match before the host tier loads it.
 _MIXINS: tuple[tuple[set[Feature], tuple[type[Part], ...]], ...] = (
     ({"speculation", "window", "state", "host_tier", "lora"}, memory.MIXINS),
-    ({"priority"}, priorities.MIXINS),
     ({"lora"}, adapters.MIXINS),
+    ({"priority"}, priorities.MIXINS),
     ({"window", "state"}, hybrid.MIXINS),
     ({"decode_cache"}, decode_cache.MIXINS),
     ({"host_tier"}, host_tier.MIXINS),

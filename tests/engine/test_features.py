@@ -109,6 +109,14 @@ def test_a_batch_has_no_more_adapters_than_the_slots_that_are_not_pinned():
     assert max(len(event.rids) for _, _, event in log.of(Launched)) == 2
 
 
+def test_the_last_adapter_slot_goes_to_the_more_urgent_request():
+    script = [sharing(0, 0, adapter=1, samples=2), sharing(0, 1, priority=2)]
+    keys = {"lora": {"max_loras_per_batch": 1}, "priority": {}, "colocated": True}
+    run = simulate(script, decode={"max_running_requests": 1}, **keys)
+    assert run.result.finding is None
+    assert min(run.requests, key=lambda record: record.first_token_ns).id == 1
+
+
 @pytest.mark.parametrize("model", ["toy-swa", "toy-hybrid"])
 def test_a_hybrid_model_starts_only_from_a_checkpoint(model):
     """The second prompt leaves one where it parts from the first."""

@@ -89,8 +89,9 @@ class ToyForward:
         if not self._is_overlapped:
             self._end_oldest()
             return self._result(self._sums(work, "launch"), shape)
-        self._launches.wake()
+        # Not before, for this waits for the group's other ranks, which may be paused.
         work.result = self._result(self._sums(work, "launch"), shape)
+        self._launches.wake()
         return work.result
 
     def _plan(self, work: _Pass, batch: Any) -> None:
@@ -106,7 +107,7 @@ class ToyForward:
 
     def _run_stream(self) -> None:
         """A decode step is computed again as it ends, to show a write that landed meanwhile."""
-        while self._launches.wait_until(lambda: self._running):
+        while self._launches.wait_until(lambda: self._running and self._running[0].result):
             work = self._running[0]
             self._end_oldest(is_final=False)
             if work.shape.kind == "decode":
