@@ -247,7 +247,7 @@ class Checks:
             self.excuses.socket_full_ns = at_ns
 
     def _on_control_sent(self, at_ns: int, node: int, event: events.ControlSent) -> None:
-        self.controls.on_sent(at_ns, event, self.silenced)
+        self.controls.on_sent(at_ns, event, self.silenced, bool(self.ownership.holdings))
 
     def _on_killed(self, at_ns: int, node: int, event: events.ReplicaKilled) -> None:
         nodes = {place.node for place in self.deployment.replica(event.role, event.replica)}

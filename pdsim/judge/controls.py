@@ -15,6 +15,7 @@ class _Sent:
     at_ns: int
     action: str
     nodes: list[int]
+    was_memory_held: bool  # as by a copy to the host, which may outlive its request
 
 
 class Controls:
@@ -31,13 +32,15 @@ class Controls:
         self._progress = progress
         self._report = report
 
-    def on_sent(self, at_ns: int, event: ControlSent, dead: Container[int]) -> None:
+    def on_sent(
+        self, at_ns: int, event: ControlSent, dead: Container[int], is_memory_held: bool
+    ) -> None:
         nodes = [place.node for place in self._deployment.replica(event.role, event.replica)]
         self._ids.add(event.id)
         if event.action == "flush_cache":
             self._asked.update(nodes)
         if nodes[0] not in dead:
-            self.unanswered[event.id] = _Sent(at_ns, event.action, nodes)
+            self.unanswered[event.id] = _Sent(at_ns, event.action, nodes, is_memory_held)
             self._progress.last_ns = at_ns
 
     def on_lost(self) -> None:
@@ -55,7 +58,10 @@ class Controls:
         progress = self._progress
         if event.ok and sent.action == "flush_cache":
             self._granted.update(sent.nodes)
-        elif not event.ok and progress.last_ns <= sent.at_ns and not progress.live:
+        elif (
+            not (event.ok or progress.live or sent.was_memory_held)
+            and progress.last_ns <= sent.at_ns
+        ):
             self._wrong("stall", sent.nodes[0], f"refuses {sent.action} though it is idle")
 
     def forget(self, nodes: Container[int]) -> None:

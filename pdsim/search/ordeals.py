@@ -11,14 +11,19 @@ from random import Random
 from msgspec.structs import replace
 
 from pdsim.core.keys import ROLES
+from pdsim.core.pages import round_up
 from pdsim.scenario import faults
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.schema import Scenario, Timing
+from pdsim.scenario.workload_schema import Scripted
 from pdsim.search.execution import Execution
+from pdsim.search.keys import with_keys
 
 Ordeal = tuple[Hashable, tuple[faults.Fault, ...]]  # by name
 
-_PER_PLAN = 3  # of each of the two sorts
+_PER_PLAN = 3  # of the late writes, and of the outages
+_QUEUED_KEYS = frozenset({"decode.max_running_requests", "prefill.max_total_tokens"})
+_STEPS_IN_A_TIMER = 4  # of a long answer
 # In lengths of the longest timer. The first may yet pay for the outage, but the second must not.
 _PROBES_AFTER = (1.2, 3.6)
 
@@ -36,7 +41,7 @@ def ordeals(
         return
     request = random.choice(writes)[2]
 
-    def choose(candidates: Iterator[Ordeal]) -> Iterator[tuple[faults.Fault, ...]]:
+    def choose(candidates: Iterator[Ordeal], most: int) -> Iterator[tuple[faults.Fault, ...]]:
         allowed = [
             (name, added)
             for name, added in candidates
@@ -44,15 +49,18 @@ def ordeals(
             and all(fault.__struct_config__.tag in kinds for fault in added)
         ]
         random.shuffle(allowed)
-        for name, added in sorted(allowed, key=lambda each: tried["ordeal", each[0]])[:_PER_PLAN]:
+        for name, added in sorted(allowed, key=lambda each: tried["ordeal", each[0]])[:most]:
             tried["ordeal", name] += 1
             yield added
 
-    for added in choose(_late_writes(parent, request)):
+    for added in choose(_late_writes(parent, request), _PER_PLAN):
         yield replace(scenario, faults=added)
     probed = _with_probes(parent, request, keys)
-    for added in choose(_outages(parent, request, random)):
+    for added in choose(_outages(parent, request, random), _PER_PLAN):
         yield replace(probed, faults=added)
+    if keys.max_requests >= 3 and _QUEUED_KEYS.isdisjoint(keys.ranges or ()):
+        for added in choose(_outages_while_queued(parent), 1):
+            yield replace(_with_a_long_queue(parent, request), faults=added)
 
 
 def _late_writes(parent: Execution, request: int) -> Iterator[Ordeal]:
@@ -93,3 +101,32 @@ def _with_probes(parent: Execution, request: int, keys: FuzzKeys) -> Scenario:
     probes = [replace(like, at_s=round(end_s + each * timer_s, 3)) for each in _PROBES_AFTER]
     script = (*script, *probes[: max(0, keys.max_requests - len(script))])
     return replace(scenario, workload=replace(scenario.workload, script=script))
+
+
+def _outages_while_queued(parent: Execution) -> Iterator[Ordeal]:
+    """Whatever keeps a waiting request alive is held up until its timer has run out."""
+    timer_s = parent.scenario.timeouts.waiting_s
+    at_s, for_ms = round(0.8 * timer_s, 3), round(1100 * timer_s, 1)
+    yield "queued, cut off", (faults.Partition(at_s=at_s, role="prefill", for_ms=for_ms),)
+    for role in ROLES:
+        yield ("queued, paused", role), (faults.Pause(at_s=at_s, role=role, for_ms=for_ms),)
+
+
+def _with_a_long_queue(parent: Execution, request: int) -> Scenario:
+    """A request waits behind a long answer for three timers, and another needs prefill's pages."""
+    scenario, timer_s = parent.scenario, parent.scenario.timeouts.waiting_s
+    tokens = (scenario.workload.script or ())[request].input_tokens
+    script = (
+        Scripted(0, 1, 3 * _STEPS_IN_A_TIMER),
+        Scripted(round(0.3 * timer_s, 3), tokens, 2),
+        Scripted(round(2.2 * timer_s, 3), tokens, 2),
+    )
+    pool_tokens = round_up(tokens + 8, scenario.page_size)  # engines keep a few back
+    changes = {
+        "workload.script": script,
+        "timing.decode_ms": 1000 * timer_s / _STEPS_IN_A_TIMER,
+        "prefill.max_total_tokens": pool_tokens,
+        "decode.max_total_tokens": 4 * pool_tokens + 16 * scenario.page_size,
+        "decode.max_running_requests": 1,
+    }
+    return with_keys(scenario, changes)

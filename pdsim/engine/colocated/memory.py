@@ -50,6 +50,11 @@ class ColocatedMemory(DecodeMemory):
         allowed = sum([req.max_new_tokens for req in survivors])
         self.__ratio, self.__steps_since = min(1, used / allowed) if allowed else 1, 0
 
+    def resume_budget(self) -> int:
+        """Less what was promised to a prompt's later chunks."""
+        lacking = [req.input_tokens - req.capacity_tokens for req in self.forward.values()]
+        return super().resume_budget() - sum([self.round_up(n) for n in lacking if n > 0])
+
     def has_row(self) -> bool:
         return self.kv.rows_in_use < self.scheduler.capacity.max_running
 

@@ -133,15 +133,16 @@ class KVReader(RoutedEnd[Read]):
         self, read: Read, part: str, started: list[tuple[Address, Awaitable[bool | None]]]
     ) -> None:
         """Until none of them can land any more."""
-        outcomes = []
+        host, may_land_until_ns = self.ports.host, None
         for owner, landing in started:
-            outcomes.append(ok := await landing)
+            if (ok := await landing) is None:
+                may_land_until_ns = host.now_ns() + ns_from_s(self.timeouts.late_write_s)
             self.ports.emit(ReadEnded(read.req.rid, owner.node, part, ok))
             if not ok:
                 self.on_read_failed(read)
-        if None in outcomes:
+        if may_land_until_ns is not None:
             self.scheduler.reach("lease_read_timed_out", read.req.rid)
-            await self.ports.host.sleep(ns_from_s(self.timeouts.late_write_s))
+            await host.sleep(max(0, may_land_until_ns - host.now_ns()))
 
     def on_read_failed(self, read: Read) -> None:
         self.scheduler.reach("lease_read_failed", read.req.rid)
