@@ -35,6 +35,7 @@ def sweep(
     seeds: int = 3,
     requests: int | None = None,
     cost_error_percent: float = 20,
+    full: bool = False,
     jobs: int | None = None,
     cluster: str | None = None,
     trace: FilePath | None = None,
@@ -54,7 +55,7 @@ def sweep(
     objectives = Objectives(float(ttft_ms), float(tpot_ms), float(attainment_percent))
     budgets = [gpus] if isinstance(gpus, int) else gpus
     options = SweepOptions(
-        objectives, vary or {}, budgets, tp_sizes, seeds, requests, float(cost_error_percent)
+        objectives, vary or {}, budgets, tp_sizes, seeds, requests, float(cost_error_percent), full
     )
     searches = None if out is None else Path(out, SEARCHES_FOLDER)
     with open_scenario(scenario, overrides, trace=trace) as loaded:

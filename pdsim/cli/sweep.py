@@ -45,6 +45,9 @@ def sweep(
         float,
         Option("--cost-error-percent", metavar="N", help="The error to try the winner by, or 0."),
     ] = 20,
+    full: Annotated[
+        bool, Option("--full", help="Find the goodput of layouts that cannot win too.")
+    ] = False,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     trace: options.Trace = None,
@@ -72,6 +75,7 @@ def sweep(
             seeds=seeds,
             requests=requests,
             cost_error_percent=cost_error_percent,
+            full=full,
             jobs=jobs,
             cluster=cluster,
             trace=trace,

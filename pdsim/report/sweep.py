@@ -8,7 +8,7 @@ from textwrap import fill
 
 from pdsim.report.terminal import render_finding
 from pdsim.report.text import csv_text, printable, table
-from pdsim.study.sweep.result import CostCase, Ranked, SweepResult, Unfit
+from pdsim.study.sweep.result import CostCase, Dropped, Ranked, SweepResult, Unfit
 
 _MOST_ROWS = 30
 _MOST_NAMES = 4
@@ -108,6 +108,11 @@ def conclusions(result: SweepResult) -> list[str]:
         kind = "colocated" if other.colocated else "disaggregated"
         share = other.goodput_per_gpu / best.goodput_per_gpu
         lines.append(f"The best {kind} layout, {other.name}, reaches {share:.0%} of that.")
+    if result.dropped:
+        lines.append(
+            f"{len(result.dropped):,} more layouts cannot match the best of their kind, and were "
+            "not ranked; --full ranks them."
+        )
     if result.winner_changes is not None:
         does = "changes the winner:" if result.winner_changes else "does not change the winner."
         lines.append(f"A {result.cost_error_percent:g}% error in the cost model {does}")
@@ -131,7 +136,7 @@ def sweep_csv(result: SweepResult) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
     writer.writeheader()
-    layouts: list[Ranked | Unfit] = [*result.layouts, *result.unfit]
+    layouts: list[Ranked | Dropped | Unfit] = [*result.layouts, *result.dropped, *result.unfit]
     for rank, layout in enumerate(layouts, 1):
         row = {name: getattr(layout, name, None) for name in _COLUMNS}
         row["rank"] = rank if isinstance(layout, Ranked) else None

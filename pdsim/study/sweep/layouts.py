@@ -28,6 +28,7 @@ _PREFILL_SIDE_KEYS = tuple(f"prefill.{name}" for name in Side.__struct_fields__)
 _PATCH_KEYS = ("scheduler", "patches", "faults")
 
 Values = dict[str, Any]  # by dotted key
+Rivals = tuple[int, bool]  # layouts of so many GPUs, colocated or not
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Candidate:
     @property
     def gpus(self) -> int:
         return _gpus_of(self.scenario)
+
+    @property
+    def rivals(self) -> Rivals:
+        return self.gpus, self.scenario.colocated
 
 
 def layouts_of(

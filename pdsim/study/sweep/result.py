@@ -78,6 +78,15 @@ class Unfit(Struct):
     reason: str
 
 
+class Dropped(Struct):
+    """It cannot match the best of its kind on as many GPUs, so its goodput was not sought."""
+
+    name: str
+    overrides: list[str]
+    below_per_s: float
+    reason: str
+
+
 class CostCase(Struct):
     """Who wins if forward passes take this many times what the cost model says."""
 
@@ -99,6 +108,7 @@ class SweepResult(Struct, kw_only=True):
     baseline: str | None = None  # the best colocated layout
     layouts: list[Ranked]  # best first
     unfit: list[Unfit]
+    dropped: list[Dropped] = []
     cost_error_percent: float
     cost_cases: list[CostCase] = []
     winner_changes: bool | None = None  # None if that was not tried

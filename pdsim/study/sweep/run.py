@@ -1,5 +1,6 @@
-"""A sweep, in order: one seed of every layout, the other seeds, and then errors in the costs."""
+"""A sweep, in order: one seed to find the leaders, their other seeds, then errors in the costs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,13 +15,15 @@ from pdsim.core.limits import MAX_SEEDS
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import CostScale, Scenario
 from pdsim.sim.trust import trust_in
+from pdsim.study.sweep.capacity import capacity_of
 from pdsim.study.sweep.journal import Journal
-from pdsim.study.sweep.layouts import Candidate, layouts_of
+from pdsim.study.sweep.layouts import Candidate, Rivals, layouts_of
 from pdsim.study.sweep.notes import notes_on
 from pdsim.study.sweep.ranking import rank, ties_of
 from pdsim.study.sweep.result import (
     Bracket,
     CostCase,
+    Dropped,
     Objectives,
     Ranked,
     SweepResult,
@@ -30,6 +33,8 @@ from pdsim.study.sweep.traffic import MOST_REQUESTS, Traffic
 from pdsim.study.sweep.trial import Trial
 from pdsim.workers.base import Workers
 
+_MOST_RANKED_IN_FULL = 8
+_MARGIN_FOR_SEEDS = 0.92  # a layout this near the best under the first seed may lead under all
 _CLEAR_LEAD = 1.05  # less than this is within the noise of one seed
 
 
@@ -42,6 +47,7 @@ class SweepOptions:
     seeds: int
     requests: int | None
     cost_error_percent: float
+    is_full: bool = False  # find the goodput of every layout
 
     def __post_init__(self) -> None:
         objectives = self.objectives
@@ -65,8 +71,9 @@ class Sweep:
         candidates, self._unfit = layouts_of(base, options.vary, options.gpus, options.tp_sizes)
         self._candidates = {candidate.name: candidate for candidate in candidates}
         by_workload = {repr(each.scenario.workload): each.scenario for each in candidates}
-        self._traffics = [Traffic(scenario) for scenario in by_workload.values()]
+        self._traffics = {key: Traffic(scenario) for key, scenario in by_workload.items()}
         self._found: dict[str, dict[int, Bracket]] = {name: {} for name in self._candidates}
+        self._dropped: dict[str, Dropped] = {}
         error = options.cost_error_percent / 100
         scales = (round(1 - error, 9), round(1 + error, 9))
         self._errors = list(product(scales, scales)) if error and len(candidates) > 1 else []
@@ -92,7 +99,11 @@ class Sweep:
         journal = Journal(folder, workers, count_trial)
         cost_cases, interrupted = [], False
         try:
-            self._search(journal, range(1))
+            if self._options.is_full or layouts <= _MOST_RANKED_IN_FULL:
+                self._search(journal, range(1))
+            else:
+                self._find_leaders(journal)
+                total -= len(self._dropped) * (seeds - 1)
             self._search(journal, range(1, seeds))
             cost_cases = self._try_errors(journal)
         except KeyboardInterrupt:
@@ -102,11 +113,44 @@ class Sweep:
         return self._conclude(journal, cost_cases, interrupted)
 
     def _search(self, journal: Journal, seeds: range) -> None:
-        pairs = list(product(self._candidates.values(), seeds))
+        kept = [each for name, each in self._candidates.items() if name not in self._dropped]
+        pairs = list(product(kept, seeds))
         with closing(journal.settle([self._trial(*pair) for pair in pairs])) as results:
             for index, bracket in results:
                 candidate, seed = pairs[index]
                 self._found[candidate.name][seed] = bracket
+
+    def _find_leaders(self, journal: Journal) -> None:
+        """The likeliest go first, and the rest are asked only whether they can match those.
+
+        The waves do not depend on the number of workers, and so neither does the result.
+        """
+        queues: defaultdict[Rivals, list[Candidate]] = defaultdict(list)
+        for candidate in sorted(self._candidates.values(), key=self._estimate, reverse=True):
+            queues[candidate.rivals].append(candidate)
+        best: defaultdict[Rivals, float] = defaultdict(float)
+        margin = _MARGIN_FOR_SEEDS if self._options.seeds > 1 else 1
+        done = 0
+        while wave := [each for queue in queues.values() for each in queue[done : 2 * done + 1]]:
+            done = 2 * done + 1
+            trials = [
+                replace(self._trial(each, 0), at_least_per_s=margin * best[each.rivals] or None)
+                for each in wave
+            ]
+            with closing(journal.settle(trials)) as results:
+                for index, bracket in results:
+                    each, bar = wave[index], trials[index].at_least_per_s
+                    if bar and not bracket.passed and not bracket.with_finding:
+                        how = "a run" if bracket.simulations else "arithmetic"
+                        reason = f"its goodput is below {bar:.3g} requests/s, by {how}"
+                        self._dropped[each.name] = Dropped(each.name, each.overrides, bar, reason)
+                    else:
+                        self._found[each.name][0] = bracket
+                        best[each.rivals] = max(best[each.rivals], bracket.goodput_per_s)
+
+    def _estimate(self, candidate: Candidate) -> float:
+        sample = self._traffics[repr(candidate.scenario.workload)].sample
+        return capacity_of(resolve(candidate.scenario), sample, self._options.objectives).estimate
 
     def _trial(self, candidate: Candidate, seed: int, error: tuple[float, float] = (1, 1)) -> Trial:
         scenario, options = candidate.scenario, self._options
@@ -126,8 +170,9 @@ class Sweep:
         layouts = self._ranking()
         if not self._errors or not _winner(layouts):
             return []
-        chosen, *rivals = (self._candidates[layout.name] for layout in layouts)
-        seed = _typical_seed(layouts[0], layouts[1])
+        chosen = self._candidates[layouts[0].name]
+        rivals = [each for each in self._candidates.values() if each is not chosen]
+        seed = _typical_seed(*layouts[:2]) if len(layouts) > 1 else 0
         trials = [self._trial(chosen, seed, error) for error in self._errors]
         cases = []
         for index, bracket in sorted(journal.settle(trials), key=lambda each: each[0]):
@@ -168,12 +213,13 @@ class Sweep:
             baseline=next((layout.name for layout in layouts if layout.colocated), None),
             layouts=layouts,
             unfit=self._unfit,
+            dropped=[self._dropped[name] for name in self._candidates if name in self._dropped],
             cost_error_percent=self._options.cost_error_percent,
             cost_cases=cases,
             winner_changes=any(case.winner != winner for case in cases) if cases else None,
             simulations=journal.simulations,
             simulated_requests=journal.simulated_requests,
-            notes=notes_on(layouts, self._traffics),
+            notes=notes_on(layouts, list(self._traffics.values())),
             trust=trust_in(resolve(self._candidates[layouts[0].name].scenario)) if layouts else [],
             interrupted=interrupted,
         )

@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from math import ceil
 from statistics import fmean
 
 from msgspec.structs import replace
@@ -31,6 +32,26 @@ class Sample:
     input_tokens: float
     output_tokens: float
     notes: list[str]
+
+    @cached_property
+    def unshared_tokens(self) -> float:
+        """Of a prompt, on average: those that no earlier prompt has."""
+        seen: dict[int, int] = {}  # up to where, by stream
+        tokens = 0
+        for arrival in self.arrivals:
+            start = 0
+            for stream, end in arrival.request.spans:
+                known = max(start, seen.get(stream, 0))
+                tokens, seen[stream], start = tokens + max(0, end - known), max(known, end), end
+        return tokens / len(self.arrivals)
+
+    def share_of_work(self, percent: float) -> float:
+        """Of the prompts' or the answers' tokens, that the shortest so many requests have."""
+        requests = [arrival.request for arrival in self.arrivals]
+        prompts = sorted(each.input_tokens for each in requests)
+        answers = sorted(min(each.output_tokens, each.max_new_tokens) for each in requests)
+        count = ceil(len(requests) * percent / 100)
+        return min(sum(lengths[:count]) / sum(lengths) for lengths in (prompts, answers))
 
 
 class Traffic:

@@ -1,6 +1,7 @@
 """A worker's task: the highest rate of one layout, under one seed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -8,8 +9,9 @@ from msgspec import Struct
 from pdsim.core.result import RunOptions
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.sim.cost import CostModel
 from pdsim.sim.run import run
+from pdsim.study.sweep.capacity import capacity_of
+from pdsim.study.sweep.early_end import CannotPass, LateRequests
 from pdsim.study.sweep.ladder import RUNGS_PER_DOUBLING, climb, rate_at, rung_near
 from pdsim.study.sweep.probe import judge_run
 from pdsim.study.sweep.result import Bracket, Objectives, Probe
@@ -22,6 +24,8 @@ _ANSWERS_PER_RUN = 3
 _FEWEST_REQUESTS = 300
 _SCOUT_SHARE = 0.25  # of a full run's length
 _SCOUT_PRECISION = 4  # rungs
+_USUAL_SHARE = 0.7  # of the estimated capacity, at which the objectives are still met
+_STRAIN_OF_A_CUT_RUN = 1.5
 _DOUBLINGS_BELOW_GUESS = _DOUBLINGS_ABOVE_GUESS = 8
 
 
@@ -44,6 +48,7 @@ class _Search:
         self._deployment = resolve(trial.scenario)
         self._traffic = Traffic(trial.scenario, trial.position)
         self._probes: dict[tuple[int, int], Probe] = {}  # by rung and requests
+        self._cut_short: dict[tuple[int, int], int] = {}  # the requests that had come by then
         objectives, sample = trial.objectives, self._traffic.sample
         answer_ms = sample.output_tokens * objectives.tpot_ms
         duration_s = max(_TTFTS_PER_RUN * objectives.ttft_ms, _ANSWERS_PER_RUN * answer_ms) / 1e3
@@ -51,17 +56,21 @@ class _Search:
 
     def run(self) -> Bracket:
         low, high = self._find_rungs()
+        passed, failed = (None if rung is None else self._probe(rung, 1) for rung in (low, high))
         probes = list(self._probes.values())
         return Bracket(
-            passed=None if low is None else self._probe(low, 1),
-            failed=None if high is None else self._probe(high, 1),
+            passed=passed,
+            failed=failed,
             with_finding=next((probe for probe in probes if probe.finding), None),
-            simulations=len(probes),
-            simulated_requests=sum(probe.requests for probe in probes),
+            simulations=len(probes) + len(self._cut_short),
+            simulated_requests=sum(probe.requests for probe in probes)
+            + sum(self._cut_short.values()),
         )
 
     def _find_rungs(self) -> tuple[int | None, int | None]:
-        trial, guess = self._trial, rung_near(self._guess_per_s())
+        trial = self._trial
+        capacity = capacity_of(self._deployment, self._traffic.sample, trial.objectives)
+        guess = rung_near(_USUAL_SHARE * capacity.estimate)
         scout, full = partial(self._strain, share=_SCOUT_SHARE), partial(self._strain, share=1)
         lowest = guess - _DOUBLINGS_BELOW_GUESS * RUNGS_PER_DOUBLING
         # At the top, a whole run arrives within one TTFT objective, far faster than it is served.
@@ -70,37 +79,49 @@ class _Search:
         highest = max(highest, guess + _DOUBLINGS_ABOVE_GUESS * RUNGS_PER_DOUBLING)
         if trial.at_least_per_s:
             lowest = rung_near(trial.at_least_per_s)
-            if scout(lowest) > 1:
+            is_ruled_out = trial.at_least_per_s > capacity.bound and not self._is_short(lowest, 1)
+            if is_ruled_out or scout(lowest) > 1 or full(lowest) > 1:
                 return None, None
         rungs = range(lowest, max(lowest, highest) + 1)
-        if trial.at_least_per_s or trial.near_per_s == 0:
+        if trial.at_least_per_s:
+            return climb(full, lowest, 1, rungs)
+        if trial.near_per_s == 0:
             return climb(full, lowest, 4, rungs)
         if trial.near_per_s:
             return climb(full, rung_near(trial.near_per_s), 1, rungs)
-        low, _ = climb(scout, guess, RUNGS_PER_DOUBLING, rungs, _SCOUT_PRECISION)
-        return climb(full, lowest if low is None else low, 2, rungs)
-
-    def _guess_per_s(self) -> float:
-        """Half of what the GPUs could prefill, one prompt at a time."""
-        layout = self._deployment.layouts["decode" if self._trial.scenario.colocated else "prefill"]
-        tokens = round(self._traffic.sample.input_tokens)
-        cost = CostModel(self._deployment, "prefill")
-        prompt_ns = cost.prefill_ns([(0, tokens)], tokens * layout.dp_size)
-        return layout.replicas * layout.dp_size * 1e9 / prompt_ns / 2
+        low, _ = climb(scout, guess, _SCOUT_PRECISION, rungs, _SCOUT_PRECISION)
+        return climb(full, lowest if low is None else low, 1, rungs)
 
     def _strain(self, rung: int, share: float) -> float:
-        return self._probe(rung, share).strain
+        key = rung, self._requests(rung, share)
+        with suppress(CannotPass):
+            if key not in self._cut_short:
+                return self._probe(rung, share, may_end_early=True).strain
+        return _STRAIN_OF_A_CUT_RUN
 
-    def _probe(self, rung: int, share: float) -> Probe:
-        rate_per_s = rate_at(rung)
-        needed = round(rate_per_s * self._requests_per_rate)
-        wanted = self._trial.requests or max(_FEWEST_REQUESTS, needed)
+    def _requests(self, rung: int, share: float) -> int:
+        wanted = self._trial.requests or max(_FEWEST_REQUESTS, self._needed(rung))
         requests = min(wanted, self._traffic.most_requests)
-        requests = max(round(requests * share), min(requests, _FEWEST_REQUESTS // 2))
+        return max(round(requests * share), min(requests, _FEWEST_REQUESTS // 2))
+
+    def _needed(self, rung: int) -> int:
+        return round(rate_at(rung) * self._requests_per_rate)
+
+    def _is_short(self, rung: int, share: float) -> bool:
+        return self._requests(rung, share) < self._needed(rung)
+
+    def _probe(self, rung: int, share: float, may_end_early: bool = False) -> Probe:
+        objectives, requests = self._trial.objectives, self._requests(rung, share)
         if (rung, requests) not in self._probes:
-            workload, overrides = self._traffic.at(rate_per_s, requests)
-            outcome = run(self._deployment, workload, RunOptions())
+            workload, overrides = self._traffic.at(rate_at(rung), requests)
+            late = LateRequests(objectives, workload.total or requests)
+            try:
+                options = RunOptions(observers=(late,) * may_end_early)
+                outcome = run(self._deployment, workload, options)
+            except CannotPass:
+                self._cut_short[rung, requests] = late.submitted
+                raise
             self._probes[rung, requests] = judge_run(
-                outcome, self._trial.objectives, rate_per_s, overrides, requests < needed
+                outcome, objectives, rate_at(rung), overrides, self._is_short(rung, share)
             )
         return self._probes[rung, requests]
