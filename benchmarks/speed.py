@@ -33,6 +33,7 @@ class Empty(Patch):
 class Alike(Empty):
     treats_ranks_alike = True
 """
+SWEEP_FLAGS = "--gpus 16 --tp 2,4,8 --seeds 1 --cost-error-percent 0 --jobs 1"
 NO_TIMEOUTS = {"bootstrap_s": 1e6, "waiting_s": 1e6}
 
 
@@ -116,10 +117,13 @@ class Bench:
 
     def released(self) -> None:
         run = partial(pdsim, "run", self.data / "bench/poisson.yaml")
+        sweep = partial(pdsim, "sweep", self.data / "bench/sweep.yaml", *SWEEP_FLAGS.split())
         with tempfile.TemporaryDirectory() as folder:
             archive = subprocess.run(["git", "archive", RELEASED], check=True, capture_output=True)
             subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
-            self.ratio(f"poisson: CPU over {RELEASED}'s", run, partial(run, tree=Path(folder)), 1)
+            for name, ours, most in (("poisson", run, 1), ("sweep", sweep, 0.2)):
+                released = partial(ours, tree=Path(folder))
+                self.ratio(f"{name}: CPU over {RELEASED}'s", ours, released, most)
 
     def patch(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

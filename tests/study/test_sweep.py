@@ -1,16 +1,19 @@
 """What a sweep finds, against queueing arithmetic and against plain runs."""
 
 from collections import Counter
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 import pdsim
-from pdsim.report.sweep import render_sweep
+from pdsim.report.sweep import render_sweep, sweep_csv
 from pdsim.scenario.schema import Scenario
+from pdsim.study.sweep.early_end import CannotPass, LateRequests
 from pdsim.study.sweep.ladder import climb
 from pdsim.study.sweep.layouts import layouts_of
 from pdsim.study.sweep.ranking import ties_of
+from pdsim.study.sweep.result import Objectives
 from pdsim.workloads import open_workload
 
 PREFILL_MS, TTFT_MS = 50, 300
@@ -96,6 +99,31 @@ def test_an_error_in_the_costs_unseats_a_winner_that_is_near_an_objective(decode
     assert '"prefill_ms":20,' in result.winner and len(result.cost_cases) == 4
     assert {case.decode_scale for case in lost} == unseated_at
     assert result.winner_changes == bool(lost)
+
+
+@pytest.mark.slow
+def test_dropping_layouts_changes_no_leader_and_no_dropped_layout_would_have_led():
+    timings = [{"prefill_ms": 50 + 15 * each, "decode_ms": 1} for each in (5, 0, 2, 9, 7)]
+    keys = {"ttft_ms": TTFT_MS, "seeds": 1, "cost_error_percent": 0, "vary": {"timing": timings}}
+    quick = pdsim.sweep(ONE_SERVER, **keys)
+    full = pdsim.sweep(ONE_SERVER, full=True, **keys)
+    assert (quick.winner, quick.baseline, full.dropped) == (full.winner, full.baseline, [])
+    assert len(quick.layouts) + len(quick.dropped) == len(full.layouts)
+    assert quick.simulated_requests < full.simulated_requests / 2
+    assert {each.reason.rpartition("by ")[2] for each in quick.dropped} == {"arithmetic", "a run"}
+    for dropped in quick.dropped:
+        assert named(full, dropped.name).goodput_per_s < dropped.below_per_s
+    assert "--full ranks them" in render_sweep(quick) and dropped.reason in sweep_csv(quick)
+
+
+@pytest.mark.parametrize(("rate_per_s", "is_hopeless"), [(10, False), (40, True)])
+def test_a_run_ends_early_only_if_it_cannot_pass(rate_per_s, is_hopeless):
+    overrides = ["workload.requests=400", f"workload.rate_per_s={rate_per_s}"]
+    late = LateRequests(Objectives(TTFT_MS, 50, 90), 400)
+    assert (one_server_attainment(pdsim.load(ONE_SERVER, overrides)) < 90) == is_hopeless
+    with pytest.raises(CannotPass) if is_hopeless else nullcontext():
+        pdsim.run(ONE_SERVER, overrides, observers=[late])
+    assert (late.submitted < 100) == is_hopeless
 
 
 def test_runs_too_short_to_overload_a_layout_name_no_winner():
