@@ -1,5 +1,6 @@
 """The `pdsim` command. Each subcommand is one function in a file of its own."""
 
+import errno
 import sys
 import traceback
 from contextlib import nullcontext
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from pdsim.cli.output import reserve_stdout, say
+from pdsim.cli.output import give_up, reserve_stdout, say
 from pdsim.core.errors import InputError
 
 # In the order of --help. Only the command that is called gets imported.
@@ -51,7 +52,11 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            give_up(sys.stdout)
+            say(f"error: cannot write {error.filename or 'the output'}: {error.strerror}")
+            sys.exit(BAD_INPUT)
         say(f"{traceback.format_exc()}error: this is a bug in pdsim, or in a patch named above")
         sys.exit(INTERNAL_ERROR)
 

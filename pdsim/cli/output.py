@@ -50,7 +50,7 @@ def show(text: str) -> None:
     try:
         print(text, file=stdout, flush=True)
     except OSError as error:
-        _give_up(stdout)
+        give_up(stdout)
         if not isinstance(error, BrokenPipeError):
             raise InputError(f"cannot write the standard output: {error.strerror}") from None
 
@@ -60,10 +60,10 @@ def say(step: str) -> None:
     try:
         print(printable(step), file=sys.stderr, flush=True)
     except OSError:
-        _give_up(sys.stderr)
+        give_up(sys.stderr)
 
 
-def _give_up(stream: TextIO) -> None:
+def give_up(stream: TextIO) -> None:
     """Otherwise Python tries the rest again as it exits, and complains."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

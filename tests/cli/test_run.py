@@ -192,9 +192,10 @@ def test_a_run_imports_nothing_heavy():
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
 def test_a_full_or_closed_standard_output():
-    with open("/dev/full", "w") as full:
-        done = subprocess.run(COMMAND + ONE_REQUEST, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    for command in COMMAND + ONE_REQUEST, [*COMMAND, "--help"]:
+        with open("/dev/full", "w") as full:
+            done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run(COMMAND + ONE_REQUEST, stdout=writer, stderr=subprocess.PIPE, text=True)
