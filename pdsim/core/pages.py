@@ -41,6 +41,17 @@ def join(head: Pages, tail: Pages) -> Pages:
     return head + tail
 
 
+def added_to(head: Pages, whole: Pages) -> Pages:
+    """The tail whose `join` to `head` gives `whole`, or none if there is no such."""
+    last = len(head) - 1
+    if not 0 <= last < len(whole) or whole[:last] != head[:last]:
+        return ()
+    (first, count), (start, longer) = head[last], whole[last]
+    if start != first or longer < count:
+        return ()
+    return ((first + count, longer - count),) * (longer > count) + whole[last + 1 :]
+
+
 def shifted(pages: Pages, offset: int) -> Pages:
     return tuple([(first + offset, count) for first, count in pages])
 

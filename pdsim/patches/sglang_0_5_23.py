@@ -34,6 +34,7 @@ _ACK = "status"  # to a fault, an acknowledgement is a status too
 class SGLang0523(SGLangRelease):
     # It frees pages without a quarantine.
     moves = ((PREFILL_FORWARD, PREFILL_DONE),)
+    treats_ranks_alike = True
 
     class Prefill0523(PrefillScheduler):
         sender: "SGLang0523.Sender0523"

@@ -48,6 +48,7 @@ class SGLang053(  # type: ignore[misc]
 ):
     # It frees pages without a quarantine.
     moves = ((DECODE_TRANSFER, DECODE_DONE),)
+    treats_ranks_alike = True
 
     class Prefill053(PrefillScheduler):
         sender: KVSender

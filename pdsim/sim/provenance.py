@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pdsim.core.batch import Row
 from pdsim.core.messages import HeadSlice
-from pdsim.core.pages import Pages, page_count
+from pdsim.core.pages import Pages, added_to, page_count
 from pdsim.judge.tokens import Misread, Writer
 from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
@@ -48,6 +48,7 @@ class Sequence(Struct, eq=False, gc=False):
     capacity: int
     length: int
     written: int
+    has_a_page_twice: bool = False
 
 
 class Provenance:
@@ -113,12 +114,26 @@ class Provenance:
 
     def _follow(self, row: Row, length: int) -> Sequence:
         if previous := self._sequences.get(row.rid):
+            if previous.length == length and self._grows(previous, row):
+                return previous
             self._settle(previous)
         sequence = Sequence(row, row.pages, page_count(row.pages) * self._page_size, length, length)
         self._claim(self._watched_pages(row), sequence)
         self._check(row, length, length - row.request.input_tokens + 1)
         self._sequences[row.rid] = sequence
         return sequence
+
+    def _grows(self, sequence: Sequence, row: Row) -> bool:
+        """If it only has more pages, its past need not be checked again at every one."""
+        added = self._watched_pages(row) is row.pages and added_to(sequence.pages, row.pages)
+        if not added:
+            return False
+        self._claim(added, sequence)
+        if sequence.has_a_page_twice:
+            return False
+        sequence.row, sequence.pages = row, row.pages
+        sequence.capacity += page_count(added) * self._page_size
+        return True
 
     def _watched_pages(self, row: Row) -> Pages:
         return row.pages
@@ -128,6 +143,7 @@ class Provenance:
         for first, count in pages:
             for watcher in self._watchers.put(first * size, (first + count) * size, sequence):
                 if watcher:
+                    watcher.has_a_page_twice |= watcher is sequence
                     self._settle(watcher)
 
     def _settle(self, sequence: Sequence) -> None:

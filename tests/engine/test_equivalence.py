@@ -1,5 +1,6 @@
 """Disaggregation changes no token, and skipping polls and steps changes nothing at all."""
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -119,17 +120,29 @@ def test_skipping_agrees_with_literal_stepping_on_timeouts():
     assert pdsim.run(keys).result.failed > 0
 
 
-def test_one_slice_of_a_tp_group_stands_for_all_of_it(monkeypatch):
+@pytest.mark.parametrize("scheduler", ["reference", "sglang-base", "sglang-0.5.3", "sglang-0.5.23"])
+def test_one_slice_of_a_tp_group_stands_for_all_of_it(monkeypatch, scheduler):
     saved = []
 
     @SEEDED
-    @given(scenarios(), st.sampled_from(["llama-3.1-8b", "qwen3-8b"]))
-    def check(keys, model):
-        sliced = pdsim.run(keys | {"model": model})
+    @given(
+        scenarios(), st.sampled_from(["llama-3.1-8b", "qwen3-8b"]), st.sampled_from([2, 4, None])
+    )
+    def check(keys, model, tp_size):
+        keys |= {"model": model, "scheduler": scheduler}
+        if tp_size:  # few drawn pairs of sides have a slice
+            for side in "prefill", "decode":
+                keys[side]["tp_size"] = tp_size
+        if scheduler != "reference":  # under which a script is never sliced
+            prompts = {"distribution": "uniform", "min": 1, "max": 24}
+            lengths = {"input_tokens": prompts, "output_tokens": 13}
+            keys["workload"] = {"requests": 6, "rate_per_s": 500, **lengths}
+        sliced = pdsim.run(keys)
         with monkeypatch.context() as patch:
             patch.setattr("pdsim.sim.run.slice_of", lambda deployment: deployment)
-            whole = pdsim.run(keys | {"model": model})
-        assert (sliced.result.verdict, sliced.requests) == ("ok", whole.requests)
+            whole = pdsim.run(keys)
+        assert (sliced.result.verdict, sliced.requests) == (whole.result.verdict, whole.requests)
+        assert sliced.result.verdict == "ok" or scheduler != "reference"
         saved.append(whole.result.events - sliced.result.events)
 
     check()

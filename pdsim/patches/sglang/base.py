@@ -14,6 +14,7 @@ from pdsim.patches.sglang.transfer import SerialTransfers
 
 class SGLangBase(Intake, PrefillLoop, DecodeLoop, SerialTransfers):
     moves: ClassVar[tuple[tuple[str, str], ...]] = ()
+    treats_ranks_alike = True
 
 
 PATCH = SGLangBase
