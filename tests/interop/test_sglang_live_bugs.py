@@ -1,5 +1,8 @@
 """The bugs that are live in the newest SGLang. Each has a control, and a fix that makes it pass."""
 
+import os
+import subprocess
+
 import pytest
 
 import pdsim
@@ -32,6 +35,22 @@ def test_a_live_bug_is_confirmed_over_mooncake_beside_a_clean_control(name):
 @pytest.mark.parametrize("name", BUGS)
 def test_a_live_bug_goes_with_its_fix(name, tmp_path):
     assert run(name, engine_path=str(with_statements(tmp_path, BUGS[name].fix))).verdict == "ok"
+
+
+def test_a_reproducer_fails_without_pdsim_and_passes_with_the_fix(tmp_path):
+    name, test = "sglang-denied-session", tmp_path / "test_denied.py"
+    pdsim.confirm(name, OVERRIDES, engine_python=PYTHONS[CURRENT], reproducer=test)
+
+    def python(*arguments, tree=""):
+        environment = os.environ | {"PYTHONPATH": str(tree)}
+        command = [PYTHONS[CURRENT], *arguments]
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
+        )
+
+    assert "ModuleNotFoundError" in python("-c", "import pdsim").stderr
+    assert "AssertionError: stall" in python(test).stderr
+    assert python(test, tree=with_statements(tmp_path / "fixed", BUGS[name].fix)).stdout == "ok\n"
 
 
 @pytest.mark.parametrize("name", ["sglang-room-leak", "sglang-retraction-deadlock"])

@@ -94,6 +94,11 @@ def test_thin_runs_have_a_report(tmp_path, overrides):
     assert f"completed{result.completed}of {result.submitted}" in report_of(tmp_path)
 
 
+def test_a_run_shows_the_figures_of_its_features(tmp_path):
+    result = pdsim.run("toy", ["speculative={}"], out=tmp_path).result
+    assert f"accept length{result.features['accept_length']:.2f}" in report_of(tmp_path)
+
+
 def test_run_check_and_fuzz_draw_their_finding(tmp_path):
     results = {
         "check": pdsim.check("lamport-two-buffers", out=tmp_path / "check"),

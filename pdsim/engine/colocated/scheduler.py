@@ -126,7 +126,7 @@ class ColocatedScheduler(DecodeScheduler):
     # The end
 
     def retire(self, req: DecodeReq) -> None:
-        if self.batcher.chunked is req:
+        if self.batcher.chunked is cast(ColocatedReq, req):
             self.batcher.chunked = None
         super().retire(req)
 

@@ -16,6 +16,7 @@ from pdsim.judge.summary import ttft_breakdown
 from pdsim.report.html.charts import Chart, Marks, Series, histogram, over_time, stacked_bar
 from pdsim.report.html.recorder import Recorder
 from pdsim.report.html.svg import COLOURS
+from pdsim.report.terminal import feature_rows
 
 _SLOWEST = 10
 _MAX_ROWS = 64
@@ -56,6 +57,7 @@ def run_sections(run: Run, recorder: Recorder) -> dict[str, Any]:
             "from end to end": _slowest(done, attrgetter("e2e_latency_ms"), run.life_cycle, True),
         },
         "replicas": _replicas(done),
+        "features": feature_rows(run.result),
         "other_ends": ends.most_common(_MAX_ROWS),
     }
 

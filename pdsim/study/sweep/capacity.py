@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
+from pdsim.core.keys import Role
 from pdsim.scenario.deployment import Deployment
 from pdsim.sim.cost import CostModel
 from pdsim.study.sweep.result import Objectives
@@ -34,7 +35,7 @@ def capacity_of(deployment: Deployment, sample: Sample, objectives: Objectives) 
 def _prefill_per_s(deployment: Deployment, sample: Sample) -> float:
     """In full chunks, and with a prefix cache that never evicts."""
     scenario = deployment.scenario
-    role = "decode" if scenario.colocated else "prefill"
+    role: Role = "decode" if scenario.colocated else "prefill"
     layout, cost = deployment.layouts[role], CostModel(deployment, "prefill")
     chunk = scenario.prefill.chunked_prefill_size
     chunk = max(1, (chunk if chunk > 0 else _LARGEST_CHUNK_TOKENS) // layout.dp_size)
