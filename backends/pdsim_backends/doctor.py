@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -64,12 +65,12 @@ def examine(engines: Sequence[str] = ("sglang", "vllm")) -> list[Check]:
         no_gpu,
         None if multicast else "needs several GPUs with multicast; two-shot is used instead",
     )
-    check(
-        "all_reduce: lamport",
-        "",
-        no_gpu,
-        None if needs.is_installed("cuda.core") else f"run {needs.INSTALL_GPU}",
-    )
+    no_compiler = None if needs.is_installed("cuda.bindings") else f"run {needs.INSTALL_GPU}"
+    for name in ("custom", "quick", "lamport"):
+        check(f"all_reduce: {name}", "", no_gpu, no_compiler)
+    tools = " and ".join(tool for tool in ("nvcc", "ninja") if not shutil.which(tool))
+    no_tools = f"needs {tools} on the PATH" if tools else None
+    check("all_reduce: mooncake", "compiled at first use", no_gpu, found.get("mooncake"), no_tools)
     return checks
 
 

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from pdsim_backends import requirements
+from pdsim_backends import doctor, requirements
 from pdsim_backends.engines.adapter import find_adapter
 from pdsim_backends.launch.placement import Placement
 from pdsim_backends.wire import Machine
@@ -71,6 +71,16 @@ def test_doctor_without_torch(without, capsys, monkeypatch, tmp_path):
     assert "pip install" in checks["--backend cpu"]["detail"]
     assert "pdsim setup sglang" in checks["--backend sglang"]["detail"]
     assert "pdsim setup vllm" in checks["--backend vllm"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("present", "detail"), [({"nvcc"}, "needs ninja"), ({"nvcc", "ninja"}, "")]
+)
+def test_doctor_names_the_tool_that_mooncakes_all_reduce_lacks(monkeypatch, present, detail):
+    monkeypatch.setattr(doctor, "_survey_in_child", lambda: {"gpus": ["a card"]})
+    monkeypatch.setattr(shutil, "which", lambda tool: tool in present)
+    [check] = [each for each in doctor.examine(()) if each.name == "all_reduce: mooncake"]
+    assert (check.ok, detail in check.detail) == (not detail, True)
 
 
 @pytest.mark.real
