@@ -1,6 +1,7 @@
 """Installs the last commit as a user would, from a wheel and from a git URL, and tries each.
 
-Each goes into a new environment outside the checkout, with no extra. It needs a package index.
+Each goes into a new environment outside the checkout, with no extra. The wheel is tried with the
+newest dependencies, and with the oldest that it declares. It needs a package index.
 """
 
 import json
@@ -8,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -27,14 +29,23 @@ COMMANDS = [
         1,
         "replay: pdsim run",
     ),
+    ("describe quickstart --set model=deepseek-v3", 0, "latent"),
+    ("init launched.yaml --script launch.sh", 0, "wrote launched.yaml"),
+    ("triage hang.log", 0, "transfer_failure"),
     ("check lamport", 0, "verdict: ok"),
     ("check mailbox --out check", 1, "replay: pdsim run"),
     ("sweep quickstart --requests 100 --seeds 1 --cost-error-percent 0 --out sweep", 0, "Best:"),
     ("doctor", 0, "missing"),
     ("run toy --backend cpu", 2, "pip install"),
-    ("run toy --backend sglang", 2, "error: "),
+    ("run toy --backend sglang", 2, "pdsim setup sglang"),
     ("calibrate", 2, "pip install"),
 ]
+
+INPUTS = {
+    "launch.sh": "for side in prefill decode; do\n"
+    "  sglang serve --model-path qwen3-8b --disaggregation-mode $side &\ndone\n",
+    "hang.log": "[2026-03-09 03:12:40 TP1] Session 192.0.2.7:16582 failed.\n",
+}
 
 LIST_FILES = """
 import importlib.metadata as metadata, json
@@ -48,10 +59,17 @@ def main() -> None:
         output("git", "clone", "--quiet", CHECKOUT, clone)
         output(sys.executable, *PIP, "wheel", "--no-deps", "--wheel-dir", wheels, clone)
         tracked = output("git", "ls-files", *PACKAGES, folder=clone).split()
-        for name, source in ("wheel", next(wheels.iterdir())), ("git", f"git+{clone.as_uri()}"):
+        declared = tomllib.loads((clone / "pyproject.toml").read_text())["project"]["dependencies"]
+        wheel = next(wheels.iterdir())
+        installs = {
+            "wheel": [wheel],
+            "git": [f"git+{clone.as_uri()}"],
+            "wheel-and-oldest": [wheel, *(each.replace(">=", "==") for each in declared)],
+        }
+        for name, sources in installs.items():
             folder = Path(scratch, name)
             output(sys.executable, "-m", "venv", folder / "env")
-            output(folder / "env/bin/python", *PIP, "install", "--no-compile", source)
+            output(folder / "env/bin/python", *PIP, "install", "--no-compile", *sources)
             check_files(folder, tracked)
             check_commands(folder)
             print(f"from {name}: {len(tracked)} files installed, {len(COMMANDS)} commands right")
@@ -74,6 +92,8 @@ def check_files(folder: Path, tracked: list[str]) -> None:
 
 
 def check_commands(folder: Path) -> None:
+    for name, text in INPUTS.items():
+        (folder / name).write_text(text)
     for command, status, text in COMMANDS:
         printed = output(folder / "env/bin/pdsim", *command.split(), folder=folder, status=status)
         if text not in printed:
@@ -82,6 +102,8 @@ def check_commands(folder: Path) -> None:
 
 def output(*command: str | Path, folder: Path | None = None, status: int = 0) -> str:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    if folder:  # an engine that is set up on this machine must not be found
+        environment["XDG_CACHE_HOME"] = str(folder / "cache")
     done = subprocess.run(
         command,
         cwd=folder,

@@ -8,21 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pdsim.scenario.hardware import Algorithm as Algorithm
 from pdsim.scenario.schema import AllReduceChoice
-
-Algorithm = Literal[
-    "nccl",
-    "nccl-window",
-    "multimem",
-    "two-shot",
-    "lamport",
-    "custom",
-    "deterministic",
-    "quick",
-    "mooncake",
-    "shm",
-    "gloo",
-]
 
 _KIB, _MIB = 2**10, 2**20
 FIRST_NCCL_WITH_WINDOWS = 22703

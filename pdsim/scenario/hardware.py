@@ -29,8 +29,8 @@ Algorithm = Literal[
     "deterministic",
     "quick",
     "mooncake",
-    "mscclpp",
     "shm",
+    "gloo",
 ]
 
 _PROFILES = Path(__file__).with_name("profiles")
