@@ -55,12 +55,9 @@ class Command:
 
     def start(self, *words):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        # A shell's background job ignores SIGINT, and would pass that on.
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
         self.processes.append(
             subprocess.Popen(words, cwd=self.folder, env=self.environment, **pipes)
         )
-        signal.signal(signal.SIGINT, previous)
         return self.processes[-1]
 
     def start_endless(self, *flags):

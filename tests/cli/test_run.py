@@ -216,8 +216,6 @@ def test_a_terminal_gets_a_progress_bar_and_ctrl_c_is_clean(tmp_path):
         stderr=terminal,
         stdout=subprocess.PIPE,
         env=os.environ | {"TERM": "xterm"},
-        # A shell ignores SIGINT in its background jobs, and they hand that on.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         shown = b""

@@ -45,7 +45,8 @@ def test_a_counterexample_that_sglang_cannot_run_is_refused_with_the_key():
     assert confirmation.reason.startswith("prefill.pp_size: ")
 
 
-def test_a_clean_scenario_has_nothing_to_confirm():
+def test_a_clean_scenario_has_nothing_to_confirm(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # SGLang itself has this bug
     with pytest.raises(pdsim.InputError, match="nothing to confirm"):
         pdsim.confirm("sglang-h3-found", ["patches=[]"])
 

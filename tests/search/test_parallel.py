@@ -97,7 +97,6 @@ class Front(Router):
     with subprocess.Popen(
         [sys.executable, "-m", "pdsim", "fuzz", path, *flags],
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as search:
         try:
             wait_until(shrinking.exists)
