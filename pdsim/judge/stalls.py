@@ -165,6 +165,8 @@ class Stalls:
         queues = {visited[-1] for (_, each), visited in self._progress.live.items() if each == rid}
         if others := sorted(queue for queue in queues if not queue.startswith(role)):
             return f", with its other half in: {', '.join(others)}"
+        if self._ledger.records[rid].outcome == "rejected":
+            return ", after its other half was rejected"
         has_timed_out = len(self._timed_out[rid]) > 1
         return ", after its other half " + ("timed out" if has_timed_out else "had gone")
 

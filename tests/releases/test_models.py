@@ -69,3 +69,13 @@ def test_two_runs_differ_in_the_aspects_that_were_changed():
     roomy = replace(scenario, decode=replace(scenario.decode, max_total_tokens=1000))
     found = differences(stuck, record("sim", roomy))
     assert {"verdict", "outcomes", "tokens", "batches", "retractions", "pools"} <= found.keys()
+
+
+def test_a_wait_for_a_rejected_request_is_told_from_a_wait_for_a_refused_one():
+    name = "sglang-prompt-too-long-for-prefill"
+    refused = [
+        "prefill.max_total_tokens=1024",
+        "faults=[{kind: refuse_leg, request: 0, role: prefill}]",
+    ]
+    assert pdsim.run(name).result.finding.mechanism.endswith("other half was rejected")
+    assert pdsim.run(name, refused).result.finding.mechanism.endswith("other half had gone")
