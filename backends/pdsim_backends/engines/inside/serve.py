@@ -82,7 +82,7 @@ def _serve_fork(
 def _execute(
     order: wire.Execute, adapter: Adapter, engine: LoadedEngine, lines: LineWatch
 ) -> wire.Executed:
-    started_s, events = time.process_time(), list[Stamped]()
+    started_s, events = _cpu_seconds(), list[Stamped]()
     lines.start(events.__len__)
     life_cycle = adapter.profile(engine.version, order.transport).life_cycle(order.scenario)
     options = RunOptions(
@@ -92,8 +92,13 @@ def _execute(
     )
     deployment = replace(resolve(order.scenario), life_cycle=life_cycle)
     run = engine.run(deployment, open_workload(order.scenario), options)
-    cpu_s = time.process_time() - started_s
-    return wire.Executed(run.result, run.requests, events, lines.ran, cpu_s)
+    return wire.Executed(run.result, run.requests, events, lines.ran, _cpu_seconds() - started_s)
+
+
+def _cpu_seconds() -> float:
+    """Over a real transport, the ranks are child processes."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _failure(error: Exception, engine: str = "") -> wire.Failed:
