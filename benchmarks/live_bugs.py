@@ -28,6 +28,7 @@ class Bug(NamedTuple):
 
 DECODE, PREFILL = "srt/disaggregation/decode.py", "srt/disaggregation/prefill.py"
 MOONCAKE, COMMON = "srt/disaggregation/mooncake/conn.py", "srt/disaggregation/common/conn.py"
+NIXL_CONN = "srt/disaggregation/nixl/conn.py"
 NIXL = "distributed/kv_transfer/kv_connector/v1/nixl/"
 
 REJECT_WHAT_CANNOT_BE_ADMITTED = """
@@ -59,6 +60,11 @@ if info.room in getattr(self, "rejected_rooms", ()):
     del self.request_status[info.room]
     return
 """
+PAIR_LAYERS_BY_THE_STAGES_OFFSET = """
+if n_src < n_dst and not (self.kv_args.kv_layer_ids or self.is_mla_backend):
+    keys = [self.kv_args.prefill_start_layer + layer for layer in range(n_src // 2)]
+    return keys + [n_dst // 2 + key for key in keys]
+"""
 READ_HEARTBEATS_FIRST = "self._expired_send_reqs.update(self._get_new_notifs())"
 NOTE_AN_UNSENT_NOTIFICATION = """
 if (request.kv_transfer_params or {}).get("do_remote_prefill"):
@@ -89,6 +95,9 @@ BUGS = {
             (PREFILL, "add", REMEMBER_A_REJECTION),
             (MOONCAKE, "_on_transfer", ANSWER_FOR_A_REJECTION),
         ],
+    ),
+    "sglang-pipeline-over-nixl": Bug(
+        "crash", [(NIXL_CONN, "_build_transfer_dst_indices", PAIR_LAYERS_BY_THE_STAGES_OFFSET)]
     ),
     "vllm-lease-outrun": Bug(
         "corruption", [(NIXL + "base_worker.py", "_step_housekeeping", READ_HEARTBEATS_FIRST)]

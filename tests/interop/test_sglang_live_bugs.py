@@ -12,18 +12,23 @@ from tests.interop.releases import CURRENT, PYTHONS, needs_current, with_stateme
 pytestmark = [pytest.mark.interop, needs_current]
 
 BUGS = bugs_of("sglang")
+OVER_NIXL = "sglang-pipeline-over-nixl"
 OVERRIDES = [f"scheduler={CURRENT}"]
 
 
-def run(name, **options):
+def run(name, *overrides, **options):
     return pdsim.run(
-        name, OVERRIDES, backend="sglang", engine_python=PYTHONS[CURRENT], **options
+        name, [*OVERRIDES, *overrides], backend="sglang", engine_python=PYTHONS[CURRENT], **options
     ).result
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[] if "late-w" in name else pytest.mark.slow) for name in BUGS],
+    [
+        pytest.param(name, marks=[] if "late-w" in name else pytest.mark.slow)
+        for name in BUGS
+        if name != OVER_NIXL
+    ],
 )
 def test_a_live_bug_is_confirmed_over_mooncake_beside_a_clean_control(name):
     confirmation = pdsim.confirm(name, OVERRIDES, engine_python=PYTHONS[CURRENT])
@@ -32,9 +37,17 @@ def test_a_live_bug_is_confirmed_over_mooncake_beside_a_clean_control(name):
 
 
 @pytest.mark.slow
+def test_a_pipeline_crashes_over_nixl_and_a_single_stage_does_not():
+    assert "requires layer ids" in run(OVER_NIXL, transport="nixl").finding.summary
+    assert run(OVER_NIXL, "prefill.pp_size=1", transport="nixl").verdict == "ok"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUGS)
 def test_a_live_bug_goes_with_its_fix(name, tmp_path):
-    assert run(name, engine_path=str(with_statements(tmp_path, BUGS[name].fix))).verdict == "ok"
+    tree = str(with_statements(tmp_path, BUGS[name].fix))
+    transport = "nixl" if name == OVER_NIXL else None
+    assert run(name, engine_path=tree, transport=transport).verdict == "ok"
 
 
 def test_a_reproducer_fails_without_pdsim_and_passes_with_the_fix(tmp_path):
