@@ -58,6 +58,10 @@ class Execution:
                 ]
         return visits
 
+    @property
+    def transfer_starts(self) -> list[Visit]:
+        return self.visits.get("prefill.write", []) + self.visits.get("decode.read", [])
+
     @cached_property
     def stays(self) -> set[tuple[str, Visit]]:
         """The visits to a queue that the request did not just pass through."""

@@ -27,14 +27,16 @@ from pdsim.search.keys import with_keys
 from pdsim.search.moves import Mover, allowed_kinds
 from pdsim.search.ordeals import ordeals
 from pdsim.search.plans import Plan, draw_plans
+from pdsim.search.recovery import broken, hindered
 from pdsim.search.shrink import Shrinker, is_same_bug
-from pdsim.search.sweeps import abort_sweep, queue_sweep, stragglers
+from pdsim.search.sweeps import abort_sweep, queue_sweep, rare_point_sweep, stragglers
 
 _MOVES_PER_PLAN = 2
 _MOVES_PER_UNUSUAL_PLAN = 6
 _MOVES_FROM_CORPUS = 3
 _UNUSUAL_SHARE = 0.2  # of the plans
 _PLANS_PER_SWEEP = 30
+_PLANS_PER_BREAKAGE = 3
 _TOKENS_EVERY = 8  # executions
 _MOST_INVALID_PLANS = 2000
 _MOST_OWN_REQUESTS = 64
@@ -113,9 +115,11 @@ class Explorer:
             sweeps = self._sweeps(first, is_unusual)
             if not self._replays:
                 sweeps = chain(ordeals(first, self._kinds, keys, self._tried, random), sweeps)
-            for swept in map(self._run, filter(self._can_run, sweeps)):
-                yield swept
-                self._learn_from(swept)
+            yield from self._run_each(sweeps)
+            if self._replays and keys.max_faults > 1 and self._plans % _PLANS_PER_BREAKAGE == 0:
+                for run in self._run_each(broken(first, self._kinds, self._tried, random)):
+                    yield run
+                    yield from self._run_each(hindered(run, self._kinds, self._tried, random))
         for _ in range(moves if parents else 0):
             parent = parents[-1] if random.random() < 0.5 else random.choice(parents)
             yield (child := self._run(self._move(parent, random, plan.fault_kinds)))
@@ -138,6 +142,13 @@ class Explorer:
             yield from stragglers(first)
         quota = 2 + self._plans // _PLANS_PER_SWEEP
         yield from queue_sweep(first, self._kinds, self._tried, quota)
+        if self._replays:  # an outside engine has too few executions to spare
+            yield from rare_point_sweep(first, self._kinds, self._tried, quota)
+
+    def _run_each(self, scenarios: Iterator[Scenario]) -> Iterator[Execution]:
+        for execution in map(self._run, filter(self._can_run, scenarios)):
+            yield execution
+            self._learn_from(execution)
 
     def _learn_from(self, execution: Execution) -> None:
         if not execution.finding:

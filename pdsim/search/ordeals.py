@@ -18,6 +18,7 @@ from pdsim.scenario.schema import Scenario, Timing
 from pdsim.scenario.workload_schema import Scripted
 from pdsim.search.execution import Execution
 from pdsim.search.keys import with_keys
+from pdsim.search.sweeps import least_tried
 
 Ordeal = tuple[Hashable, tuple[faults.Fault, ...]]  # by name
 
@@ -43,15 +44,12 @@ def ordeals(
 
     def choose(candidates: Iterator[Ordeal], most: int) -> Iterator[tuple[faults.Fault, ...]]:
         allowed = [
-            (name, added)
+            (("ordeal", name), added)
             for name, added in candidates
             if len(added) <= keys.max_faults
             and all(fault.__struct_config__.tag in kinds for fault in added)
         ]
-        random.shuffle(allowed)
-        for name, added in sorted(allowed, key=lambda each: tried["ordeal", each[0]])[:most]:
-            tried["ordeal", name] += 1
-            yield added
+        return least_tried(allowed, most, tried, random)
 
     for added in choose(_late_writes(parent, request), _PER_PLAN):
         yield replace(scenario, faults=added)

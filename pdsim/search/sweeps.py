@@ -1,8 +1,9 @@
 """Disturbances that are tried in turn, since they are too telling to leave to chance."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from random import Random
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -10,12 +11,23 @@ from pdsim.scenario import faults
 from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import Execution
 
+T = TypeVar("T")
+
+
+def least_tried(
+    named: Iterable[tuple[Hashable, T]], most: int, tried: Counter[Hashable], random: Random
+) -> Iterator[T]:
+    choices = list(named)
+    random.shuffle(choices)
+    for name, choice in sorted(choices, key=lambda each: tried[each[0]])[:most]:
+        tried[name] += 1
+        yield choice
+
 
 def stragglers(parent: Execution) -> Iterator[Scenario]:
     """Each request's KV in turn comes last of all, so the others run without its memory."""
     scenario, run_ms = parent.scenario, 1 + parent.events[-1][0] // 1_000_000
-    starts = parent.visits.get("prefill.write", []) + parent.visits.get("decode.read", [])
-    written = dict.fromkeys(request for _, _, request in starts)
+    written = dict.fromkeys(request for _, _, request in parent.transfer_starts)
     for request in written if len(written) > 1 else ():
         late = faults.DelayWrite(request=request, by_ms=run_ms)
         yield replace(scenario, faults=(*scenario.faults, late))
@@ -50,3 +62,16 @@ def queue_sweep(
             if key[2] in kinds and tried[key] < quota:
                 tried[key] += 1
                 yield replace(scenario, faults=(*scenario.faults, fault))
+
+
+def rare_point_sweep(
+    parent: Execution, kinds: tuple[str, ...], tried: Counter[Hashable], quota: int
+) -> Iterator[Scenario]:
+    """A client leaves just as its request reaches a rare point, `quota` times for each point."""
+    scenario = parent.scenario
+    for point in parent.deployment.life_cycle.rare_points if "abort" in kinds else ():
+        request = parent.visits[point][0][2] if point in parent.visits else -1
+        if request >= 0 and tried["sweep", point] < quota:
+            tried["sweep", point] += 1
+            abort = faults.Abort(request=request, when=faults.Anchor(point, request))
+            yield replace(scenario, faults=(*scenario.faults, abort))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import log, log2
 
 RUNGS_PER_DOUBLING = 24
+_STRAIN_EXPONENT = 2  # near its limit, latency grows about as this power of the rate
 
 
 def rate_at(rung: int) -> float:
@@ -34,11 +35,18 @@ def climb(
         elif rung == (rungs[0] if low is None else rungs[-1]):
             return low, high
         elif low is None:
-            rung = max(rung - stride, rungs[0])
+            rung = max(rung - max(stride, _rungs_to_limit(strains[rung])), rungs[0])
         else:
             # A run costs in proportion to its rate, so never overshoot by more than double.
-            rung = min(rung + min(stride, RUNGS_PER_DOUBLING), rungs[-1])
-        stride *= 2
+            step = min(max(stride, _rungs_to_limit(strains[rung])), RUNGS_PER_DOUBLING)
+            rung = min(rung + step, rungs[-1])
+        # The first step is aimed, and mostly needs only its neighbour. After that, speed up.
+        stride *= 1 if len(strains) == 1 else 2
+
+
+def _rungs_to_limit(strain: float) -> int:
+    doublings = abs(log2(max(strain, 1e-9))) / _STRAIN_EXPONENT
+    return round(min(doublings, 1) * RUNGS_PER_DOUBLING)
 
 
 def _between(low: int, high: int, low_strain: float, high_strain: float) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from math import sqrt
 
 from msgspec import Struct
 
@@ -25,7 +26,6 @@ _FEWEST_REQUESTS = 300
 _SCOUT_SHARE = 0.25  # of a full run's length
 _SCOUT_PRECISION = 4  # rungs
 _USUAL_SHARE = 0.7  # of the estimated capacity, at which the objectives are still met
-_STRAIN_OF_A_CUT_RUN = 1.5
 _DOUBLINGS_BELOW_GUESS = _DOUBLINGS_ABOVE_GUESS = 8
 
 
@@ -48,7 +48,7 @@ class _Search:
         self._deployment = resolve(trial.scenario)
         self._traffic = Traffic(trial.scenario, trial.position)
         self._probes: dict[tuple[int, int], Probe] = {}  # by rung and requests
-        self._cut_short: dict[tuple[int, int], int] = {}  # the requests that had come by then
+        self._cut_short: dict[tuple[int, int], LateRequests] = {}
         objectives, sample = trial.objectives, self._traffic.sample
         answer_ms = sample.output_tokens * objectives.tpot_ms
         duration_s = max(_TTFTS_PER_RUN * objectives.ttft_ms, _ANSWERS_PER_RUN * answer_ms) / 1e3
@@ -64,7 +64,7 @@ class _Search:
             with_finding=next((probe for probe in probes if probe.finding), None),
             simulations=len(probes) + len(self._cut_short),
             simulated_requests=sum(probe.requests for probe in probes)
-            + sum(self._cut_short.values()),
+            + sum(late.submitted for late in self._cut_short.values()),
         )
 
     def _find_rungs(self) -> tuple[int | None, int | None]:
@@ -97,7 +97,8 @@ class _Search:
         with suppress(CannotPass):
             if key not in self._cut_short:
                 return self._probe(rung, share, may_end_early=True).strain
-        return _STRAIN_OF_A_CUT_RUN
+        # A guess, to aim the next run by: the greater the overload, the sooner a run is lost.
+        return sqrt(1 / self._cut_short[key].share_run)
 
     def _requests(self, rung: int, share: float) -> int:
         wanted = self._trial.requests or max(_FEWEST_REQUESTS, self._needed(rung))
@@ -119,7 +120,7 @@ class _Search:
                 options = RunOptions(observers=(late,) * may_end_early)
                 outcome = run(self._deployment, workload, options)
             except CannotPass:
-                self._cut_short[rung, requests] = late.submitted
+                self._cut_short[rung, requests] = late
                 raise
             self._probes[rung, requests] = judge_run(
                 outcome, objectives, rate_at(rung), overrides, self._is_short(rung, share)

@@ -1,0 +1,106 @@
+"""Pairs of faults that are tried in turn: one breaks a request, and one hinders the recovery.
+
+A scheduler has several ways to recover, so a broken one shows only when the others are taken away.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from random import Random
+
+from msgspec.structs import replace
+
+from pdsim.core.events import FaultStarted
+from pdsim.core.keys import ROLES
+from pdsim.scenario import faults
+from pdsim.scenario.schema import Scenario, Timing
+from pdsim.search.execution import Execution
+from pdsim.search.keys import with_keys
+from pdsim.search.sweeps import least_tried
+
+Breakage = faults.FailWrite | faults.TimeoutWrite | faults.LoseLeg | faults.LoseMessage
+
+_SETBACKS_PER_BREAKAGE = 3
+
+
+def broken(
+    parent: Execution, kinds: tuple[str, ...], tried: Counter[Hashable], random: Random
+) -> Iterator[Scenario]:
+    """The undisturbed run, with the breakage that has been tried least."""
+    if transfers := parent.transfer_starts:
+        request = random.choice(transfers)[2]
+        allowed = [(_name(each), each) for each in _breakages(parent, request) if _is(each, kinds)]
+        for fault in least_tried(allowed, 1, tried, random):
+            yield replace(parent.scenario, faults=(fault,))
+
+
+def hindered(
+    parent: Execution, kinds: tuple[str, ...], tried: Counter[Hashable], random: Random
+) -> Iterator[Scenario]:
+    """A run of `broken`, with each of the setbacks that its breakage has met least."""
+    scenario = parent.scenario
+    [breakage] = scenario.faults
+    assert isinstance(breakage, Breakage) and breakage.request is not None
+    struck_ns = [at_ns for at_ns, _, event in parent.events if type(event) is FaultStarted]
+    if parent.finding or not struck_ns:
+        return
+    choices = [
+        ((_name(breakage), _name(each)), replace(scenario, faults=(breakage, each)))
+        for each in _setbacks(parent, breakage.request, struck_ns[0])
+        if _is(each, kinds)
+    ]
+    choices.append(((_name(breakage), "after a rest"), _after_a_rest(parent, breakage.request)))
+    yield from least_tried(choices, _SETBACKS_PER_BREAKAGE, tried, random)
+
+
+def _breakages(parent: Execution, request: int) -> Iterator[Breakage]:
+    yield faults.FailWrite(request=request)
+    yield faults.FailWrite(request=request, part="metadata")
+    late_ms = round(500 * parent.scenario.timeouts.late_write_s)
+    yield faults.TimeoutWrite(request=request, by_ms=max(1, late_ms))
+    for role in ROLES:
+        yield faults.LoseLeg(request=request, role=role)
+    for message in _between_sides(parent):
+        yield faults.LoseMessage(request=request, message=message)
+
+
+def _setbacks(parent: Execution, request: int, struck_ns: int) -> Iterator[faults.Fault]:
+    """They begin where the request first left its usual path, or else where it last waited."""
+    timing = parent.scenario.timing or Timing()
+    rare_points = parent.deployment.life_cycle.rare_points
+    noticed = [
+        (at_ns, point)
+        for point in rare_points
+        for at_ns, _, about in parent.visits.get(point, ())
+        if about == request and at_ns >= struck_ns
+    ]
+    stays = [(at_ns, queue) for queue, (at_ns, _, about) in parent.stays if about == request]
+    marks = sorted(noticed)[:1] or sorted(stays)[-1:]
+    when = faults.Anchor(marks[0][1], request) if marks else None
+    late_ms = 2 * timing.prefill_ms + 4.5 * timing.decode_ms
+    yield faults.DelayMessage(request=request, message="abort", by_ms=late_ms)
+    for message in _between_sides(parent):
+        yield faults.LoseMessage(request=request, message=message, when=when)
+    for role in ROLES:
+        yield faults.Crash(role=role, when=when, after_ms=2)
+
+
+def _after_a_rest(parent: Execution, request: int) -> Scenario:
+    """The request comes once the rest have ended, and every timer and watcher has run down."""
+    scenario = parent.scenario
+    script = list(scenario.workload.script or ())
+    timer_s = max(scenario.prefill_timeout_s, scenario.timeouts.waiting_s)
+    at_s = round(parent.events[-1][0] / 1e9 + 2.5 * timer_s, 3)
+    script[request] = replace(script[request], at_s=at_s)
+    return with_keys(scenario, {"workload.script": tuple(script)})
+
+
+def _between_sides(parent: Execution) -> list[str]:
+    return [name for name, side in parent.deployment.life_cycle.messages.items() if side]
+
+
+def _is(fault: faults.Fault, kinds: tuple[str, ...]) -> bool:
+    return fault.__struct_config__.tag in kinds
+
+
+def _name(fault: faults.Fault) -> Hashable:
+    return type(fault), *(getattr(fault, key, None) for key in ("part", "role", "message"))
