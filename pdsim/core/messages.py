@@ -155,7 +155,7 @@ class Notification(BaseMessage):
 
     rid: int
     sender: Address
-    expected: int  # how many decode ranks share the lease
+    expected: int  # how many decode ranks must say so
 
 
 class Ballot(BaseMessage):

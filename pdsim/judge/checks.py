@@ -212,6 +212,8 @@ class Checks:
     def _on_write_ended(self, at_ns: int, node: int, event: events.WriteEnded) -> None:
         self._blindness.writes_out -= 1
         self._lingering.on_write_ended(at_ns, event)
+        if event.ok is None:
+            self.excuses.on_write_timed_out(at_ns, event.rid)
 
     def _on_abort_seen(self, at_ns: int, node: int, event: events.AbortSeen) -> None:
         self.ownership.on_abort_seen(at_ns, node, event)

@@ -90,6 +90,14 @@ class Excuses:
             else:
                 self._by_request.setdefault(request_of(event.rid), []).append(strike)
 
+    def on_write_timed_out(self, at_ns: int, rid: int) -> None:
+        """The wait for it to land begins when the engine hears, which another write can put off."""
+        end_ns = at_ns + ns_from_s(self._deployment.scenario.timeouts.late_write_s)
+        for strike in self._by_request.get(request_of(rid), ()):
+            if isinstance(strike.fault, faults.TimeoutWrite):
+                strike.end_ns = max(strike.end_ns, end_ns)
+                self.end_ns = max(self.end_ns, end_ns)
+
     def on_killed(self, at_ns: int, role: Role, replica: int) -> None:
         self._down[role].add(replica)
         if len(self._down[role]) == self._deployment.layouts[role].replicas:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pdsim.core.findings import Finding, Stuck, Verdict, Wait
 from pdsim.core.request import rid_label
+from pdsim.scenario.topology import Place
 
 STUCK_SHOWN = 24
 
@@ -61,6 +62,24 @@ def starved(stuck: list[Stuck], unresolved: set[int], is_spinning: bool, control
         mechanism=mechanism,
         requests=_rids(each.request for each in waiting or stuck) or _rids(sorted(unresolved)),
         stuck=stuck[:STUCK_SHOWN],
+    )
+
+
+def clients_stuck(submitted: int) -> Finding:
+    return Finding(
+        verdict="deadlock",
+        summary=f"every rank is idle after {submitted} requests, yet the clients have not "
+        "finished: the router has not taken a request in, or has not told its client of its end",
+        mechanism="the clients wait for the router",
+    )
+
+
+def hammering(place: Place, calls: int) -> Finding:
+    return Finding(
+        verdict="livelock",
+        summary=f"{place.name} called prefill's bootstrap server {calls:,} times without a pause "
+        "and was answered each time, while nothing else progressed",
+        mechanism=f"{place.role} calls the bootstrap server in a tight loop",
     )
 
 

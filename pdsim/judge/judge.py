@@ -153,6 +153,15 @@ class Judge:
             controls = len(self._checks.controls.unanswered)
             self.report(hangs.starved(stuck, self.ledger.unresolved, is_spinning, controls))
 
+    def run_dry(self) -> None:
+        """Nothing is left to happen. If a request is open, `hang` will say more in its time."""
+        if self.is_idle():
+            self.report(hangs.clients_stuck(len(self.ledger.records)))
+
+    def hammered(self, node: int, calls: int, since_ns: int) -> None:
+        if self.last_progress_ns() <= since_ns:
+            self.report(hangs.hammering(self.deployment.place(node), calls))
+
     def explain_stall(self, look: Look) -> None:
         """For a world that cannot be looked at until it has heard of the stall."""
         since_ns = self._checks.stalls.quiet_since_ns

@@ -8,9 +8,17 @@ from pdsim.scenario.deployment import Deployment
 from pdsim.scenario.topology import Place
 from pdsim.sim.kernel import DELIVERY, TASK, Future, Kernel, Task, ready, suspend
 
+_TIGHT_LOOP_CALLS = 2000
+
+# A node has made this many answered calls back to back, since this time.
+OnTightLoop = Callable[[int, int, int], None]
+
 
 class Network:
-    def __init__(self, kernel: Kernel, deployment: Deployment) -> None:
+    def __init__(
+        self, kernel: Kernel, deployment: Deployment, on_tight_loop: OnTightLoop | None = None
+    ) -> None:
+        self.on_tight_loop = on_tight_loop
         link = deployment.scenario.link
         self.kernel = kernel
         self.deployment = deployment
@@ -96,6 +104,8 @@ class SimRoutes:
         self._network = network
         self._place = place
         self._address = address
+        self._calls_in_a_row = 0
+        self._first_answer_ns = self._last_answer_ns = -1
 
     async def register(self) -> None:
         self._network.route_tables[self._place.replica].addresses[self._place.rank] = self._address
@@ -107,13 +117,25 @@ class SimRoutes:
         size = self._network.deployment.layouts["prefill"].world_size
         if table is None or len(table.addresses) < size:
             return None
+        self._count_answer()
         return tuple(table.addresses[rank] for rank in range(size))
 
     async def probe(self, replica: int, timeout_ns: int) -> int:
         if not await self._round_trip(timeout_ns):
             return SILENT
         table = self._network.route_tables.get(replica)
+        self._count_answer()
         return REFUSED if table is None else table.epoch
+
+    def _count_answer(self) -> None:
+        network, now_ns = self._network, self._network.kernel.now_ns
+        if now_ns - self._last_answer_ns > 2 * network.latency_ns or not self._calls_in_a_row:
+            self._calls_in_a_row, self._first_answer_ns = 0, now_ns
+        self._calls_in_a_row += 1
+        self._last_answer_ns = now_ns
+        if self._calls_in_a_row == _TIGHT_LOOP_CALLS and network.on_tight_loop:
+            self._calls_in_a_row = 0
+            network.on_tight_loop(self._address.node, _TIGHT_LOOP_CALLS, self._first_answer_ns)
 
     async def _round_trip(self, timeout_ns: int | None) -> bool:
         trip_ns = 2 * self._network.latency_ns

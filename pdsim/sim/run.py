@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count
+from math import inf
 
 from pdsim.core.request import Workload
 from pdsim.core.result import Run, RunOptions
@@ -124,6 +125,8 @@ class Driver:
             waits = world.waits(since_ns=now_ns - judge.patience_ns // 2)
             is_spinning = any(pace.is_spinning for pace in world.paces.values())
             judge.hang(now_ns, waits, world.stuck(), is_spinning)
+        elif self._workload and self._kernel.env.peek() == inf and not judge.settled():
+            judge.run_dry()
         # Across a long silence between arrivals, look seldom.
         next_ns = max(now_ns + judge.patience_ns // 4, min(self._kernel.env.peek(), 1 << 62))
         self._kernel.call(next_ns - now_ns, LAST, self.watch, None)

@@ -65,7 +65,7 @@ class World:
         self.kernel = Kernel(self._on_error)
         judge.clock = lambda: self.kernel.now_ns
         judge.look = lambda since_ns: (self.waits(since_ns), self.stuck())
-        self.network = Network(self.kernel, deployment)
+        self.network = Network(self.kernel, deployment, judge.hammered)
         links = Links(self.kernel, deployment.scenario.link, judge.busy)
         self.fabric = Fabric(self.kernel, deployment, links)
         self._whole = costs_of or deployment

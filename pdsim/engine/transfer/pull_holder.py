@@ -75,7 +75,7 @@ class KVHolder(PrefillEnd):
     def on_notification(self, notification: Notification) -> None:
         if hold := self.holds.get(notification.rid):
             hold.notified.add(notification.sender.node)
-            hold.is_read = len(hold.notified) == notification.expected
+            hold.is_read |= len(hold.notified) >= notification.expected
 
     def poll(self, req: PrefillReq) -> int:
         hold = self.holds.get(req.rid)

@@ -70,10 +70,13 @@ class KVReader(RoutedEnd[Read]):
         return not read.failure
 
     def notify(self, read: Read) -> None:
-        """The lease names its holder, so this needs no routes."""
+        """The lease names its holder, so this needs no routes.
+
+        One rank's failure makes every rank's read useless, so that rank speaks for all.
+        """
         if not read.is_notified and not read.is_peer_dead:
-            read.is_notified = True
-            readers, me = self.scheduler.place.layout.attn_tp_size, self.ports.mailbox.address
+            read.is_notified, me = True, self.ports.mailbox.address
+            readers = 1 if read.failure else self.scheduler.place.layout.attn_tp_size
             self.scheduler.courier.post(read.lease.holder, Notification(read.req.rid, me, readers))
 
     # Reading
