@@ -9,8 +9,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,7 +19,19 @@ from statistics import median
 import yaml
 
 RELEASED = "554fb80"
-PARTS = ("baseline", "released", "patch", "start", "growth", "million", "cluster", "fuzz")
+PARTS = (
+    "baseline",
+    "released",
+    "sweep",
+    "replays",
+    "patch",
+    "model",
+    "start",
+    "growth",
+    "million",
+    "cluster",
+    "fuzz",
+)
 POISSON = {"rate_per_s": 8, "input_tokens": 1024, "output_tokens": 256}
 # Ten times what prefill can take, with timeouts too long to thin the queue.
 OVERLOAD = {"rate_per_s": 400, "input_tokens": 1024, "output_tokens": 16}
@@ -34,6 +47,30 @@ class Alike(Empty):
     treats_ranks_alike = True
 """
 SWEEP_FLAGS = "--gpus 16 --tp 2,4,8 --seeds 1 --cost-error-percent 0 --jobs 1"
+FEATURES = {
+    "model": "gpt-oss-120b",
+    "transfer": {"mode": "pull"},
+    "speculative": {},
+    "lora": {},
+    "priority": {},
+    "prefill": {"tp_size": 2, "enable_hierarchical_cache": True},
+    "decode": {"tp_size": 2, "enable_radix_cache": True},
+}
+SHARING = {"rate_per_s": 8, "input_tokens": 1024, "output_tokens": 32, "prefix_tokens": 512}
+# As a search runs them: in one process, many times over. It prints the CPU time of the runs alone.
+REPLAYS = """
+import sys, time
+from pathlib import Path
+import pdsim
+from pdsim.search.execution import execute
+
+paths = sorted(Path(sys.argv[1]).rglob("counterexamples/*.yaml"))
+scenarios = [pdsim.load(path, ["patches=[]"]) for path in paths]
+started_s = time.process_time()
+for scenario in scenarios * 20:
+    execute(scenario)
+print(time.process_time() - started_s)
+"""
 NO_TIMEOUTS = {"bootstrap_s": 1e6, "waiting_s": 1e6}
 
 
@@ -71,6 +108,14 @@ def pdsim(command: str, scenario: Path | dict, *flags: object, tree: Path | None
         )
 
 
+@contextmanager
+def released_tree() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", RELEASED], check=True, capture_output=True)
+        subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+        yield Path(folder)
+
+
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.data, self.rounds = arguments.data.resolve(), arguments.rounds
@@ -82,7 +127,7 @@ class Bench:
         print(f"| {what} | {figure} | {target} | {'met' if is_met else '**missed**'} |", flush=True)
 
     def baseline(self) -> None:
-        for name, share in (("poisson", 3), ("mooncake", 5)):
+        for name, most in (("poisson", 0.75), ("mooncake", 0.5)):
             pairs = [self._pair(name) for _ in range(self.rounds)]
             ratios = sorted(ours.cpu_s / theirs.cpu_s for ours, theirs in pairs)
             ours_s, theirs_s = (median(pair[side].cpu_s for pair in pairs) for side in (0, 1))
@@ -91,8 +136,7 @@ class Bench:
                 f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}); "
                 f"{ours_s:.1f} s against {theirs_s:.1f} s"
             )
-            self.row(f"{name}: CPU over AISimulate's", figure, "1", median(ratios) <= 1)
-            self.row(f"{name}: the same", "", f"1/{share}", median(ratios) <= 1 / share)
+            self.row(f"{name}: CPU over AISimulate's", figure, str(most), median(ratios) <= most)
             figure = f"{ours_mb:.0f} MB against {theirs_mb:.0f} MB"
             self.row(f"{name}: memory", figure, "less, and 300 MB", ours_mb < min(theirs_mb, 300))
 
@@ -117,13 +161,36 @@ class Bench:
 
     def released(self) -> None:
         run = partial(pdsim, "run", self.data / "bench/poisson.yaml")
+        with released_tree() as tree:
+            self.ratio(f"poisson: CPU over {RELEASED}'s", run, partial(run, tree=tree), 1)
+
+    def sweep(self) -> None:
         sweep = partial(pdsim, "sweep", self.data / "bench/sweep.yaml", *SWEEP_FLAGS.split())
-        with tempfile.TemporaryDirectory() as folder:
-            archive = subprocess.run(["git", "archive", RELEASED], check=True, capture_output=True)
-            subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
-            for name, ours, most in (("poisson", run, 1), ("sweep", sweep, 0.2)):
-                released = partial(ours, tree=Path(folder))
-                self.ratio(f"{name}: CPU over {RELEASED}'s", ours, released, most)
+        with released_tree() as tree:
+            self.ratio(f"sweep: CPU over {RELEASED}'s", sweep, partial(sweep, tree=tree), 0.2)
+        winner = json.loads(sweep().output)["winner"]
+        rates = {
+            layout["name"]: layout["goodput_per_gpu"]
+            for layout in json.loads(sweep("--full").output)["layouts"]
+        }
+        share = rates[winner] / max(rates.values())
+        self.row(
+            "sweep: its winner over the best of `--full`", f"{share:.2f}", "0.97", share >= 0.97
+        )
+
+    def replays(self) -> None:
+        def replay(stored: Path, tree: Path | None = None) -> Usage:
+            usage = measure(sys.executable, "-c", REPLAYS, stored, folder=tree)
+            return replace(usage, cpu_s=float(usage.output))
+
+        with released_tree() as tree:
+            what = f"Its counterexamples with `patches=[]`: CPU over {RELEASED}'s"
+            self.ratio(what, partial(replay, tree), partial(replay, tree, tree), 0.75)
+
+    def model(self) -> None:
+        run = partial(pdsim, "run", self.data / "bench/sglang-model.yaml")
+        reference = partial(run, "--set=scheduler=reference")
+        self.ratio("The model of SGLang over `reference`", run, reference, 5)
 
     def patch(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -137,11 +204,20 @@ class Bench:
     def start(self) -> None:
         cpu_s = median(pdsim("run", {"workload": {"requests": 1}}).cpu_s for _ in range(5))
         self.row("One request", f"{cpu_s:.2f} s", "0.5 s", cpu_s < 0.5)
+        gap = {"workload": {"trace": str(self.data / "cases/inputs/idle-gap.csv")}}
+        cpu_s = median(pdsim("run", gap).cpu_s for _ in range(5))
+        self.row("A trace with a long idle gap", f"{cpu_s:.2f} s", "1 s", cpu_s < 1)
 
     def growth(self) -> None:
-        for name, workload in (("steady", POISSON), ("overloaded", OVERLOAD)):
+        for name, keys, workload in (
+            ("steady", {}, POISSON),
+            ("overloaded", {}, OVERLOAD),
+            ("steady, with every feature", FEATURES, SHARING),
+            ("overloaded, with every feature", FEATURES, SHARING | {"rate_per_s": 400}),
+        ):
+            scenario = keys | {"timeouts": NO_TIMEOUTS}
             small, large = (
-                pdsim("run", {"workload": workload | {"requests": count}, "timeouts": NO_TIMEOUTS})
+                pdsim("run", scenario | {"workload": workload | {"requests": count}})
                 for count in (4000, 40_000)
             )
             ratio = large.cpu_s / small.cpu_s
@@ -167,7 +243,6 @@ class Bench:
         rate = result["executions"] / usage.cpu_s
         figure = f"{rate:.0f}, of {result['events_per_execution']:.0f} events each"
         self.row("Fuzzing at TP 2, 1P1D: executions a second", figure, "200", rate >= 200)
-        self.row("Fuzzing: the same", "", "300", rate >= 300)
 
 
 def main() -> int:

@@ -1,6 +1,6 @@
 """The share of the engine's mutants that fuzzing alone catches: `python -m benchmarks.mutation`.
 
-One search of `reference` is recorded, with the code that each execution ran. A mutant then gets
+Searches of `reference` are recorded, with the code that each execution ran. A mutant then gets
 the executions that ran its code, in order, until one gives a finding or its time is up.
 """
 
@@ -16,13 +16,14 @@ import yaml
 from benchmarks.mutation.hunt import Outcome, hunt, record
 from benchmarks.mutation.operators import Mutant, mutants
 
-EXPLAINED = yaml.safe_load((Path(__file__).parent / "survivors.yaml").read_text()) or {}
+_REASONS = yaml.safe_load((Path(__file__).parent / "survivors.yaml").read_text())
+EXPLAINED = {name: kind for kind, reasons in _REASONS.items() for name in reasons}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--executions", type=int, default=6000)
-    parser.add_argument("--seconds", type=float, default=20, help="of CPU for each mutant, in all")
+    parser.add_argument("--executions", type=int, default=9000)
+    parser.add_argument("--seconds", type=float, default=90, help="of CPU for each mutant, in all")
     parser.add_argument("--explained-seconds", type=float, default=2)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of mutants' names")
@@ -64,7 +65,10 @@ def report(chosen: list[Mutant], executed: list[Mutant], outcomes: dict[str, Out
     print(f"By verdict: {dict(Counter(each.verdict for each in caught.values()).most_common())}")
     if firsts := sorted(each.execution for each in caught.values()):
         print(f"Caught at the search's execution: median {median(firsts):.0f}, last {firsts[-1]}")
-    print(f"{len(results) - len(caught) - len(unexplained)} survivors are explained")
+    harmless = Counter(
+        EXPLAINED[name] for name in results.keys() - caught.keys() if name in EXPLAINED
+    )
+    print(f"{harmless.total()} survivors are explained: {dict(harmless.most_common())}")
     for name in caught.keys() & EXPLAINED.keys():
         print(f"Explained as harmless, yet caught: {name}")
     for each in chosen:

@@ -1,4 +1,4 @@
-"""Records one search of `reference`, and replays it on a mutant."""
+"""Records searches of `reference`, and replays them on a mutant."""
 
 import gc
 import os
@@ -7,7 +7,7 @@ import signal
 import time
 import traceback
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import cycle, islice
 
 import pdsim
 from benchmarks.mutation.operators import Mutant, mark
@@ -17,6 +17,15 @@ from pdsim.search.execution import Execution, execute
 from pdsim.search.explore import Budget, Explorer
 
 _STUCK_S = 3  # of CPU in one execution, which otherwise takes milliseconds
+# They take turns, and a repeat is a weight.
+_SEARCHES = (
+    ("all-topologies",),
+    ("all-topologies", "transfer.mode=pull"),
+    ("all-topologies",),
+    ("all-features",),
+    ("all-topologies",),
+    ("all-topologies", "transfer.mode=pull"),
+)
 
 
 @dataclass
@@ -61,8 +70,13 @@ def _record(mutants: list[Mutant], executions: int, seed: int) -> Recording:
         recording.executions.append((scenario, with_tokens, _outline(execution)))
         return execution
 
-    search = Explorer(pdsim.load("all-topologies", [f"seed={seed}"]), Budget(), recorded)
-    for execution in islice(search.executions(), executions):
+    searches = {
+        (name, *keys): Explorer(pdsim.load(name, [f"seed={seed}", *keys]), Budget(), recorded)
+        for name, *keys in _SEARCHES
+    }
+    turns = {search: explorer.executions() for search, explorer in searches.items()}
+    for search in islice(cycle(_SEARCHES), executions):
+        execution = next(turns[search])
         assert execution.finding is None, execution.finding
     return recording
 

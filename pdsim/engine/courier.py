@@ -15,6 +15,7 @@ class Courier(Part):
 
     def post(self, to: Address, message: Message) -> None:
         if self.backlogs and to in self.backlogs:
+            self.ports.emit(Reached("socket_full"))
             self.backlogs[to].append(message)
         elif not self.ports.mailbox.try_send(to, message):
             self.ports.emit(Reached("socket_full"))

@@ -29,7 +29,7 @@ from pdsim.search.ordeals import ordeals
 from pdsim.search.plans import Plan, draw_plans
 from pdsim.search.recovery import broken, hindered
 from pdsim.search.shrink import Shrinker, is_same_bug
-from pdsim.search.sweeps import abort_sweep, queue_sweep, rare_point_sweep, stragglers
+from pdsim.search.sweeps import abort_sweep, crowd, queue_sweep, rare_point_sweep, stragglers
 
 _MOVES_PER_PLAN = 2
 _MOVES_PER_UNUSUAL_PLAN = 6
@@ -132,18 +132,21 @@ class Explorer:
             self._learn_from(child)
 
     def _sweeps(self, first: Execution, is_unusual: bool) -> Iterator[Scenario]:
-        if not self._base.fuzz.max_faults:
-            return
-        queues = first.deployment.life_cycle.queues
+        keys, queues = self._base.fuzz, first.deployment.life_cycle.queues
         is_short_of_memory = any(
             each.is_retraction and each.name in first.visits for each in queues
         )
+        # An outside engine has too few executions to spare for some of these.
+        if is_short_of_memory and self._replays:
+            yield from crowd(first, keys)
+        if not keys.max_faults:
+            return
         if (is_unusual or is_short_of_memory) and "delay_write" in self._kinds:
             yield from stragglers(first)
         quota = 2 + self._plans // _PLANS_PER_SWEEP
         yield from queue_sweep(first, self._kinds, self._tried, quota)
-        if self._replays:  # an outside engine has too few executions to spare
-            yield from rare_point_sweep(first, self._kinds, self._tried, quota)
+        if self._replays:
+            yield from rare_point_sweep(first, self._kinds, keys, self._tried, quota)
 
     def _run_each(self, scenarios: Iterator[Scenario]) -> Iterator[Execution]:
         for execution in map(self._run, filter(self._can_run, scenarios)):

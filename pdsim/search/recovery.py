@@ -17,7 +17,6 @@ from pdsim.search.execution import Execution
 from pdsim.search.keys import with_keys
 from pdsim.search.sweeps import least_tried
 
-Breakage = faults.FailWrite | faults.TimeoutWrite | faults.LoseLeg | faults.LoseMessage
 
 _SETBACKS_PER_BREAKAGE = 3
 
@@ -39,24 +38,25 @@ def hindered(
     """A run of `broken`, with each of the setbacks that its breakage has met least."""
     scenario = parent.scenario
     [breakage] = scenario.faults
-    assert isinstance(breakage, Breakage) and breakage.request is not None
     struck_ns = [at_ns for at_ns, _, event in parent.events if type(event) is FaultStarted]
     if parent.finding or not struck_ns:
         return
+    request = getattr(breakage, "request", parent.visits["router.submitted"][0][2])
     choices = [
         ((_name(breakage), _name(each)), replace(scenario, faults=(breakage, each)))
-        for each in _setbacks(parent, breakage.request, struck_ns[0])
+        for each in _setbacks(parent, request, struck_ns[0])
         if _is(each, kinds)
     ]
-    choices.append(((_name(breakage), "after a rest"), _after_a_rest(parent, breakage.request)))
+    choices.append(((_name(breakage), "after a rest"), _after_a_rest(parent, request)))
     yield from least_tried(choices, _SETBACKS_PER_BREAKAGE, tried, random)
 
 
-def _breakages(parent: Execution, request: int) -> Iterator[Breakage]:
+def _breakages(parent: Execution, request: int) -> Iterator[faults.Fault]:
     yield faults.FailWrite(request=request)
     yield faults.FailWrite(request=request, part="metadata")
     late_ms = round(500 * parent.scenario.timeouts.late_write_s)
     yield faults.TimeoutWrite(request=request, by_ms=max(1, late_ms))
+    yield faults.FailLookup(times=3)
     for role in ROLES:
         yield faults.LoseLeg(request=request, role=role)
     for message in _between_sides(parent):
@@ -80,8 +80,10 @@ def _setbacks(parent: Execution, request: int, struck_ns: int) -> Iterator[fault
     yield faults.DelayMessage(request=request, message="abort", by_ms=late_ms)
     for message in _between_sides(parent):
         yield faults.LoseMessage(request=request, message=message, when=when)
-    for role in ROLES:
-        yield faults.Crash(role=role, when=when, after_ms=2)
+    nodes = {node for _, (_, node, about) in parent.stays if about == request}
+    replicas = {(place.role, place.replica) for place in map(parent.deployment.place, nodes)}
+    for role, replica in sorted(replicas):
+        yield faults.Crash(role=role, replica=replica, when=when, after_ms=2)
 
 
 def _after_a_rest(parent: Execution, request: int) -> Scenario:

@@ -7,9 +7,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pdsim.core.pages import round_up
 from pdsim.scenario import faults
+from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.schema import Scenario
 from pdsim.search.execution import Execution
+from pdsim.search.keys import with_keys
 
 T = TypeVar("T")
 
@@ -65,13 +68,29 @@ def queue_sweep(
 
 
 def rare_point_sweep(
-    parent: Execution, kinds: tuple[str, ...], tried: Counter[Hashable], quota: int
+    parent: Execution, kinds: tuple[str, ...], keys: FuzzKeys, tried: Counter[Hashable], quota: int
 ) -> Iterator[Scenario]:
-    """A client leaves just as its request reaches a rare point, `quota` times for each point."""
-    scenario = parent.scenario
+    """A client leaves just as its request reaches a rare point, `quota` times for each point.
+
+    The replica pauses there, so that it hears of the abort before it does anything else.
+    """
+    scenario, may_pause = parent.scenario, "pause" in kinds and keys.max_faults > 1
     for point in parent.deployment.life_cycle.rare_points if "abort" in kinds else ():
-        request = parent.visits[point][0][2] if point in parent.visits else -1
-        if request >= 0 and tried["sweep", point] < quota:
+        _, node, request = parent.visits.get(point, [(0, 0, -1)])[0]
+        if node and request >= 0 and tried["sweep", point] < quota:
             tried["sweep", point] += 1
-            abort = faults.Abort(request=request, when=faults.Anchor(point, request))
-            yield replace(scenario, faults=(*scenario.faults, abort))
+            place, when = parent.deployment.place(node), faults.Anchor(point, request)
+            pause = faults.Pause(when=when, role=place.role, replica=place.replica, for_ms=5)
+            abort = faults.Abort(when=when, request=request)
+            yield replace(scenario, faults=(*scenario.faults, abort, *[pause] * may_pause))
+
+
+def crowd(parent: Execution, keys: FuzzKeys) -> Iterator[Scenario]:
+    """Up to twice the requests, in a pool as much larger, so that a shortage has more victims."""
+    scenario, pool_key = parent.scenario, "decode.max_total_tokens"
+    script = scenario.workload.script or ()
+    doubled = (script * 2)[: keys.max_requests]
+    if len(doubled) > len(script) and pool_key not in (keys.ranges or ()):
+        tokens = (scenario.decode.max_total_tokens or 0) * len(doubled) // len(script)
+        changes = {"workload.script": doubled, pool_key: round_up(tokens, scenario.page_size)}
+        yield with_keys(scenario, changes)
