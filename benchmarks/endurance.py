@@ -19,7 +19,7 @@ from pdsim.search.moves import KINDS
 
 STRETCH = 10_000  # executions
 TWO_RANKS = "fuzz.ranges={prefill.tp_size: [1, 1, 1, 2], decode.tp_size: [1, 1, 1, 2]}"
-MIXED = "colocated=true", "prefill.enable_mixed_chunk=true"
+MIXED = "colocated=true", "prefill.enable_mixed_chunk=true", "prefill.max_total_tokens=null"
 FEATURES = {
     "pull": ("transfer.mode=pull", TWO_RANKS),
     "speculation": ("speculative={}", TWO_RANKS),

@@ -23,7 +23,7 @@ class Queue:
     is_retraction: bool = False
     is_rare: bool = False
 
-    @property
+    @cached_property
     def role(self) -> Role:
         return cast(Role, self.name.partition(".")[0])
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Awaitable
 
-from pdsim.core.events import FaultStarted
+from pdsim.core.events import FaultStarted, Reached
 from pdsim.core.keys import ns_from_ms
 from pdsim.core.messages import Address, Generate, LegEnded, Message, Note
 from pdsim.core.ports import NodePorts
@@ -119,14 +119,14 @@ class FaultyMailbox:
     async def _send_late(self, to: Address, leg: Generate | LegEnded, delay_ns: int) -> None:
         # Each leg is an HTTP call of its own, so later ones and even its abort overtake it.
         await self._ports.host.sleep(delay_ns)
-        await self._ports.mailbox.send(to, leg, None)
+        await self._deliver(to, leg)
 
     async def _repeat(self, to: Address, message: Message, delay_ns: int) -> None:
         await self._ports.host.sleep(delay_ns)
         if to in self._held:  # perhaps the first is still among these
             self._held[to].append((0, message))
         else:
-            await self._ports.mailbox.send(to, message, None)
+            await self._deliver(to, message)
 
     async def _release(self, to: Address) -> None:
         held = self._held[to]
@@ -134,6 +134,12 @@ class FaultyMailbox:
             due_ns, message = held[0]
             if (wait_ns := due_ns - self._ports.host.now_ns()) > 0:
                 await self._ports.host.sleep(wait_ns)
-            await self._ports.mailbox.send(to, message, None)
+            await self._deliver(to, message)
             held.popleft()
         del self._held[to]
+
+    async def _deliver(self, to: Address, message: Message) -> None:
+        """The sender took it for sent, so only this can tell the judge that it must wait."""
+        if not self._ports.mailbox.try_send(to, message):
+            self._ports.emit(Reached("socket_full"))
+            await self._ports.mailbox.send(to, message, None)

@@ -235,7 +235,10 @@ class Provenance:
                 moved = first * size - offset
                 for start, end, cell in plane.items(first * size, (first + count) * size):
                     cell = cell and (cell[0], cell[1] + moved, cell[2], cell[3], cell[4])
-                    cells.append((start - moved, end - moved, cell))
+                    if cells and cells[-1][2] == cell:  # scattered here, but alike in the copy
+                        cells[-1] = cells[-1][0], end - moved, cell
+                    else:
+                        cells.append((start - moved, end - moved, cell))
                 offset += count * size
             snapshot.append((stage, local, cells))
         return snapshot

@@ -14,6 +14,18 @@ PLANTED = {
         "prefill leaks slots",
         "class P(PrefillScheduler):\n def release_slot(self, req): pass",
     ),
+    "the router does not tell the clients of an end": (
+        "deadlock",
+        "the clients wait for the router",
+        "class R(Router):\n def submit(self, request):\n"
+        "  self.on_request_end = None; super().submit(request)",
+    ),
+    "a probe is repeated without a pause": (
+        "livelock",
+        "decode calls the bootstrap server in a tight loop",
+        "class R(KVReceiver):\n async def look_up(self, replica):\n"
+        "  while True: await self.probe(replica)",
+    ),
     "a room is not closed": (
         "leak",
         "decode leaks rooms",

@@ -77,6 +77,20 @@ def test_a_wrong_token_is_found_with_a_model_that_has_none(tmp_path):
     assert pdsim.load(result.counterexample).model == "toy"
 
 
+def test_a_bug_that_another_way_of_recovery_hides_is_found(tmp_path):
+    """Decode never asks after its metadata. That shows only if the failure's status is lost too."""
+    source = """
+    class Receiver(KVReceiver):
+        def cancel(self, req):
+            if req.room in self.transfers and self.transfers[req.room].unanswered:
+                super().cancel(req)
+    """
+    result = pdsim.fuzz(patched(tmp_path, source), examples=1500, out=tmp_path)
+    kinds = {fault.__struct_config__.tag for fault in pdsim.load(result.counterexample).faults}
+    assert result.verdict == "leak"
+    assert "lose_message" in kinds and len(kinds) == 2
+
+
 def test_the_same_seed_gives_the_same_search():
     def events(seed):
         return pdsim.fuzz({"model": "toy"}, examples=40, seed=seed).events_per_execution

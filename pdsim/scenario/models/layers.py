@@ -64,14 +64,6 @@ class Attention(Struct, frozen=True, kw_only=True):
         traits = {"compressed": self.stride > 1, "sparse": self.top_k, "latent": self.latent_size}
         return " ".join([name for name, has in traits.items() if has] or ["full"]) + " attention"
 
-    def attended(self, context: float) -> float:
-        """How many entries a query reads. Past the first chunk, it is the mean over a chunk."""
-        recent = min(context, self.window)
-        if self.is_chunked and context > self.window:
-            recent /= 2
-        kept = context / self.stride if self.stride else 0
-        return recent + min(kept, self.top_k or kept)
-
 
 class Recurrent(Struct, frozen=True, kw_only=True):
     """A mixer that keeps a state of fixed size for each request, and no KV."""
