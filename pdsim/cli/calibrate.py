@@ -14,16 +14,28 @@ from pdsim.report.store import to_json
 def calibrate(
     scenario: Annotated[
         str | None,
-        Argument(metavar="[SCENARIO]", help="Gives the model, tp_size and shared_card to time."),
+        Argument(
+            metavar="[SCENARIO]",
+            help="The scenario whose model, tp_size and shared_card are timed.",
+        ),
     ] = None,
     backend: Annotated[str, Option("--backend", metavar="NAME", help="gpu or cpu.")] = "gpu",
     transports: Annotated[
         list[str] | None,
-        Option("--transport", metavar="NAME", help="Repeatable. Default: all that work here."),
+        Option(
+            "--transport",
+            metavar="NAME",
+            help="Time this transport. Repeatable. By default, all that work here are timed.",
+        ),
     ] = None,
     timings: Annotated[
         list[Path] | None,
-        Option("--from", metavar="FILE", help="Repeatable. Fit an engine's results instead."),
+        Option(
+            "--from",
+            metavar="FILE",
+            help="Fit the profile to this SGLang or vLLM benchmark file, and do not time this "
+            "machine. Repeatable.",
+        ),
     ] = None,
     overrides: options.Overrides = None,
     seed: options.Seed = None,

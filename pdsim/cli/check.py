@@ -16,7 +16,10 @@ def check(
     json: options.Json = False,
     kernels: options.Kernels = None,
 ) -> None:
-    """Try every interleaving of a small flag protocol."""
+    """Check an all-reduce in every order of its steps.
+
+    It also checks other protocols in which ranks signal each other through memory.
+    """
 
     def report(result: CheckResult) -> None:
         bar.close()

@@ -19,7 +19,11 @@ def confirm(
     transport: options.Transport = None,
     reproducer: Annotated[
         Path | None,
-        Option("--reproducer", metavar="FILE", help="Write a test that needs the engine alone."),
+        Option(
+            "--reproducer",
+            metavar="FILE",
+            help="Write a test that reproduces the bug without pdsim installed.",
+        ),
     ] = None,
     overrides: options.Overrides = None,
     seed: options.Seed = None,
@@ -30,7 +34,10 @@ def confirm(
     engine_path: options.EnginePath = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
-    """Show a counterexample on the engine itself, beside a control without its trigger."""
+    """Reproduce a bug on SGLang or vLLM.
+
+    It also runs a control without the bug's trigger, and exits with 1 if the bug shows.
+    """
 
     def report(confirmation: Confirmation) -> None:
         show(to_json(confirmation) if json else render_confirmation(confirmation))

@@ -12,6 +12,6 @@ def describe(
     overrides: options.Overrides = None,
     json: options.Json = False,
 ) -> None:
-    """Show the model's layers and sizes, and each side's pools, without running."""
+    """Show a scenario's model and KV pools, without running it."""
     description = api.describe(scenario, overrides or ())
     show(to_json(description) if json else render_description(description))

@@ -24,7 +24,11 @@ def differ(
     engine_python: options.EnginePython = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
-    """Compare a release's model with the release, or pull mode with vLLM. Exit 1 if they differ."""
+    """Check that pdsim's imitation of an engine behaves like it.
+
+    It runs drawn scenarios on a model of an SGLang release and on that release, or on pull
+    transfers and on vLLM, and exits with 1 if any differ.
+    """
 
     def report(result: Differential) -> None:
         bar.close()

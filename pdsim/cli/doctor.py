@@ -9,7 +9,7 @@ from pdsim.report.text import printable, table
 
 
 def doctor(json: options.Json = False) -> None:
-    """Say which backends can run here, and what the others are missing."""
+    """Say which backends can run here, and what others lack."""
     checks = import_module("pdsim_backends.doctor").examine()
     if json:
         show(to_json({"schema": 1, "checks": checks}))

@@ -22,18 +22,27 @@ def fuzz(
             "--seconds",
             metavar="N",
             min=0,
-            help="Search this long. By default, until little is new.",
+            help="Stop after N seconds. By default a simulated search stops when it rarely "
+            "reaches new states, and any other after 30 seconds.",
         ),
     ] = None,
     examples: Annotated[
         int | None, Option("--examples", metavar="N", min=1, help="Stop after N executions.")
     ] = None,
     keep_going: Annotated[
-        bool, Option("--keep-going", help="Go on past a finding, and group them by mechanism.")
+        bool,
+        Option(
+            "--keep-going", help="Do not stop at the first finding. Report one for each mechanism."
+        ),
     ] = False,
     against: Annotated[
         str | None,
-        Option("--against", metavar="SCENARIO", help="Sort findings by this one's scheduler."),
+        Option(
+            "--against",
+            metavar="SCENARIO",
+            help="Also search this scenario's scheduler and patches, and label each finding new,"
+            " fixed or already there. Only a new one gives exit status 1.",
+        ),
     ] = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
@@ -48,7 +57,12 @@ def fuzz(
     kernels: options.Kernels = None,
     against_path: Annotated[
         str | None,
-        Option("--against-path", metavar="DIR", help="Sort findings by this tree of the engine."),
+        Option(
+            "--against-path",
+            metavar="DIR",
+            help="A folder with your branch's base. Each finding is labelled new, fixed or "
+            "already there, and only a new one gives exit status 1.",
+        ),
     ] = None,
     junit: Annotated[
         Path | None, Option("--junit", metavar="FILE", help="Write the result as JUnit XML.")
@@ -58,7 +72,10 @@ def fuzz(
     ] = None,
     sglang_python: options.SglangPython = None,
 ) -> None:
-    """Search for hangs, leaks and corrupt KV, and save the smallest case."""
+    """Search for hangs, leaks and corrupt KV.
+
+    Each finding is reduced to a small scenario, which is saved for `pdsim run` to replay.
+    """
 
     def report(result: FuzzResult) -> None:
         bar.close()

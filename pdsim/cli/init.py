@@ -31,28 +31,36 @@ def init(
     prefill: Annotated[
         str | None, Option(metavar="COMMAND", help="Prefill's SGLang or vLLM command, quoted.")
     ] = None,
-    decode: Annotated[str | None, Option(metavar="COMMAND", help="Decode's, likewise.")] = None,
+    decode: Annotated[
+        str | None, Option(metavar="COMMAND", help="Decode's command, quoted.")
+    ] = None,
     script: Annotated[
         list[Path] | None,
         Option(
             metavar="FILE",
-            help="A shell script, manifest, compose file or server log. Not run. Repeatable.",
+            help="A shell script, manifest, compose file or server log. It is read, "
+            "and never run. Repeatable.",
         ),
     ] = None,
     variables: Annotated[
         list[str] | None,
-        Option("--var", metavar="NAME=VALUE", help="A variable that it leaves open. Repeatable."),
+        Option(
+            "--var",
+            metavar="NAME=VALUE",
+            help="Give a value to a variable that the script uses but does not set. Repeatable.",
+        ),
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="Use this in place of their --model-path.")
+        str | None,
+        Option(metavar="NAME", help="Use this model in place of the commands' --model-path."),
     ] = None,
     hardware: Annotated[
-        str | None, Option(metavar="NAME", help="The GPU that they run on.")
+        str | None, Option(metavar="NAME", help="The GPU that the servers run on.")
     ] = None,
     overrides: Overrides = None,
     as_json: Annotated[bool, Option("--json", help="Print what was read, as JSON.")] = False,
 ) -> None:
-    """Write a commented scenario, or convert a deployment's launch files into one."""
+    """Write a scenario, from your launch files if you have them."""
     is_printed = str(file) == "-"
     if not is_printed and (not file.name or os.path.isdir(file)):
         raise InputError(f"{file} is a folder; name a file in it")

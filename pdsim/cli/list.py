@@ -2,7 +2,7 @@
 
 from itertools import groupby
 from shutil import get_terminal_size
-from textwrap import shorten
+from textwrap import wrap
 
 from pdsim.cli import options
 from pdsim.cli.output import show
@@ -34,12 +34,14 @@ def list_scenarios(json: options.Json = False) -> None:
         return
     lines = []
     room = max(40, get_terminal_size().columns - max(map(len, bundled_scenarios()), default=0) - 15)
+    scenarios.sort(key=lambda scenario: scenario["group"] != "examples")
     for group, members in groupby(scenarios, key=lambda scenario: scenario["group"]):
-        rows = [
-            (f"  {m['name']}", m["kind"], shorten(m["description"], room, placeholder=" ..."))
-            for m in members
-        ]
+        rows = []
+        for member in members:
+            first, *rest = wrap(member["description"], room) or [""]
+            rows += [(f"  {member['name']}", member["kind"], first), *(("", "", r) for r in rest)]
         lines += [group, *table(rows, "<<<"), ""]
+    lines.append("H1 to H11 are known hazards of SGLang 0.5.3; docs/architecture.md lists them.")
     lines.append(f"models: {', '.join(BUNDLED_MODELS)}")
     lines.append("hardware: " + ", ".join(f"{name} ({how})" for name, how in hardware.items()))
     show(printable("\n".join(lines)))

@@ -10,9 +10,16 @@ ScenarioName = Annotated[
 ]
 Overrides = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a key, as in decode.tp_size=2. Repeatable."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key, as in decode.tp_size=2, or ranks=3 for an all-reduce. Repeatable.",
+    ),
 ]
-Seed = Annotated[int | None, Option("--seed", metavar="N", min=0, help="Replace the seed.")]
+Seed = Annotated[
+    int | None,
+    Option("--seed", metavar="N", min=0, help="Use this random seed in place of the scenario's."),
+]
 Out = Annotated[Path | None, Option("--out", metavar="DIR", help="Store the result in a folder.")]
 Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")]
 Trace = Annotated[
@@ -21,7 +28,9 @@ Trace = Annotated[
 Backend = Annotated[str, Option("--backend", metavar="NAME", help="sim, cpu, gpu, sglang or vllm.")]
 Transport = Annotated[
     str | None,
-    Option("--transport", metavar="NAME", help="What moves KV; `pdsim doctor` lists them."),
+    Option(
+        "--transport", metavar="NAME", help="The library that moves KV. `pdsim doctor` lists them."
+    ),
 ]
 Timeout = Annotated[
     float | None,
@@ -44,7 +53,11 @@ EnginePython = Annotated[
 ]
 EnginePath = Annotated[
     str | None,
-    Option("--engine-path", metavar="DIR", help="Import the engine from this source tree."),
+    Option(
+        "--engine-path",
+        metavar="DIR",
+        help="Import the engine from this folder, such as a checkout of your branch.",
+    ),
 ]
 Kernels = Annotated[
     str | None,

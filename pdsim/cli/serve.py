@@ -27,14 +27,19 @@ if TYPE_CHECKING:
 def serve(
     scenario: options.ScenarioName,
     host: Annotated[
-        str, Option("--host", metavar="ADDRESS", help="There is no authentication.")
+        str,
+        Option(
+            "--host",
+            metavar="ADDRESS",
+            help="The address to listen on. The server has no authentication.",
+        ),
     ] = "127.0.0.1",
     port: Annotated[
         int,
         Option("--port", metavar="N", min=0, max=65535, help="The first port; 0 takes free ones."),
     ] = 30000,
     workers: Annotated[
-        bool, Option("--workers", help="A port for each replica, for an outside PD router.")
+        bool, Option("--workers", help="Give each replica a port, for a PD router of your own.")
     ] = False,
     tokenizer: Annotated[
         Path | None,

@@ -17,7 +17,7 @@ def setup(
     ],
     json: options.Json = False,
 ) -> None:
-    """Build an engine's CPU environment in your cache, for --backend to use."""
+    """Install SGLang or vLLM in your cache, to run on a CPU."""
     made = set_up(engine, say)
     ready = f"{made['engine']} {made['version']} is ready: {made['python']}"
     show(to_json({"schema": 1, **made}) if json else printable(ready))

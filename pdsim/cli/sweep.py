@@ -34,19 +34,34 @@ def sweep(
         float, Option("--tpot-ms", metavar="MS", help="The objective for each later token.")
     ] = 50,
     attainment_percent: Annotated[
-        float, Option("--attainment-percent", metavar="N", help="How many must meet both.")
+        float,
+        Option(
+            "--attainment-percent",
+            metavar="N",
+            help="The percentage of requests that must meet both objectives.",
+        ),
     ] = 90,
-    seeds: Annotated[int, Option("--seeds", metavar="N", help="Searches of each layout.")] = 3,
+    seeds: Annotated[
+        int,
+        Option("--seeds", metavar="N", help="How many random seeds each layout is searched with."),
+    ] = 3,
     requests: Annotated[
         int | None,
-        Option("--requests", metavar="N", help="Requests in each run. Few flatter a layout."),
+        Option(
+            "--requests", metavar="N", help="Requests in each run. Too few can hide an overload."
+        ),
     ] = None,
     cost_error_percent: Annotated[
         float,
-        Option("--cost-error-percent", metavar="N", help="The error to try the winner by, or 0."),
+        Option(
+            "--cost-error-percent",
+            metavar="N",
+            help="Check whether the winner changes if predicted times are off by this much. 0 "
+            "skips the check.",
+        ),
     ] = 20,
     full: Annotated[
-        bool, Option("--full", help="Find the goodput of layouts that cannot win too.")
+        bool, Option("--full", help="Also find the goodput of layouts that cannot win.")
     ] = False,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,

@@ -21,7 +21,10 @@ def triage(
     out: options.Out = None,
     json: options.Json = False,
 ) -> None:
-    """Find the first error and the suspect in the logs, stacks and metrics of a hang."""
+    """Explain a hang from its logs, stacks and metrics.
+
+    It names the first error, and the server or rank that is the likeliest cause.
+    """
 
     def report(result: Triage) -> None:
         show(to_json(result) if json else render_triage(result))

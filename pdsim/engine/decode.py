@@ -114,7 +114,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
             if not memory.has_room_for(req):
                 return
             if (need := memory.admission_need(req, retractable)) > budget:
-                self.refuse(req, "{} tokens; the budget is {}", need, budget)
+                self.refuse(req, "{} tokens; the admission budget is {}", need, budget)
                 self.reach("decode_pool_full", req.rid)
                 # As running requests grow they become more retractable, which alone may admit it.
                 if self.running and memory.admission_charge(req) <= memory.resume_budget():
@@ -273,7 +273,7 @@ class DecodeScheduler(Scheduler[DecodeReq]):
         for req in list(self.order_retracted()):
             need = memory.resume_need(req)
             if need > budget:
-                self.refuse(req, "{} tokens; the budget is {}", need, budget)
+                self.refuse(req, "{} tokens; the budget for resuming is {}", need, budget)
                 return
             if not memory.has_room_for(req):
                 return

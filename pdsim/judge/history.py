@@ -14,6 +14,7 @@ from pdsim.core.findings import Moment
 from pdsim.core.pages import describe
 from pdsim.core.request import request_of, rid_label, rids_label
 from pdsim.scenario.deployment import Deployment
+from pdsim.scenario.faults import BaseFault, ReplicaFault
 
 Stamped = tuple[int, int, Event]
 
@@ -180,8 +181,7 @@ class History:
             case events.PoolReset(pool):
                 return f"resets its {pool}"
             case events.FaultStarted(index):
-                fault = self._deployment.scenario.faults[index]
-                return f"fault {index}: {fault.__struct_config__.tag}"
+                return f"fault {index}: {_fault_words(self._deployment.scenario.faults[index])}"
             case events.ReplicaRestarted(role, replica):
                 return f"{role}{replica} is back"
             case events.Crashed(error):
@@ -190,6 +190,18 @@ class History:
 
 
 _ALWAYS_TOLD = (events.FaultStarted, events.ReplicaRestarted, events.Crashed, events.PoolReset)
+
+
+def _fault_words(fault: BaseFault) -> str:
+    """Its line stands on the node that sets it off, so say whom it strikes."""
+    words = str(fault.__struct_config__.tag)
+    if isinstance(fault, ReplicaFault):
+        rank = getattr(fault, "rank", None)
+        words += f" of {fault.role}{fault.replica}" + f"/rank{rank}" * (rank is not None)
+    for word in ("by", "for"):
+        if length_ms := getattr(fault, f"{word}_ms", None):
+            words += f" {word} {length_ms:,g} ms"
+    return words
 
 
 def _items(page: bytes) -> bytes:

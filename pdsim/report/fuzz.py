@@ -40,6 +40,7 @@ def _line(bug: FoundBug) -> str:
     status = f"{bug.status}: " if bug.status else ""
     return (
         f"  {status}{bug.finding.verdict}, {bug.finding.mechanism}\n"
+        f"    {bug.finding.summary}\n"
         f"    {_count(bug.hits, 'execution')}; {bug.counterexample or 'not saved'}"
     )
 
@@ -48,18 +49,21 @@ def _effort(result: FuzzResult) -> list[str]:
     effort = f"{result.executions:,} executions in {result.seconds:.1f} s"
     if result.events_per_execution is None:
         return [effort]
-    lines = [f"{effort}, {result.events_per_execution:.0f} events each, {result.cut_off} cut off"]
+    lines = [f"{effort}, of {result.events_per_execution:.0f} events each"]
+    if result.cut_off:
+        lines.append(f"{result.cut_off:,} of them reached the limit on steps, and were cut off")
     if result.finding:
         bug = result.findings[0]
         lines.append(
-            f"Shrunk in {result.shrink_executions} more to {_count(bug.requests, 'request')} and "
-            f"{_count(bug.faults, 'fault')}: {result.counterexample or 'not saved'}"
+            f"Another {_count(result.shrink_executions, 'execution')} reduced the case to "
+            f"{_count(bug.requests, 'request')} and {_count(bug.faults, 'fault')}: "
+            f"{result.counterexample or 'not saved'}"
         )
     if result.interrupted:
         lines.append("Interrupted: the search and the shrinking may be incomplete")
     for title, names in (
         ("Rare states reached", list(result.reached)),
-        ("Not reached", result.not_reached),
+        ("Not reached, and so not tested", result.not_reached),
         ("Lines of the patch that never ran", result.lines_not_run or []),
     ):
         if names:

@@ -6,6 +6,7 @@ import shlex
 from collections import defaultdict
 from textwrap import fill
 
+from pdsim.report.stages import TTFT_STAGES
 from pdsim.report.terminal import render_finding
 from pdsim.report.text import csv_text, printable, table
 from pdsim.study.sweep.result import CostCase, Dropped, Ranked, SweepResult, Unfit
@@ -14,14 +15,7 @@ _MOST_ROWS = 30
 _MOST_NAMES = 4
 
 LIMITS = {
-    "decode_prepare": "TTFT: waiting for decode's scheduler to pick the request up",
-    "decode_bootstrap": "TTFT: waiting for decode to admit it, for want of KV room or by a patch",
-    "prefill_bootstrap": "TTFT: waiting for a busy scheduler to pick the request up",
-    "prefill_waiting": "TTFT: queued for a prefill batch, for want of compute or of KV room",
-    "prefill_forward": "TTFT: the prompt's own batches",
-    "prefill_transfer_kv_cache": "TTFT: moving KV to decode",
-    "decode_transferred": "TTFT: moving KV to decode",
-    "decode_waiting": "TTFT: waiting for a place in the running batch",
+    **{stage: f"TTFT: {meaning}" for stage, meaning in TTFT_STAGES.items()},
     "decode_running": "TPOT: decode steps, and on colocated replicas the prompts between them",
     "decode_retracted": "TPOT: retractions from a full KV pool",
     "rejected": "requests that are too long for the pool or the context",

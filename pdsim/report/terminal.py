@@ -6,9 +6,11 @@ from textwrap import indent
 from pdsim.core.findings import Finding
 from pdsim.core.request import rid_label, rid_text
 from pdsim.core.result import RequestRecord, Result
+from pdsim.report.stages import TTFT_STAGES
 from pdsim.report.text import printable, table
 
 _BAR_WIDTH = 30
+_EXPLAINED_SHARE = 0.1  # of TTFT
 _MAX_LISTED = 12  # of a finding's requests, waits or stuck requests; the JSON has them all
 _LATENCIES = {
     "ttft": "time to first token",
@@ -21,6 +23,8 @@ _LATENCIES = {
 def render_result(result: Result, requests: Sequence[RequestRecord] = ()) -> str:
     """The verdict comes last, where the eye lands."""
     notes = [f"note: {note}" for note in (*_first_reasons(requests), *result.notes)]
+    if result.submitted and not result.completed and not result.finding:
+        notes.append("note: no request completed; was the scenario written for another --backend?")
     notes += [f"trust: {line}" for line in result.trust]
     if result.skipped_checks:
         notes.append(f"not checked on this backend: {'; '.join(result.skipped_checks)}")
@@ -111,7 +115,12 @@ def _ttft_breakdown(result: Result) -> list[str]:
         )
         for stage, ms in result.ttft_breakdown_ms.items()
     ]
-    return table([("where TTFT goes, ms", "mean", "share", ""), *rows], "<>><")
+    meanings = [
+        f"  {stage} is the time spent {TTFT_STAGES[stage]}."
+        for stage, ms in result.ttft_breakdown_ms.items()
+        if stage in TTFT_STAGES and ms >= _EXPLAINED_SHARE * total_ms
+    ]
+    return table([("where TTFT goes, ms", "mean", "share", ""), *rows], "<>><") + meanings
 
 
 def _waits(finding: Finding) -> list[str]:

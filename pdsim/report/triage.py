@@ -24,7 +24,9 @@ def render_triage(triage: Triage) -> str:
     sections = {
         "first error": _quoted(first) if first else [],
         "evidence": [row for quote in others[:4] for row in _quoted(quote)],
-        "echoes": [f"{_by(echo)}{echo.meaning}{_times(echo)}" for echo in triage.echoes],
+        "later errors that only echo it": [
+            f"{_by(echo)}{echo.meaning}{_times(echo)}" for echo in triage.echoes
+        ],
         "both sides, by room": _rooms(triage),
         "ranks": _capped(_ranks(triage.ranks)),
         "waits": _capped([wait_sentence(wait) for wait in triage.waits]),
@@ -110,7 +112,7 @@ def _by(quote: Quote) -> str:
 
 
 def _times(quote: Quote) -> str:
-    return f" ({quote.count:,} times)" if quote.count > 1 else ""
+    return f" ({quote.count:,} log lines)" if quote.count > 1 else ""
 
 
 def _wrapped(text: str) -> str:

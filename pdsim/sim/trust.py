@@ -44,8 +44,8 @@ def trust_in(deployment: Deployment) -> list[str]:
     if not hardware.engine:
         return lines if hardware.calibration else [*lines, "no published run was tried on it"]
     compared = "; ".join(_errors_like(traits, figure) for figure in _FIGURES)
-    basis = "without calibration" if hardware.calibration else "left out of the fit"
-    return [*lines, f"against published runs, {basis}: {compared}"]
+    basis = "predicted without calibration" if hardware.calibration else "not used to tune pdsim"
+    return [*lines, f"against published runs like this one, {basis}: {compared}"]
 
 
 def _origin(hardware: Hardware, engine: str) -> list[str]:

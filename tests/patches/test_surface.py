@@ -1,6 +1,7 @@
 """Real patches can stay within what the manual lists."""
 
 import ast
+import inspect
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from pdsim import patches
 from pdsim.engine.parts import Part
 from pdsim.patches.bytecode import attributes_set, methods_of
-from tests.patches.surface import NAMES, PIECES
+from tests.patches.surface import NAMES, PIECES, SIGNATURES
 
 BUNDLED = sorted(Path(patches.__file__).parent.glob("bundled/*.py"))
 OF_CONTAINERS = {*dir(dict), *dir(list), *dir(set)}
@@ -94,3 +95,11 @@ def test_the_engine_leaves_private_names_to_patches():
         if name.startswith("_") and "__" not in name
     ]
     assert private == []
+
+
+def test_each_piece_has_the_signature_that_the_manual_gives():
+    assert len(SIGNATURES) > 150
+    for (part, name), documented in SIGNATURES.items():
+        piece = getattr(getattr(patches, part), name)
+        arguments = ", ".join(list(inspect.signature(piece).parameters)[1:])
+        assert documented == f"{'async ' * inspect.iscoroutinefunction(piece)}{name}({arguments})"

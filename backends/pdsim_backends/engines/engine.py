@@ -191,6 +191,8 @@ def source_tree(name: str, given: str) -> Path:
     for folder in (Path(given), Path(given) / "python"):
         if (folder / name / "__init__.py").is_file():
             return folder.absolute()
+    if not Path(given).is_dir():
+        raise InputError(f"{given} is not a folder; give a checkout's path, not a branch's name")
     raise InputError(f"{given} has no {name}/__init__.py; name the folder that holds {name}/")
 
 

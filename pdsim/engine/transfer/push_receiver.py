@@ -111,7 +111,9 @@ class KVReceiver(RoutedEnd[Transfer]):
         if transfer.unanswered:
             names = map(self.scheduler.deployment.name, transfer.unanswered)
             return f"a status from {', '.join(names)}"
-        return "to be polled: it has every status" if self.is_settled(req) else "its metadata"
+        if self.is_settled(req):
+            return "to be polled: every prefill rank has reported the end of its transfer"
+        return "its metadata"
 
     def on_peer_alive(self, transfer: Transfer) -> None:
         if transfer.is_cancelled and transfer.req.room in self.transfers:

@@ -43,7 +43,7 @@ SIGNS = (
          ("Aborted by AbortReq", "Aborted by decode-side", "Aborted by a requested abort")),
     Sign("other_rank_failed", "echo", "another rank failed the request",
          ("unknown reason from another rank",)),
-    Sign("prefill_failed", "echo", "prefill reported a failure, so it was alive",
+    Sign("prefill_failed", "echo", "prefill reported a failure, so prefill was alive",
          ("Failed to get kvcache from prefill",)),
     Sign("session_denied", "echo", "the session is on the deny list, so no write was tried",
          ("Decode instance could be dead",), detail=f"session {_HOST}", side="prefill"),
