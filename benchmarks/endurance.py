@@ -4,13 +4,13 @@ Each search is `pdsim fuzz --keep-going`, in stretches that have a seed each, so
 """
 
 import argparse
-import json
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 
 import pdsim
+from benchmarks.resuming import store_row, stored_rows
 from pdsim.core.events import FaultStarted
 from pdsim.scenario.load import dump_scenario
 from pdsim.search.execution import Execution, execute
@@ -122,8 +122,7 @@ def main() -> int:
     if unknown := set(arguments.names) - set(SEARCHES):
         parser.error(f"no such search: {', '.join(sorted(unknown))}")
     state = arguments.state
-    lines = state.read_text().splitlines() if state and state.exists() else []
-    done = {(row["name"], row["seed"], row["executions"]): row for row in map(json.loads, lines)}
+    done = {(row["name"], row["seed"], row["executions"]): row for row in stored_rows(state)}
     searches = {name: [] for name in arguments.names or SEARCHES}
     for name, rows in searches.items():
         wanted = arguments.executions or SEARCHES[name][0]
@@ -133,9 +132,7 @@ def main() -> int:
             if not (row := done.get(key)):
                 row = run_stretch(*key)
                 print(f"{name}, seed {seed}: {list(row['findings']) or 'ok'}", file=sys.stderr)
-                if state:
-                    with state.open("a") as file:
-                        print(json.dumps(row), file=file)
+                store_row(state, row)
             rows.append(row)
     return report(searches)
 

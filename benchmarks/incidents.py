@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import pdsim
+from benchmarks.resuming import store_row, stored_rows
 from pdsim.search.explore import Budget, Case, Explorer
 from tests.incidents.support import EXPECTED, is_incident
 
@@ -116,17 +117,15 @@ def main() -> int:
     if arguments.seeds < 1:
         parser.error("--seeds must be at least 1")
     state = arguments.state
-    lines = state.read_text().splitlines() if state and state.exists() else []
-    done = {(row["name"], row["seed"]): row for row in map(json.loads, lines)}
+    setting = f"{arguments.seconds} s, page size {arguments.page_size}, shrinks {shrinks}"
+    done = {(row["name"], row["seed"]): row for row in stored_rows(state, setting)}
     rows = {name: [] for name in arguments.names or EXPECTED}
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
         for name, runs in rows.items():
             if not (row := done.get((name, seed))):
                 row = measure(name, seed, arguments.seconds, arguments.page_size, shrinks)
                 print(json.dumps(row), file=sys.stderr)
-                if state:
-                    with state.open("a") as file:
-                        print(json.dumps(row), file=file)
+                store_row(state, row, setting)
             runs.append(row)
     return not report(rows, shrinks)
 

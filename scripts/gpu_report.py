@@ -25,11 +25,12 @@ SECTIONS = {
     "test_flashinfer_gpu": "FlashInfer's own kernels, against the interpreter and the checker",
     "test_checkpoint_gpu": "Checkpoint and restore of the Lamport workspace",
     "benchmarks/transfer": "A 4,096-token KV transfer, by `python benchmarks/transfer.py`",
-    "benchmarks": "Benchmarks whose figures stand in other reports",
+    "benchmarks": "Benchmarks that have reports of their own",
     "": "Other tests",
 }
 OTHER_REPORTS = {
     "benchmarks/flashinfer_latency.py": "kernels.md",
+    "benchmarks/lamport_latency.py": "protocols.md",
     "benchmarks/executor.py": "executor.md",
     "benchmarks/latency.py": "latency.md",
     "benchmarks/sglang_latency.py": "fidelity.md",
@@ -49,12 +50,13 @@ def cell(cases: list[ET.Element]) -> str:
     if failed := sum(map(has_failed, ran)):
         return f"**{failed} of {len(ran)} failed**"
     said = [text for case in ran for text in properties(case, "cell")]
-    return ", ".join(said) or {0: "not run", 1: "ok"}.get(len(ran), f"ok ({len(ran)} tests)")
+    text = ", ".join(said) or {0: "not run", 1: "ok"}.get(len(ran), f"ok ({len(ran)} tests)")
+    return text + f"; {len(cases) - len(ran)} skipped" * (0 < len(ran) < len(cases))
 
 
 def pointer(benchmark: ET.Element) -> str:
     name = benchmark.get("name", "")
-    result = "ok"
+    result = "ran"
     if has_failed(benchmark):
         has_figures = re.search(r"^\|", benchmark.findtext("system-out", ""), re.MULTILINE)
         result = "**missed a target, or failed after its table**" if has_figures else "**failed**"
@@ -64,7 +66,13 @@ def pointer(benchmark: ET.Element) -> str:
 def table(cases: list[ET.Element]) -> list[str]:
     """A test names its row through a property, or else shares one with its function's others."""
     if cases[0].get("name") in OTHER_REPORTS:
-        return ["| Benchmark | Result | Figures |", "|---|---|---|", *map(pointer, cases)]
+        return [
+            "This run's tables are in the job's logs. Each report says which run it has.",
+            "",
+            "| Benchmark | Result | Report |",
+            "|---|---|---|",
+            *map(pointer, cases),
+        ]
     if cases[0].get("name", "").startswith("benchmarks"):
         lines = re.findall(r"^\|.*", cases[0].findtext("system-out", ""), re.MULTILINE)
         return lines + ["", "**It failed, or missed its target.**"] * has_failed(cases[0])

@@ -14,6 +14,7 @@ import time
 import xml.etree.ElementTree as ET
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distributions
 from pathlib import Path
 
 from gpu_report import has_failed, markdown
@@ -40,6 +41,7 @@ ELSEWHERE = [*ON_RANKS, FEATURES, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES, FLAS
 TOPOLOGIES = ["tp2to2", "tp2to1", "tp1to2", "tp1to1"]  # the slowest first
 OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or tp4to2 or llama)"
 NO_TESTS_STATUS = 5
+SOURCE_FOLDERS = ("pdsim", "backends", "scenarios", "tests", "benchmarks", "scripts")
 SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".yaml")
 
 Machine = tuple[str, list[str]]  # what it is, and what cannot have run on it
@@ -81,6 +83,7 @@ STAGES = {
     "kernels": [["tests", *(f"--ignore={path}" for path in ELSEWHERE)]],
     "flashinfer": [[FLASHINFER, "-k", selection] for selection in ("same_bits", "not same_bits")],
     "flashinfer-latency": [["benchmarks/flashinfer_latency.py"]],
+    "lamport-latency": [["benchmarks/lamport_latency.py"]],
     "transfer": [["benchmarks/transfer.py"]],
     "executor": [["benchmarks/executor.py"]],
     "latency": [[LATENCY, "--out", "build/latency"]],
@@ -155,7 +158,7 @@ def machine() -> Machine:
 
 
 def code_digest() -> str:
-    files = (ROOT.glob(f"{folder}/**/*") for folder in ("pdsim", "backends", "scenarios"))
+    files = (ROOT.glob(f"{folder}/**/*") for folder in SOURCE_FOLDERS)
     sources = sorted(path for each in files for path in each if path.suffix in SOURCE_SUFFIXES)
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
 
@@ -185,6 +188,8 @@ def write_report(suites: ET.Element, options: argparse.Namespace, found: Machine
     if left_out := [f"`{each}`" for each in STAGES if each not in done]:
         command += f" --only {' '.join(done)}"
         not_run = [*not_run, f"In this run, the stages {', '.join(left_out)}."]
+    if "latency" in done and not options.azure:
+        not_run = [*not_run, "The latency workload from Azure's trace, which needs `--azure`."]
     if options.selection:
         command += f" -k '{options.selection}'"
         not_run = [*not_run, "Whatever tests that `-k` leaves out."]
@@ -206,14 +211,20 @@ def main() -> int:
     parser.add_argument(
         "--resume",
         action="store_true",
-        help="keep the other stages in --out, if they ran on the same code and hardware",
+        help="keep the other stages in --out, if they ran on the same code, packages and hardware",
     )
     options = parser.parse_args()
     found, started = machine(), time.monotonic()
     options.out.mkdir(parents=True, exist_ok=True)
     os.environ["OMP_NUM_THREADS"] = "1"
 
-    run = {"code": code_digest(), "hardware": found[0], "selection": options.selection or ""}
+    packages = sorted(f"{each.name} {each.version}" for each in distributions())
+    run = {
+        "code": code_digest(),
+        "packages": hashlib.sha256(str(packages).encode()).hexdigest()[:12],
+        "hardware": found[0],
+        "options": f"{options.selection} {options.azure}",
+    }
     suites, earlier = ET.Element("testsuites"), options.out / "junit.xml"
     if options.resume and earlier.exists():
         suites.extend(

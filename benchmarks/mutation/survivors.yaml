@@ -1,5 +1,6 @@
 # Mutants that no verdict should catch, each with its reason. The reasons are a model's reading of
-# the code, not proofs. A survivor that is wrong in any way, however small, does not belong here.
+# the code, not proofs. One that can hang, leak without bound, give a wrong token or fail a healthy
+# request does not belong here.
 
 equivalent:
   "_set_up: drop a statement: candidate.setup()":
@@ -10,8 +11,6 @@ equivalent:
     The router's loop reads the same inbox before the client's task first runs.
   "Parking.rest: drop a statement: self.check_invariants()":
     Only a patch has invariants to check.
-  "DecodeScheduler.commit: drop a statement: self.close_transfer(req)":
-    The room is closed again when the request is forgotten, and nothing polls it in between.
   "KVReceiver.cancel: drop a statement: self.fail(transfer, 'decode gave up')":
     A cancelled transfer is only asked whether it has settled, which does not read its failure.
   "KVReceiver.destinations_for: drop a statement: self.ports.transport.store_metadata(req.slot, None)":
@@ -30,10 +29,13 @@ equivalent:
     Odd stages send first in place of even ones. Every ring still has both kinds.
   "PipelineScheduler.take_in: drop a statement: self.sender.expire_orphans()":
     "`poll_queues` expires the same rooms later in the same turn."
-  "RecomputingScheduler.recompute: drop a statement: self.receiver.cancel(req)":
-    Every rank's read has ended and has notified prefill, so there is nothing left to cancel.
 
 only slower:
+  "DecodeScheduler.commit: drop a statement: self.close_transfer(req)":
+    The transfer is closed when the request ends. Until then, a lease whose notification was lost is
+    renewed, and does not run out.
+  "RecomputingScheduler.recompute: drop a statement: self.receiver.cancel(req)":
+    A lease whose notification was lost is renewed until the prompt has been recomputed.
   "Lookahead.grow: flip a comparison: self.pages_lacking(full) > kv.pages.free":
     Spare pages are taken back needlessly. When they are needed, `step_fits` has taken them.
   "MultiStepDecode.horizon: flip a comparison: steps > 0":
@@ -80,8 +82,6 @@ only slower:
     A cancel whose destinations or status were lost is answered when the next heartbeat repeats it.
   "KVSender.conclude: flip a comparison: canceller.node not in room.destinations":
     One canceller is answered twice, and another when the next heartbeat repeats its cancel.
-  "RoutedEnd.look_up: drop a statement: await self.ports.host.sleep(backoff_ns)":
-    A failed lookup is tried again at once, which costs more lookups.
   "RoutedEnd.route: drop a statement: self.on_peer_dead(transfer)":
     The router's abort or the next heartbeat fails a request whose prefill has restarted.
   "RoutedEnd.on_peer_dead: drop a statement: self.fail(transfer, 'prefill died')":
@@ -103,14 +103,11 @@ only slower:
 
 a change of policy:
   "PrefillBatcher.admit: flip a comparison: spent_tokens + self.round_up(uncached) >= self.keys.max_prefill_tokens":
-    A second request joins a batch only if it makes the batch large. The pool still bounds it.
-  "PrefillScheduler.apply_inflight: drop a statement: self.answer(req, 'completed')":
-    The router holds prefill answerable until decode has ended, so it counts as loaded for longer,
-    and its crash fails requests that it had handed over.
+    A second request joins a batch only if it makes the batch large. Batches then pass
+    `max_prefill_tokens`, and only the chunk size and the pool bound them.
   "RecomputingScheduler.poll_transfer: drop a statement: self.fail_transfer(req)":
-    A request whose read is overdue waits for that read to end and is recomputed, in place of failing.
-  "Router.__watch_legs: flip a comparison: (rid, role) in unheard":
-    The router asks at its first look and not at later ones. The question follows the leg on one socket.
+    A request whose read is overdue is recomputed once the transport has ended that read, however
+    long that takes, in place of failing at the waiting timeout.
   "Policy.choose: flip a comparison: self.name == 'random'":
     The other policies choose at random, and `random` takes turns.
   "Policy.choose: flip a comparison: self.name == 'power_of_two'":

@@ -17,6 +17,7 @@ from pdsim.scenario.deployment import Deployment
 
 FOREVER = 1 << 62
 _MOST_TIES = 256  # more unfinished requests than this are taken to tie all replicas together
+_SEND_NS = 20_000_000  # a real process that is killed sooner may take its last message with it
 
 Replica = tuple[Role, int]
 
@@ -144,13 +145,17 @@ class Excuses:
 
     def explains_failure(self, rid: int, now_ns: int) -> bool:
         arrived_ns, scenario = self._ledger.records[rid].arrived_ns, self._deployment.scenario
+        until_ns: dict[Role, int] = {"prefill": self._needs_prefill_until_ns(rid), "decode": now_ns}
         if request_of(rid) in self.excused or any(
-            isinstance(strike.fault, _FAILING + _SILENT) for strike in self._striking(rid, now_ns)
+            isinstance(strike.fault, _FAILING + _SILENT)
+            and not (strike.replica and strike.start_ns > until_ns[strike.replica[0]])
+            for strike in self._striking(rid, now_ns)
         ):
             return True
-        for start_ns, end_ns in (each for side in self._outages.values() for each in side):
-            if start_ns <= now_ns and arrived_ns <= end_ns:
-                return True
+        for role, outages in self._outages.items():
+            for start_ns, end_ns in outages:
+                if start_ns <= min(now_ns, until_ns[role]) and arrived_ns <= end_ns:
+                    return True
         # Not every timer says that it ran out, so a delay near the length of one is enough.
         delay_ns = self.clock_gain_ns(rid, now_ns) + sum(
             max(0, min(strike.end_ns, now_ns) - max(strike.start_ns, arrived_ns))
@@ -170,6 +175,15 @@ class Excuses:
         if len(reach) == len(self._all_replicas):
             return set()
         return {place.node for place in places if (place.role, place.replica) not in reach}
+
+    def _needs_prefill_until_ns(self, rid: int) -> int:
+        """Once decode has its KV and the router has heard so, prefill's fate is nothing to it."""
+        life_cycle, record = self._deployment.life_cycle, self._ledger.records[rid]
+        stages = life_cycle.handed_over, life_cycle.collected
+        ends_ns = [record.stage_ends_ns[life_cycle.stage_index[s]] if s else -1 for s in stages]
+        if min(ends_ns) < 0 or self.socket_full_ns >= record.arrived_ns:
+            return FOREVER
+        return max(ends_ns) + 8 * self._latency_ns + _SEND_NS
 
     def _striking(self, rid: int, now_ns: int) -> list[Strike]:
         """The strikes on this very request."""

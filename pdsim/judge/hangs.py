@@ -77,8 +77,8 @@ def clients_stuck(submitted: int) -> Finding:
 def hammering(place: Place, calls: int) -> Finding:
     return Finding(
         verdict="livelock",
-        summary=f"{place.name} called prefill's bootstrap server {calls:,} times without a pause "
-        "and was answered each time, while nothing else progressed",
+        summary=f"{place.name} called prefill's bootstrap server {calls:,} times without a pause, "
+        "while nothing else progressed",
         mechanism=f"{place.role} calls the bootstrap server in a tight loop",
     )
 

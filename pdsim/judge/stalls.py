@@ -18,7 +18,7 @@ from pdsim.core.findings import Finding, Stuck, Wait
 from pdsim.core.pages import round_up
 from pdsim.core.request import Request, request_of, rid_label
 from pdsim.judge import hangs
-from pdsim.judge.excuses import Excuses
+from pdsim.judge.excuses import FOREVER, Excuses
 from pdsim.judge.history import History
 from pdsim.judge.ledger import Ledger
 from pdsim.judge.progress import Progress
@@ -53,11 +53,13 @@ class Stalls:
         self._look = look
         self._suspect = suspect
         self._timed_out: dict[int, set[str]] = {}  # the roles on which each rid did
+        self._first_timeout_ns: dict[int, int] = {}
 
     def on_timed_out(self, at_ns: int, node: int, event: TimedOut) -> None:
         rid, record, excuses = event.rid, self._ledger.records[event.rid], self._excuses
         role = self._deployment.place(node).role if node else "router"
         roles = self._timed_out.setdefault(rid, set())
+        self._first_timeout_ns[rid] = min(at_ns, self._first_timeout_ns.get(rid, at_ns))
         if role in roles or request_of(rid) in excuses.given_up:
             return
         roles.add(role)
@@ -77,13 +79,17 @@ class Stalls:
     def check_failure(self, rid: int, request: Request) -> None:
         """For a request that did not complete."""
         record, excuses = self._ledger.records[rid], self._excuses
-        if rid in self._timed_out or request_of(rid) in excuses.given_up:
+        resolved_ns = self._ledger.resolved_ns[rid]
+        # A timeout has been judged already. One that came after the failure did not cause it.
+        if self._first_timeout_ns.get(rid, FOREVER) <= resolved_ns:
+            return
+        if request_of(rid) in excuses.given_up:
             return
         if record.outcome == "rejected" and not fits_easily(request, self._deployment):
             return
         if record.outcome == "failed" and request.reject_first_token:
             return
-        if excuses.explains_failure(rid, self._ledger.resolved_ns[rid]):
+        if excuses.explains_failure(rid, resolved_ns):
             return
         was = "failed" if record.outcome == "failed" else f"was {record.outcome}"
         cause = "".join(char for char in record.reason if not char.isdigit())

@@ -17,8 +17,8 @@ from pdsim.search.execution import Execution
 from pdsim.search.keys import with_keys
 from pdsim.search.sweeps import least_tried
 
-
 _SETBACKS_PER_BREAKAGE = 3
+_MOMENT_MS = 5
 
 
 def broken(
@@ -41,13 +41,18 @@ def hindered(
     struck_ns = [at_ns for at_ns, _, event in parent.events if type(event) is FaultStarted]
     if parent.finding or not struck_ns:
         return
-    request = getattr(breakage, "request", parent.visits["router.submitted"][0][2])
+    script = scenario.workload.script or ()
+    earliest = min(range(len(script)), key=lambda index: script[index].at_s)
+    request = getattr(breakage, "request", earliest)
     choices = [
         ((_name(breakage), _name(each)), replace(scenario, faults=(breakage, each)))
         for each in _setbacks(parent, request, struck_ns[0])
         if _is(each, kinds)
     ]
-    choices.append(((_name(breakage), "after a rest"), _after_a_rest(parent, request)))
+    choices += [
+        ((_name(breakage), when), _arriving(scenario, request, at_s))
+        for when, at_s in _awkward_times_s(parent).items()
+    ]
     yield from least_tried(choices, _SETBACKS_PER_BREAKAGE, tried, random)
 
 
@@ -59,6 +64,7 @@ def _breakages(parent: Execution, request: int) -> Iterator[faults.Fault]:
     yield faults.FailLookup(times=3)
     for role in ROLES:
         yield faults.LoseLeg(request=request, role=role)
+        yield faults.DelayLeg(request=request, role=role, by_ms=2 * _MOMENT_MS)
     for message in _between_sides(parent):
         yield faults.LoseMessage(request=request, message=message)
 
@@ -86,13 +92,16 @@ def _setbacks(parent: Execution, request: int, struck_ns: int) -> Iterator[fault
         yield faults.Crash(role=role, replica=replica, when=when, after_ms=2)
 
 
-def _after_a_rest(parent: Execution, request: int) -> Scenario:
-    """The request comes once the rest have ended, and every timer and watcher has run down."""
-    scenario = parent.scenario
+def _awkward_times_s(parent: Execution) -> dict[str, float]:
+    """For an arrival: when the tasks that watch over requests rest, or are just about to look."""
+    scenario, waiting_s = parent.scenario, parent.scenario.timeouts.waiting_s
+    rested_s = parent.events[-1][0] / 1e9 + 2.5 * max(scenario.prefill_timeout_s, waiting_s)
+    return {"after a rest": rested_s, "before a look": max(0, waiting_s - _MOMENT_MS / 1000)}
+
+
+def _arriving(scenario: Scenario, request: int, at_s: float) -> Scenario:
     script = list(scenario.workload.script or ())
-    timer_s = max(scenario.prefill_timeout_s, scenario.timeouts.waiting_s)
-    at_s = round(parent.events[-1][0] / 1e9 + 2.5 * timer_s, 3)
-    script[request] = replace(script[request], at_s=at_s)
+    script[request] = replace(script[request], at_s=round(at_s, 3))
     return with_keys(scenario, {"workload.script": tuple(script)})
 
 

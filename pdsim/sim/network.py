@@ -10,7 +10,7 @@ from pdsim.sim.kernel import DELIVERY, TASK, Future, Kernel, Task, ready, suspen
 
 _TIGHT_LOOP_CALLS = 2000
 
-# A node has made this many answered calls back to back, since this time.
+# A node has made this many calls back to back, since this time.
 OnTightLoop = Callable[[int, int, int], None]
 
 
@@ -104,8 +104,8 @@ class SimRoutes:
         self._network = network
         self._place = place
         self._address = address
-        self._calls_in_a_row = 0
-        self._first_answer_ns = self._last_answer_ns = -1
+        # By call and replica: how many in a row, and when the first and the last were answered.
+        self._rows: dict[tuple[str, int], tuple[int, int, int]] = {}
 
     async def register(self) -> None:
         self._network.route_tables[self._place.replica].addresses[self._place.rank] = self._address
@@ -113,29 +113,29 @@ class SimRoutes:
     async def lookup(self, replica: int, timeout_ns: int | None) -> tuple[Address, ...] | None:
         if not await self._round_trip(timeout_ns):
             return None
+        self._count_call("lookup", replica)
         table = self._network.route_tables.get(replica)
         size = self._network.deployment.layouts["prefill"].world_size
         if table is None or len(table.addresses) < size:
             return None
-        self._count_answer()
         return tuple(table.addresses[rank] for rank in range(size))
 
     async def probe(self, replica: int, timeout_ns: int) -> int:
         if not await self._round_trip(timeout_ns):
             return SILENT
         table = self._network.route_tables.get(replica)
-        self._count_answer()
+        self._count_call("probe", replica)
         return REFUSED if table is None else table.epoch
 
-    def _count_answer(self) -> None:
+    def _count_call(self, call: str, replica: int) -> None:
         network, now_ns = self._network, self._network.kernel.now_ns
-        if now_ns - self._last_answer_ns > 2 * network.latency_ns or not self._calls_in_a_row:
-            self._calls_in_a_row, self._first_answer_ns = 0, now_ns
-        self._calls_in_a_row += 1
-        self._last_answer_ns = now_ns
-        if self._calls_in_a_row == _TIGHT_LOOP_CALLS and network.on_tight_loop:
-            self._calls_in_a_row = 0
-            network.on_tight_loop(self._address.node, _TIGHT_LOOP_CALLS, self._first_answer_ns)
+        count, first_ns, last_ns = self._rows.get((call, replica), (0, now_ns, now_ns))
+        if now_ns - last_ns > 2 * network.latency_ns:
+            count, first_ns = 0, now_ns
+        self._rows[call, replica] = count + 1, first_ns, now_ns
+        if count + 1 == _TIGHT_LOOP_CALLS and network.on_tight_loop:
+            del self._rows[call, replica]
+            network.on_tight_loop(self._address.node, _TIGHT_LOOP_CALLS, first_ns)
 
     async def _round_trip(self, timeout_ns: int | None) -> bool:
         trip_ns = 2 * self._network.latency_ns

@@ -188,3 +188,26 @@ def test_what_a_request_needs_comes_from_the_decision_that_refused_it(tmp_path, 
     finding = finding_of(tmp_path, source, script=[(0, 8, 4)], prefill={"max_total_tokens": 19})
     [stuck] = [each for each in finding.stuck if each.queue == "prefill.waiting"]
     assert stuck.needs.startswith(needs)
+
+
+def test_a_timeout_does_not_excuse_a_failure_that_came_before_it(tmp_path):
+    source = """
+    class Gateway(Router):
+        def submit(self, request):
+            super().submit(request)
+            self.resolve(request.id, "failed", "impatient")
+    """
+    late = {"kind": "delay_leg", "role": "decode", "request": 0, "by_ms": 10}
+    finding = finding_of(tmp_path, source, late, script=[(0, 8, 4)])
+    assert finding.mechanism == "a request failed for no fault: impatient"
+
+
+@pytest.mark.parametrize(("at_s", "is_excused"), [(0.055, True), (0.3, False)])
+def test_a_crash_of_prefill_excuses_nothing_once_decode_has_the_kv(tmp_path, at_s, is_excused):
+    source = """
+    class Prefill(PrefillScheduler):
+        def answer(self, req, outcome, reason=""):
+            pass
+    """
+    finding = finding_of(tmp_path, source, on(0, "crash", at_s=at_s), script=[(0, 8, 100)])
+    assert (finding is None) == is_excused

@@ -62,7 +62,7 @@ class Journal:
         if self._folder is None:
             return None
         stamps = [self._stamp(name) for name in files_of(trial.scenario)]
-        key = sha256(repr((_source_stamp(), trial, stamps)).encode()).hexdigest()
+        key = sha256(repr((source_stamp(), trial, stamps)).encode()).hexdigest()
         return self._folder / f"{key[:32]}.json"
 
 
@@ -75,7 +75,7 @@ def _read(path: Path | None) -> Bracket | None:
 
 
 @cache
-def _source_stamp() -> str:
+def source_stamp() -> str:
     package = Path(str(files("pdsim")))
     sources = sorted([*package.rglob("*.py"), *package.rglob("*.yaml")])
     return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
