@@ -12,7 +12,7 @@ from pdsim.core.keys import ns_from_s
 from pdsim.core.messages import Address, HeadSlice, Heartbeat, KVPoll, Notification
 from pdsim.core.pages import cut, page_count
 from pdsim.core.placement import travelling
-from pdsim.core.ports import KVWrite
+from pdsim.core.ports import KVWrite, Signal
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Scheduler
 from pdsim.engine.transfer.routed_end import RoutedEnd, RoutedTransfer
@@ -136,16 +136,22 @@ class KVReader(RoutedEnd[Read]):
         self, read: Read, part: str, started: list[tuple[Address, Awaitable[bool | None]]]
     ) -> None:
         """Until none of them can land any more."""
-        host, may_land_until_ns = self.ports.host, None
+        host, outwaited = self.ports.host, None
         for owner, landing in started:
             if (ok := await landing) is None:
-                may_land_until_ns = host.now_ns() + ns_from_s(self.timeouts.late_write_s)
+                outwaited = host.signal("late read")
+                host.spawn("late read", self.__outwait_read(outwaited))
             self.ports.emit(ReadEnded(read.req.rid, owner.node, part, ok))
             if not ok:
                 self.on_read_failed(read)
-        if may_land_until_ns is not None:
+        if outwaited:
             self.scheduler.reach("lease_read_timed_out", read.req.rid)
-            await host.sleep(max(0, may_land_until_ns - host.now_ns()))
+            await outwaited.wait()
+
+    async def __outwait_read(self, outwaited: Signal) -> None:
+        """By a sleep and not by the clock, which may jump."""
+        await self.ports.host.sleep(ns_from_s(self.timeouts.late_write_s))
+        outwaited.set()
 
     def on_read_failed(self, read: Read) -> None:
         self.scheduler.reach("lease_read_failed", read.req.rid)
