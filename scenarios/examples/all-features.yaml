@@ -9,6 +9,7 @@ decode: {enable_radix_cache: true}
 workload: {requests: 40, input_tokens: 48, prefix_tokens: 32, prefixes: 2, output_tokens: 16}
 fuzz:
   ranges:
+    model: [toy-swa-hybrid, toy-swa-hybrid, toy-hybrid]  # a window rules out recomputing a failed read
     transfer.mode: [push, pull]
     prefill.tp_size: [1, 1, 2]
     prefill.pp_size: [1, 1, 1, 2]
