@@ -131,6 +131,8 @@ class KVWrite(Data):
     source: Pages
     target: Pages
     heads: HeadSlice
+    # For a fault that says when it lands: a simulated link adds no time to that.
+    has_crossed_link: bool = False
 
 
 class Transport(Protocol):

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from pdsim.core.events import FaultStarted
 from pdsim.core.keys import ns_from_ms, ns_from_s
 from pdsim.core.messages import Address
@@ -37,8 +39,8 @@ class FaultyTransport:
         self._writes: Counter[tuple[str, int, int]] = Counter()  # by part, node and rid
 
     def write_kv(self, to: Address, write: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
-        start = partial(self._ports.transport.write_kv, to, write)
-        return self._disturb("kv", to, write.rid, start, delay_ns)
+        start = partial(self._ports.transport.write_kv, to)
+        return self._disturb_kv(to, write, start, delay_ns)
 
     def write_metadata(
         self, to: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
@@ -47,8 +49,8 @@ class FaultyTransport:
         return self._disturb("metadata", to, rid, start, delay_ns)
 
     def read_kv(self, owner: Address, read: KVWrite, delay_ns: int = 0) -> Awaitable[bool | None]:
-        start = partial(self._ports.transport.read_kv, owner, read)
-        return self._disturb("kv", owner, read.rid, start, delay_ns)
+        start = partial(self._ports.transport.read_kv, owner)
+        return self._disturb_kv(owner, read, start, delay_ns)
 
     def read_metadata(
         self, owner: Address, rid: int, source_slot: int, target_slot: int, delay_ns: int = 0
@@ -62,6 +64,18 @@ class FaultyTransport:
     def load_metadata(self, slot: int) -> Metadata | None:
         return self._ports.transport.load_metadata(slot)
 
+    def _disturb_kv(
+        self,
+        peer: Address,
+        write: KVWrite,
+        start: Callable[[KVWrite, int], Awaitable[bool | None]],
+        delay_ns: int,
+    ) -> Awaitable[bool | None]:
+        def start_late(lands_ns: int) -> Awaitable[bool | None]:
+            return start(replace(write, has_crossed_link=True), lands_ns)
+
+        return self._disturb("kv", peer, write.rid, partial(start, write), delay_ns, start_late)
+
     def _disturb(
         self,
         part: str,
@@ -69,6 +83,7 @@ class FaultyTransport:
         rid: int,
         start: Callable[[int], Awaitable[bool | None]],
         delay_ns: int,
+        start_late: Callable[[int], Awaitable[bool | None]] | None = None,
     ) -> Awaitable[bool | None]:
         schedule, now_ns = self._schedule, self._ports.host.now_ns()
         source, target = self._place, schedule.deployment.place(to.node)
@@ -99,7 +114,7 @@ class FaultyTransport:
             lands_ns = ns_from_ms(fault.by_ms)
             limit_ns = ns_from_s(schedule.deployment.scenario.timeouts.late_write_s)
             self._ports.emit(FaultStarted(index, max(lands_ns, limit_ns), rid))
-            self._ports.host.spawn("fault", _see_out(start(lands_ns)))
+            self._ports.host.spawn("fault", _see_out((start_late or start)(lands_ns)))
             return _Outcome(None)
         return start(delay_ns)
 

@@ -17,7 +17,7 @@ from pdsim.scenario.engine_profile import EngineProfile
 from pdsim.scenario.fuzz_keys import FuzzKeys
 from pdsim.scenario.resolve import resolve
 from pdsim.scenario.schema import Scenario
-from pdsim.search import profiles
+from pdsim.search import profiles, sweeps
 from pdsim.search.corpus import Corpus
 from pdsim.search.execution import Execution, Executor, execute
 from pdsim.search.exploration import Budget as Budget
@@ -29,7 +29,6 @@ from pdsim.search.ordeals import ordeals
 from pdsim.search.plans import Plan, draw_plans
 from pdsim.search.recovery import broken, hindered
 from pdsim.search.shrink import Shrinker, is_same_bug
-from pdsim.search.sweeps import abort_sweep, crowd, queue_sweep, rare_point_sweep, stragglers
 
 _MOVES_PER_PLAN = 2
 _MOVES_PER_UNUSUAL_PLAN = 6
@@ -37,6 +36,7 @@ _MOVES_FROM_CORPUS = 3
 _UNUSUAL_SHARE = 0.2  # of the plans
 _PLANS_PER_SWEEP = 30
 _PLANS_PER_BREAKAGE = 3
+_PLANS_PER_ORPHAN = 4
 _TOKENS_EVERY = 8  # executions
 _MOST_INVALID_PLANS = 2000
 _MOST_OWN_REQUESTS = 64
@@ -111,11 +111,11 @@ class Explorer:
         if parents:
             self._learn_from(first)
             if self._profile and "abort" in self._kinds and keys.max_faults:
-                yield from map(self._run, abort_sweep(first, random))
-            sweeps = self._sweeps(first, is_unusual)
+                yield from map(self._run, sweeps.abort_sweep(first, random))
+            swept = self._sweeps(first, is_unusual, random)
             if not self._replays:
-                sweeps = chain(ordeals(first, self._kinds, keys, self._tried, random), sweeps)
-            yield from self._run_each(sweeps)
+                swept = chain(ordeals(first, self._kinds, keys, self._tried, random), swept)
+            yield from self._run_each(swept)
             if self._replays and keys.max_faults > 1 and self._plans % _PLANS_PER_BREAKAGE == 0:
                 for run in self._run_each(broken(first, self._kinds, self._tried, random)):
                     yield run
@@ -131,22 +131,27 @@ class Explorer:
             yield (child := self._run(self._move(corpus.pick(random), random, self._kinds)))
             self._learn_from(child)
 
-    def _sweeps(self, first: Execution, is_unusual: bool) -> Iterator[Scenario]:
+    def _sweeps(self, first: Execution, is_unusual: bool, random: Random) -> Iterator[Scenario]:
         keys, queues = self._base.fuzz, first.deployment.life_cycle.queues
         is_short_of_memory = any(
             each.is_retraction and each.name in first.visits for each in queues
         )
         # An outside engine has too few executions to spare for some of these.
         if is_short_of_memory and self._replays:
-            yield from crowd(first, keys)
+            yield from sweeps.crowd(first, keys)
         if not keys.max_faults:
             return
         if (is_unusual or is_short_of_memory) and "delay_write" in self._kinds:
-            yield from stragglers(first)
+            yield from sweeps.stragglers(first)
         quota = 2 + self._plans // _PLANS_PER_SWEEP
-        yield from queue_sweep(first, self._kinds, self._tried, quota)
+        yield from sweeps.queue_sweep(first, self._kinds, self._tried, quota)
         if self._replays:
-            yield from rare_point_sweep(first, self._kinds, keys, self._tried, quota)
+            yield from sweeps.rare_point_sweep(first, self._kinds, keys, self._tried, quota)
+        if self._replays and "delay_write" in self._kinds:
+            yield from sweeps.stale_slot(first)
+            has_room = min(keys.max_faults, keys.max_requests) > 1 and "abort" in self._kinds
+            if has_room and self._plans % _PLANS_PER_ORPHAN == 0:
+                yield from sweeps.orphaned_transfer(first, random)
 
     def _run_each(self, scenarios: Iterator[Scenario]) -> Iterator[Execution]:
         for execution in map(self._run, filter(self._can_run, scenarios)):

@@ -7,10 +7,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pdsim.core.events import Acquired
 from pdsim.core.pages import round_up
+from pdsim.core.request import request_of
 from pdsim.scenario import faults
 from pdsim.scenario.fuzz_keys import FuzzKeys
-from pdsim.scenario.schema import Scenario
+from pdsim.scenario.schema import Scenario, Timing
+from pdsim.scenario.workload_schema import Scripted
 from pdsim.search.execution import Execution
 from pdsim.search.keys import with_keys
 
@@ -94,3 +97,31 @@ def crowd(parent: Execution, keys: FuzzKeys) -> Iterator[Scenario]:
         tokens = (scenario.decode.max_total_tokens or 0) * len(doubled) // len(script)
         changes = {"workload.script": doubled, pool_key: round_up(tokens, scenario.page_size)}
         yield with_keys(scenario, changes)
+
+
+def stale_slot(parent: Execution) -> Iterator[Scenario]:
+    """The first request to get a slot on decode that another has had gets its metadata late."""
+    scenario, used = parent.scenario, set[object]()
+    for _, node, event in parent.events:
+        if type(event) is Acquired and event.pool == "slots":
+            if (node, event.runs) in used and parent.deployment.place(node).role == "decode":
+                by_ms = 2.5 * (scenario.timing or Timing()).decode_ms
+                request = request_of(event.owner)
+                late = faults.DelayWrite(request=request, part="metadata", by_ms=by_ms)
+                yield replace(scenario, faults=(*scenario.faults, late))
+                return
+            used.add((node, event.runs))
+
+
+def orphaned_transfer(parent: Execution, random: Random) -> Iterator[Scenario]:
+    """A client leaves during a slow transfer, which lands while the next request is running."""
+    if not parent.transfer_starts:
+        return
+    scenario, timing = parent.scenario, parent.scenario.timing or Timing()
+    point = "decode.read" if "decode.read" in parent.visits else "prefill.write"
+    tokens = (scenario.workload.script or ())[random.choice(parent.transfer_starts)[2]].input_tokens
+    follower = Scripted(round(1.5 * timing.prefill_ms / 1000, 4), max(1, tokens // 2), 6)
+    late = faults.DelayWrite(request=0, by_ms=1.5 * timing.prefill_ms + 2.5 * timing.decode_ms)
+    abort = faults.Abort(request=0, when=faults.Anchor(point, 0))
+    script = (Scripted(0, tokens, 1), follower)
+    yield with_keys(replace(scenario, faults=(late, abort)), {"workload.script": script})

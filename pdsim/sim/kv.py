@@ -109,6 +109,9 @@ class SimTransport:
                 landed.resolve(False)
                 return
             copy = source.read(write.source, write.heads)
+            if write.has_crossed_link:
+                self._kernel.call(self._fabric.links.latency_ns, self._priority, land, copy)
+                return
             size_bytes, pieces = self._measure(source.place, to, write)
             self._fabric.links.carry(owner.node, to.node, size_bytes, pieces, land, copy)
 
