@@ -23,6 +23,8 @@ equivalent:
     It decides only whether a rare state is marked for the search.
   "PullRouter.handle: drop a statement: self.ports.emit(Reached('lease_unclaimed', message.rid))":
     It marks a rare state for the search.
+  "Courier.post: drop a statement: self.ports.emit(Reached('socket_full'))":
+    It tells the judge that a message waits its turn, which excuses a delay. The message still waits.
   "Lookahead.grow: drop a statement: kv.take_back_spare()":
     "`step_fits` has just taken the spare pages back, on the same condition."
   "PipelineScheduler.sends_first: flip a comparison: self.place.pp_rank % 2 == 0":
