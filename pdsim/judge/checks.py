@@ -247,6 +247,8 @@ class Checks:
     def _on_reached(self, at_ns: int, node: int, event: events.Reached) -> None:
         if event.point == "socket_full":
             self.excuses.socket_full_ns = at_ns
+        elif event.point == "orphan_room_expired":
+            self.excuses.on_room_expired(at_ns, event.rid)
 
     def _on_control_sent(self, at_ns: int, node: int, event: events.ControlSent) -> None:
         self.controls.on_sent(at_ns, event, self.silenced, bool(self.ownership.holdings))

@@ -59,6 +59,7 @@ class Excuses:
         self._strikes: list[Strike] = []
         self._windows: list[Strike] = []  # the strikes that are on no one request
         self._clocks: list[Strike] = []
+        self._expired: set[int] = set()  # rids whose room outlived its timer on prefill
         self._down: dict[Role, set[int]] = {role: set() for role in ROLES}
         self._outages: dict[Role, list[list[int]]] = {role: [] for role in ROLES}  # of a whole side
 
@@ -98,6 +99,13 @@ class Excuses:
             if isinstance(strike.fault, faults.TimeoutWrite):
                 strike.end_ns = max(strike.end_ns, end_ns)
                 self.end_ns = max(self.end_ns, end_ns)
+
+    def on_room_expired(self, at_ns: int, rid: int) -> None:
+        """Its timer starts a moment after decode's own, so the least delay can let it win."""
+        if rid in self._ledger.unresolved:
+            age_ns = at_ns - self._ledger.records[rid].arrived_ns + self.clock_gain_ns(rid, at_ns)
+            if age_ns >= ns_from_s(self._deployment.scenario.timeouts.waiting_s):
+                self._expired.add(rid)
 
     def on_killed(self, at_ns: int, role: Role, replica: int) -> None:
         self._down[role].add(replica)
@@ -161,6 +169,8 @@ class Excuses:
             max(0, min(strike.end_ns, now_ns) - max(strike.start_ns, arrived_ns))
             for strike in self._reaching(rid)
         )
+        if delay_ns and rid in self._expired:
+            return True
         shorter_s = min(scenario.prefill_timeout_s, scenario.timeouts.waiting_s)
         return delay_ns >= ns_from_s(shorter_s) // 2
 
