@@ -118,6 +118,8 @@ def test_llama_with_the_all_reduce_in_its_graphs(backend, all_reduce, record_pro
         record_property("cell", "served; being lossy, its tokens are not compared")
         assert "all-reduce: custom, quick" in result.notes  # the vocabulary's gather stays exact
     else:
+        if all_reduce == "mooncake":
+            record_property("cell", "ok, but without graphs")
         assert f"all-reduce: {all_reduce}" in result.notes
         assert result.tokens_digest == serve_llama(backend, "nccl").tokens_digest
 

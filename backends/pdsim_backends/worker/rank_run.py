@@ -162,7 +162,8 @@ class RankRun:
             self._place,
             pool,
             resources.groups.tp.all_reduce,
-            capturable=True,
+            # Inside a model's graph, Mooncake's all-reduce has never been seen to finish.
+            capturable=self._deployment.scenario.side(self._place.role).all_reduce != "mooncake",
             turns=resources.turns,
             symmetric_pool=resources.groups.tp.symmetric_pool,
             nccl_lock=resources.forward_lock,
