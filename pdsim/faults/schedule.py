@@ -1,7 +1,6 @@
 """When each fault starts, and which are in force."""
 
 from collections.abc import Callable
-from itertools import repeat
 from typing import Any, TypeVar
 
 from pdsim.core.keys import ns_from_ms, ns_from_s
@@ -35,7 +34,7 @@ class Schedule:
         return True
 
     def has(self, *kinds: type[faults.BaseFault]) -> bool:
-        return any(map(isinstance, self.faults, repeat(kinds)))
+        return any(isinstance(fault, kinds) for fault in self.faults)
 
     def started(self, kind: type[F], now_ns: int) -> list[tuple[int, F]]:
         if kind not in self._by_kind:

@@ -145,9 +145,10 @@ class Explorer:
             yield from sweeps.stragglers(first)
         quota = 2 + self._plans // _PLANS_PER_SWEEP
         yield from sweeps.queue_sweep(first, self._kinds, self._tried, quota)
-        if self._replays:
-            yield from sweeps.rare_point_sweep(first, self._kinds, keys, self._tried, quota)
-        if self._replays and "delay_write" in self._kinds:
+        if not self._replays:
+            return
+        yield from sweeps.rare_point_sweep(first, self._kinds, keys, self._tried, quota)
+        if "delay_write" in self._kinds:
             yield from sweeps.stale_slot(first)
             has_room = min(keys.max_faults, keys.max_requests) > 1 and "abort" in self._kinds
             if has_room and self._plans % _PLANS_PER_ORPHAN == 0:

@@ -15,9 +15,7 @@ OnTightLoop = Callable[[int, int, int], None]
 
 
 class Network:
-    def __init__(
-        self, kernel: Kernel, deployment: Deployment, on_tight_loop: OnTightLoop | None = None
-    ) -> None:
+    def __init__(self, kernel: Kernel, deployment: Deployment, on_tight_loop: OnTightLoop) -> None:
         self.on_tight_loop = on_tight_loop
         link = deployment.scenario.link
         self.kernel = kernel
@@ -133,7 +131,7 @@ class SimRoutes:
         if now_ns - last_ns > 2 * network.latency_ns:
             count, first_ns = 0, now_ns
         self._rows[call, replica] = count + 1, first_ns, now_ns
-        if count + 1 == _TIGHT_LOOP_CALLS and network.on_tight_loop:
+        if count + 1 == _TIGHT_LOOP_CALLS:
             del self._rows[call, replica]
             network.on_tight_loop(self._address.node, _TIGHT_LOOP_CALLS, first_ns)
 
