@@ -243,6 +243,7 @@ class Bench:
         rate = result["executions"] / usage.cpu_s
         figure = f"{rate:.0f}, of {result['events_per_execution']:.0f} events each"
         self.row("Fuzzing at TP 2, 1P1D: executions a second", figure, "200", rate >= 200)
+        self.row("Fuzzing: the same", "", "300", rate >= 300)
 
 
 def main() -> int:
