@@ -1,7 +1,9 @@
 """NIXL over UCX: one-sided reads and writes of lists of descriptors."""
 
 import os
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -37,6 +39,7 @@ class NixlMover:
     def __init__(self, config: MoverConfig, nixl: ModuleType) -> None:
         self._nixl, self._device = nixl, config.device
         self._errors = tuple(getattr(nixl, name) for name in dir(nixl) if name.endswith("Error"))
+        self._agent_lock = threading.Lock()
         self.memory = allocate(config)
         self._buffers = {
             space: _Buffer(memory.data_ptr(), memory.device.index if memory.is_cuda else None)
@@ -64,12 +67,12 @@ class NixlMover:
 
     def link(self, process: int, peer_info: bytes) -> None:
         peer = self._peers[process] = msgspec.msgpack.decode(peer_info, type=_PeerInfo)
-        self._agent.loadRemoteMD(peer.metadata)
+        self._call(self._agent.loadRemoteMD, peer.metadata)
 
     def unlink(self, process: int) -> None:
         # The agent has forgotten the peer already if a transfer found it dead.
         with suppress(self._nixl.nixlNotFoundError):
-            self._agent.invalidateRemoteMD(self._peers.pop(process).name)
+            self._call(self._agent.invalidateRemoteMD, self._peers.pop(process).name)
 
     def move(self, process: int, source: Region, target: Region) -> bool | None:
         return self._transfer(self._nixl.NIXL_WRITE, self._peers[process], source, target)
@@ -86,7 +89,9 @@ class NixlMover:
         local = self._descriptors(self._buffers[own.space], own_offsets, lengths)
         remote = self._descriptors(peer.buffers[theirs.space], their_offsets, lengths)
         try:
-            handle = self._agent.createXferReq(operation, local, remote, peer.name, b"", [])
+            handle = self._call(
+                self._agent.createXferReq, operation, local, remote, peer.name, b"", []
+            )
         except self._errors:
             return False
         try:
@@ -95,17 +100,24 @@ class NixlMover:
             landed = False
         if landed is not None:  # or else UCX still uses the handle
             with suppress(*self._errors):
-                self._agent.releaseXferReq(handle)
+                self._call(self._agent.releaseXferReq, handle)
         return landed
 
     def _see_through(self, handle: int) -> bool | None:
-        status, began_s = self._agent.postXferReq(handle, b""), time.monotonic()
+        status, began_s = self._call(self._agent.postXferReq, handle, b""), time.monotonic()
         while status == self._nixl.NIXL_IN_PROG:
             if (waited_s := time.monotonic() - began_s) > _TIMEOUT_S:
                 return None
             time.sleep(min(max(waited_s / 8, _LEAST_POLL_S), _MOST_POLL_S))
-            status = self._agent.getXferStatus(handle)
+            status = self._call(self._agent.getXferStatus, handle)
         return bool(status == self._nixl.NIXL_SUCCESS)
+
+    def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
+        """The agent takes one call at a time, and `releaseXferReq` keeps the GIL while it waits
+        for its turn. That would stop the scheduler, and with it the renewal of leases.
+        """
+        with self._agent_lock:
+            return method(*arguments)
 
     def _descriptors(self, buffer: _Buffer, offsets: Offsets, lengths: Offsets) -> Any:
         devices = np.full_like(lengths, buffer.gpu or 0)
