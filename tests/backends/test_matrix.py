@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 
+from pdsim.core.errors import InputError
 from tests.backends.support import (
     CPU_TRANSPORTS,
     GPU_TRANSPORTS,
@@ -82,7 +83,12 @@ def check_all_reduce(backend, all_reduce, prefill_tp, record_property):
     "backend", [world("gpu", name) for name in GPU_TRANSPORTS if name not in ("gloo", "nixl")]
 )
 def test_all_reduce_at_tp2to2(backend, all_reduce, record_property):
-    check_all_reduce(backend, all_reduce, 2, record_property)
+    if (backend[1], all_reduce) != ("mooncake-intra", "mooncake"):
+        check_all_reduce(backend, all_reduce, 2, record_property)
+        return
+    with pytest.raises(InputError, match="cannot run beside `--transport mooncake-intra`"):
+        check_all_reduce(backend, all_reduce, 2, record_property)
+    record_property("cell", "refused")
 
 
 @pytest.mark.parametrize("all_reduce", ALL_REDUCES, ids="by_{}_".format)

@@ -131,6 +131,15 @@ class Fleet:
                 f"transfer.mode: pull needs reads, which `--transport {kind.name}` lacks; "
                 "use `--transport nixl` or `--transport mooncake`"
             )
+        sides = map(deployment.scenario.side, deployment.layouts)
+        if kind.name == "mooncake-intra" and any(
+            side.all_reduce == "mooncake" and side.tp_size > 1 for side in sides
+        ):
+            raise InputError(
+                "all_reduce: mooncake cannot run beside `--transport mooncake-intra`, because "
+                "Mooncake's process group would take that transport too, which refuses its host "
+                "memory; use `--transport mooncake` or another all_reduce"
+            )
         refusal = "torchrun owns the processes" if self._torchrun else kind.crash_refusal
         if refusal and any(isinstance(fault, Crash) for fault in deployment.scenario.faults):
             where = "under torchrun" if self._torchrun else f"on the {kind.name} transport"
