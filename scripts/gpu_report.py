@@ -9,6 +9,7 @@ TRANSPORTS = {
 }
 # By the first of these that occurs in a test's file and name.
 SECTIONS = {
+    "The job ": "Jobs that ended before their tests did",
     "test_matrix.test_tokens": "`toy` tokens equal the simulator's, with chunking and retraction",
     "test_features": "`toy` tokens equal the simulator's under each feature of the scheduler",
     "test_pull": "Pull transfers",

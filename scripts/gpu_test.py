@@ -34,10 +34,11 @@ ON_RANKS = [
 ALL_REDUCE = "tests/backends/test_all_reduce.py"
 COORDINATOR = "tests/backends/test_coordinator.py"
 COUNTEREXAMPLES = "tests/backends/test_counterexamples.py"
-FLASHINFER = "tests/backends/lamport/test_flashinfer_gpu.py"
+LAMPORT = "tests/backends/lamport"
+FLASHINFER = f"{LAMPORT}/test_flashinfer_gpu.py"
 FEATURES = "tests/backends/test_features.py"
 LATENCY = "benchmarks/latency.py"
-ELSEWHERE = [*ON_RANKS, FEATURES, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES, FLASHINFER]
+ELSEWHERE = [*ON_RANKS, FEATURES, ALL_REDUCE, COORDINATOR, COUNTEREXAMPLES, LAMPORT]
 TOPOLOGIES = ["tp2to2", "tp2to1", "tp1to2", "tp1to1"]  # the slowest first
 OTHER_TOPOLOGIES = f"not ({' or '.join(TOPOLOGIES)} or tp4to2 or llama)"
 NO_TESTS_STATUS = 5
@@ -80,7 +81,10 @@ STAGES = {
     ],
     "gloo": rank_jobs("gloo"),
     "nixl": [*rank_jobs("nixl"), ["tests/backends/test_pull.py", "-k", "llama"]],
-    "kernels": [["tests", *(f"--ignore={path}" for path in ELSEWHERE)]],
+    "kernels": [
+        [LAMPORT, f"--ignore={FLASHINFER}"],
+        ["tests", *(f"--ignore={path}" for path in ELSEWHERE)],
+    ],
     "flashinfer": [[FLASHINFER, "-k", selection] for selection in ("same_bits", "not same_bits")],
     "flashinfer-latency": [["benchmarks/flashinfer_latency.py"]],
     "lamport-latency": [["benchmarks/lamport_latency.py"]],
@@ -124,7 +128,7 @@ def run_job(options: argparse.Namespace, name: str, arguments: list[str]) -> lis
     if selection and status == NO_TESTS_STATUS:
         return []
     if is_benchmark or status not in (0, 1) or (status and not any(map(has_failed, cases))):
-        label = arguments[0] if is_benchmark else f"the job for {arguments[-1]}"
+        label = arguments[0] if is_benchmark else f"The job {name}"
         cases.append(case := ET.Element("testcase", classname="", name=label))
         ET.SubElement(case, "system-out").text = log.read_text(errors="replace")[-20_000:]
         if status:

@@ -50,7 +50,7 @@ def test_reference_has_no_finding_under_pull(backend, part, record_property):
 
 
 def check_plans(backend, part, mode, record_property):
-    record_property("row", part)
+    record_property("row", f"{part}, {mode}")
     plans = drawn_plans(backend[1], part, PLANS_IN_A_PART[backend[0]], mode)
     found, idle = [], 0
     for plan in plans:
