@@ -1,6 +1,8 @@
 """Priorities: the more urgent request goes first in every queue, and may preempt running ones."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, TypeVar
 
 from pdsim.core.batch import Batch
@@ -26,10 +28,32 @@ class Priorities(Part):
         assert keys
         self.scheduler = scheduler
         self.preemption_threshold = keys.preemption_threshold
+        # These queues have no bound, so they are kept by priority rather than sorted for each use.
+        self.__lines: dict[str, dict[int, OrderedDict[int, Any]]] = {
+            queue: defaultdict(OrderedDict) for queue in (PREFILL_WAITING, DECODE_PREALLOC)
+        }
 
     def by_urgency(self, reqs: Iterable[R]) -> list[R]:
         """Equals keep their order."""
         return sorted(reqs, key=lambda req: -req.request.priority)
+
+    def in_line(self, queue: str) -> Iterable[Any]:
+        """`prefill.waiting` or `decode.prealloc`, in the order of `by_urgency`."""
+        if type(self).by_urgency is not Priorities.by_urgency:
+            return self.by_urgency(self.scheduler.queues[queue].values())
+        lines = self.__lines[queue]
+        return chain.from_iterable([lines[each].values() for each in sorted(lines, reverse=True)])
+
+    def on_move(self, req: Req, queue: str) -> None:
+        priority = req.request.priority
+        if lines := self.__lines.get(req.queue):
+            if next(iter(self.scheduler.queues[req.queue].values())).request.priority < priority:
+                self.scheduler.reach("priority_overtook", req.rid)
+            del lines[priority][req.rid]
+            if not lines[priority]:
+                del lines[priority]
+        if queue in self.__lines:
+            self.__lines[queue][priority][req.rid] = req
 
     def outranks(self, req: Req, other: Req) -> bool:
         """Whether it may take the other's memory."""
@@ -54,17 +78,14 @@ class WithPriorities(Scheduler[Any]):
         self.priorities = parts.make(Priorities, self)
 
     def move(self, req: Any, queue: str) -> None:
-        ahead = next(iter(self.queues.get(req.queue, {}).values()), req)
-        is_in_line = req.queue in (PREFILL_WAITING, DECODE_PREALLOC)
-        if is_in_line and ahead.request.priority < req.request.priority:
-            self.reach("priority_overtook", req.rid)
+        self.priorities.on_move(req, queue)
         super().move(req, queue)
 
 
 class UrgentPromptsFirst(PrefillBatcher):
     def order_waiting(self) -> Iterable[PrefillReq]:
         priorities = _priorities(self.scheduler)
-        return filter(priorities.may_pass_retracted, priorities.by_urgency(super().order_waiting()))
+        return filter(priorities.may_pass_retracted, priorities.in_line(PREFILL_WAITING))
 
 
 class UrgentRequestsFirst(DecodeScheduler):
@@ -74,16 +95,16 @@ class UrgentRequestsFirst(DecodeScheduler):
         return not self.retracted or self.most_urgent() is not None
 
     def next_to_admit(self) -> DecodeReq | None:
-        ready = [req for req in self.prealloc.values() if req.rid not in self.handshaking]
-        return self.first_of(ready)
+        in_line = self.priorities.in_line(DECODE_PREALLOC)
+        return self.first_of(req for req in in_line if req.rid not in self.handshaking)
 
     def most_urgent(self) -> DecodeReq | None:
         """The next request to be given memory, unless one that was retracted comes before it."""
         return self.next_to_admit()
 
-    def first_of(self, reqs: Iterable[DecodeReq]) -> DecodeReq | None:
-        ordered = self.priorities.by_urgency(reqs)
-        return ordered[0] if ordered and self.priorities.may_pass_retracted(ordered[0]) else None
+    def first_of(self, in_line: Iterable[DecodeReq]) -> DecodeReq | None:
+        first = next(iter(in_line), None)
+        return first if first and self.priorities.may_pass_retracted(first) else None
 
     def order_retracted(self) -> Iterable[DecodeReq]:
         return [] if self.most_urgent() else self.priorities.by_urgency(super().order_retracted())
@@ -119,7 +140,7 @@ class UrgentRequestsFirst(DecodeScheduler):
 
 class UrgentFirstWhenColocated(UrgentRequestsFirst, ColocatedScheduler):
     def most_urgent(self) -> DecodeReq | None:
-        return self.first_of(self.prompts.values())
+        return self.first_of(self.priorities.in_line(PREFILL_WAITING))
 
     def enqueue(self, req: DecodeReq) -> None:
         super().enqueue(req)

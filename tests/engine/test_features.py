@@ -12,7 +12,7 @@ from pdsim.scenario.resolve import resolve
 from pdsim.scenario.toy import Oracle
 from pdsim.workloads import open_workload
 from tests.engine.features import FEATURES, busy
-from tests.support import Log, simulate
+from tests.support import Log, simulate, with_patch
 
 DP = ["decode.tp_size=2", "decode.dp_size=2", "decode.enable_dp_attention=true"]
 LAYOUTS = {
@@ -135,6 +135,32 @@ def test_an_urgent_request_preempts_past_the_threshold(threshold, preemptions):
     )
     assert (run.result.completed, run.result.features["preemptions"]) == (2, preemptions)
     assert (run.requests[1].ttft_ms < 150) == bool(preemptions)
+
+
+def test_a_patch_of_by_urgency_orders_the_long_queues(tmp_path):
+    script = [{"input_tokens": 8, "output_tokens": 2, "priority": n % 3} for n in range(9)]
+
+    def order(key=None):
+        source = (
+            f"class P(Priorities):\n def by_urgency(self, reqs): return sorted(reqs, key={key})"
+        )
+        patches = with_patch(tmp_path, source) if key else []
+        keys = {"decode": {"max_total_tokens": 10, "num_reserved_decode_tokens": 0}}
+        run = simulate(script, priority={}, patches=patches, **keys)
+        return [each.id for each in sorted(run.requests, key=lambda each: each.first_token_ns)]
+
+    assert order() == order("lambda req: -req.request.priority") == [2, 5, 8, 1, 4, 7, 0, 3, 6]
+    assert order("lambda req: req.request.priority") == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+
+
+def test_an_overloaded_prefill_under_pull_does_not_poll_its_whole_queue():
+    def events_each(requests):
+        keys = {"transfer": {"mode": "pull"}, "prefill": {"max_running_requests": 1}}
+        result = simulate([(0, 4, 1)] * requests, **keys).result
+        assert result.completed == requests
+        return result.events / requests
+
+    assert events_each(400) < 1.5 * events_each(100)
 
 
 @pytest.mark.parametrize(
