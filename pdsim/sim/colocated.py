@@ -18,7 +18,7 @@ class SharedProvenance(Provenance):
 
     def prefill(self, rows: list[Row]) -> None:
         for row in rows:
-            self._claim(self._pages_from(row, row.start), None)
+            self._alert(self._pages_from(row, row.start))
         super().prefill(rows)
 
     def check_prompt(self, row: Row) -> None:

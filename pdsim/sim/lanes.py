@@ -23,7 +23,7 @@ class OwnLane(Provenance):
 
     def prefill(self, rows: list[Row]) -> None:
         for row in rows:
-            self._claim(row.pages, None)
+            self._alert(row.pages)
         super().prefill(rows)
 
 

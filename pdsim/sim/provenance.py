@@ -138,7 +138,15 @@ class Provenance:
     def _watched_pages(self, row: Row) -> Pages:
         return row.pages
 
-    def _claim(self, pages: Pages, sequence: Sequence | None) -> None:
+    def _alert(self, pages: Pages) -> None:
+        """Somebody else is about to use these pages."""
+        size, sequences = self._page_size, self._sequences
+        for first, count in pages if sequences else ():
+            for watcher in self._watchers.values(first * size, (first + count) * size):
+                if watcher and watcher.row.rid in sequences:
+                    self._settle(watcher)
+
+    def _claim(self, pages: Pages, sequence: Sequence) -> None:
         size = self._page_size
         for first, count in pages:
             for watcher in self._watchers.put(first * size, (first + count) * size, sequence):
@@ -220,8 +228,7 @@ class Provenance:
 
     def read(self, pages: Pages, heads: HeadSlice | None = None) -> Snapshot:
         """Cells by their offset among `pages`, for the given local heads or all of them."""
-        if self._sequences:
-            self._claim(pages, None)
+        self._alert(pages)
         size, snapshot = self._page_size, []
         for (stage, head), plane in self._planes.items():
             local = head - self._first_head
@@ -244,7 +251,7 @@ class Provenance:
         return snapshot
 
     def write(self, snapshot: Snapshot, pages: Pages, writer: Writer) -> None:
-        self._claim(pages, None)
+        self._alert(pages)
         size = self._page_size
         for stage, local, cells in snapshot:
             plane = self._planes.get((stage, self._first_head + local))

@@ -25,6 +25,10 @@ class Ranges(Generic[T]):
         values[first:after] = value, values[after - 1]
         return overlapped
 
+    def values(self, start: int, end: int) -> list[T | None]:
+        first = bisect_right(self._starts, start)
+        return self._values[first - 1 : bisect_left(self._starts, end, first)]
+
     def items(self, start: int, end: int) -> list[tuple[int, int, T | None]]:
         starts, values = self._starts, self._values
         first = bisect_right(starts, start)
