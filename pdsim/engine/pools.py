@@ -13,16 +13,22 @@ class PoolExhausted(Exception):
 
 
 class PagePool:
-    """Hands out the lowest run that fits, so that transfers have few pieces."""
+    """Hands out the lowest run that fits, so that transfers have few pieces.
 
-    def __init__(self, name: str, size: int, emit: Callable[[Event], None], first: int = 0) -> None:
+    `room` is how many page numbers it may choose from, if that is more than its pages.
+    """
+
+    def __init__(
+        self, name: str, size: int, emit: Callable[[Event], None], first: int = 0, room: int = 0
+    ) -> None:
         self.name = name
         self.size = size
         self.free = size
         self._emit = emit
         self._first = first
+        self._room = room or size
         self._starts = [first]
-        self._counts = [size]
+        self._counts = [self._room]
 
     def take(self, owner: int, count: int) -> Pages:
         if count > self.free:
@@ -58,7 +64,7 @@ class PagePool:
 
     def reset(self) -> None:
         self._emit(PoolReset(self.name))
-        self.free, self._starts, self._counts = self.size, [self._first], [self.size]
+        self.free, self._starts, self._counts = self.size, [self._first], [self._room]
 
     def _take_from(self, index: int, count: int) -> tuple[int, int]:
         first = self._starts[index]

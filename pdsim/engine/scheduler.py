@@ -93,7 +93,8 @@ class Scheduler(Part, Generic[R]):
         self.__quarantine_name, self.__done_name = f"{place.role}.quarantine", f"{place.role}.done"
 
     def make_page_pool(self) -> PagePool:
-        return PagePool("pages", self.capacity.pages, self.emit)
+        capacity = self.capacity
+        return PagePool("pages", capacity.pages, self.emit, room=capacity.page_numbers)
 
     # The loops
 

@@ -54,7 +54,7 @@ class HostTier(Part):
         self.scheduler = scheduler
         self.kv = scheduler.kv
         stretch = self.kv.space.host
-        pool = PagePool("host_pages", stretch.count, scheduler.emit, stretch.first)
+        pool = PagePool("host_pages", stretch.count, scheduler.emit, stretch.first, stretch.room)
         self.host_pages = self.kv.add_pool(pool)
         self.tree = RadixCache(pool, scheduler.page_size, self.__emit_for_tree)
         self.writes: dict[int, HostWrite] = {}

@@ -42,7 +42,9 @@ class HybridMemory(Part):
         self.page_size = scheduler.page_size
         self.window_tokens = deployment.window_tokens
         windows, states = kv.space.window, kv.space.state
-        self.windows = kv.add_pool(PagePool("window_pages", windows.count, emit, windows.first))
+        self.windows = kv.add_pool(
+            PagePool("window_pages", windows.count, emit, windows.first, windows.room)
+        )
         self.states = kv.add_pool(PagePool("states", states.count, emit, states.first))
         self.holdings: dict[int, Holding] = {}
         self.starts: dict[int, Start] = {}

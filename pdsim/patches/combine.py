@@ -29,6 +29,7 @@ def combine(
     skips_iterations: bool = True,
     looks_ahead: bool = True,
     features: Collection[Feature] = (),
+    overdraws: bool = False,
 ) -> PatchedParts:
     """Refuses two of `patches` that replace the same piece, unless one extends the other."""
     base_patches = _included([scheduler] if scheduler else [])
@@ -43,9 +44,8 @@ def combine(
         (engine_base(each.part), name) for each in (*own, *base) for name in vars(each.part)
     ]
     shortcuts = mixins_for(features)
-    # A pool's own count of free pages leaves out those that were taken ahead of need.
-    if looks_ahead and "free" not in names_used(own_parts):
-        shortcuts += choice.keeping_pages(replaced)
+    if looks_ahead:
+        shortcuts = choice.keeping_pages(shortcuts, replaced, names_used(own_parts), overdraws)
     if skips_iterations:
         acts_unseen = bool(base or transfer) or watch.acts_unseen(own_parts)
         shortcuts += choice.skipping_iterations(replaced, acts_unseen)

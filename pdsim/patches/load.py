@@ -17,6 +17,7 @@ from pdsim.patches.patch import Patch
 from pdsim.scenario.features import Feature, features_of
 from pdsim.scenario.model_config import load_model
 from pdsim.scenario.schema import Scenario
+from pdsim.shortcuts.roomy_pools import grows_beside_a_cache
 
 # Each module here is one patch, named as the module with dashes, in its attribute PATCH.
 _BUNDLED = "pdsim.patches.bundled"
@@ -27,13 +28,14 @@ _RELEASES = {
 }
 
 
-def load_parts(scenario: Scenario, literal: bool = False) -> PatchedParts:
-    """`literal` leaves the shortcuts out."""
+def load_parts(scenario: Scenario, literal: bool = False, has_room: bool = False) -> PatchedParts:
+    """`literal` leaves the shortcuts out. `has_room`: the deployment is from `with_room`."""
     patches: tuple[Any, ...] = tuple(load_patch(name) for name in scenario.patches)
     # Where each piece of a write costs time, it matters which pages a request gets.
     looks_ahead = not literal or bool(scenario.link.piece_us)
     features = features_of(scenario, load_model(scenario))
-    return _combined(patches, scenario.scheduler, not literal, looks_ahead, features)
+    overdraws = has_room and grows_beside_a_cache(scenario)
+    return _combined(patches, scenario.scheduler, not literal, looks_ahead, features, overdraws)
 
 
 def load_patch(name: str) -> type[Patch]:
@@ -98,8 +100,11 @@ def _combined(
     skips_iterations: bool,
     looks_ahead: bool,
     features: frozenset[Feature],
+    overdraws: bool,
 ) -> PatchedParts:
-    return combine(patches, _scheduler(scheduler), skips_iterations, looks_ahead, features)
+    return combine(
+        patches, _scheduler(scheduler), skips_iterations, looks_ahead, features, overdraws
+    )
 
 
 def _scheduler(name: str) -> type[Patch] | None:

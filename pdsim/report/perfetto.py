@@ -193,7 +193,9 @@ class Trace:
 
     def _count_pages(self, node: int, at_ns: int, change: int) -> None:
         self._pages[node] += change
-        self._put("C", node, 0, at_ns, "KV", args={"pages": self._pages[node]})
+        # Pages taken ahead of need may overdraw the pool.
+        size = self._deployment.capacities[self._deployment.place(node).role].pages
+        self._put("C", node, 0, at_ns, "KV", args={"pages": min(size, self._pages[node])})
 
     def _mark(self, node: int, at_ns: int, name: str, **facts: object) -> Spot:
         return self._slice(node, "scheduler", at_ns, at_ns, printable(name), facts)

@@ -1,6 +1,7 @@
 """A scenario with every name looked up, every size worked out and every rule checked."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pdsim.core.keys import Role
 from pdsim.core.life_cycle import LifeCycle
@@ -24,10 +25,20 @@ class Capacity(Struct, frozen=True):
     window_tokens: int = 0
     state_slots: int = 0
     beside_pages: PageSpace | None = None  # None: the rank has nothing but its pages of KV
+    numbers_per_page: int = 1
 
     @property
     def space(self) -> PageSpace:
         return self.beside_pages or PageSpace.of_kv(self.pages)
+
+    @property
+    def page_numbers(self) -> int:
+        """Of KV."""
+        return self.pages * self.numbers_per_page
+
+    def spread(self, numbers_per_page: int) -> "Capacity":
+        space = self.beside_pages and self.beside_pages.spread(numbers_per_page)
+        return replace(self, beside_pages=space, numbers_per_page=numbers_per_page)
 
 
 class Deployment(Struct, frozen=True):
@@ -64,6 +75,11 @@ class Deployment(Struct, frozen=True):
     def decode_prefills(self) -> bool:
         """Whether a decode rank may compute prompts too."""
         return self.scenario.colocated or self.scenario.transfer.recomputes
+
+    @property
+    def has_room(self) -> bool:
+        """Whether its pools have more page numbers than pages."""
+        return self.capacities["decode"].numbers_per_page > 1
 
     def place(self, node: int) -> Place:
         return self.places[node - 1]

@@ -85,7 +85,7 @@ def execute(scenario: Scenario, with_tokens: bool = False) -> Execution:
     deployment = resolve(scenario)
     workload = open_workload(scenario)
     judge = simulate(
-        deployment, workload, RunOptions(), with_tokens, _STEPS_WITHOUT_PROGRESS, may_slice=False
+        deployment, workload, RunOptions(), with_tokens, _STEPS_WITHOUT_PROGRESS, is_searching=True
     )
     return Execution(judge.deployment, judge.finding, judge.history.recent, judge.pieces_run)
 

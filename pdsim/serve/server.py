@@ -23,6 +23,7 @@ from pdsim.serve.endpoint import Endpoint
 from pdsim.serve.prompts import Tokenizer
 from pdsim.serve.tally import Tally
 from pdsim.serve.tickets import Worker
+from pdsim.shortcuts.roomy_pools import with_room
 from pdsim.sim.runaway import stop_runaways
 
 _LAST_PORT = 65535
@@ -56,7 +57,8 @@ class Server:
 
     def __init__(self, deployment: Deployment, options: ServeOptions) -> None:
         self.ports: dict[Worker | None, int] = {}
-        self.parts = load_parts(deployment.scenario)
+        deployment = with_room(deployment)
+        self.parts = load_parts(deployment.scenario, has_room=deployment.has_room)
         self._options = options
         self._tokenizer = Tokenizer(deployment, options.tokenizer)
         self._tally = Tally(deployment)

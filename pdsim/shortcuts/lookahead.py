@@ -44,6 +44,10 @@ class SparePages(KVMemory):
             available += (req.capacity_tokens - req.kv_tokens) // size
         return available
 
+    def unused_pages(self) -> int:
+        """Free or spare."""
+        return self.available_pages() - self.cache.evictable_pages
+
     def make_free(self, count: int) -> None:
         if count > self.pages.free:
             self.take_back_spare()
@@ -75,12 +79,15 @@ class Lookahead(DecodeMemory):
         for_drafts = self.pages_lacking(full) - len(full)
         share = max(1, (kv.pages.free - for_drafts) // len(self.running))
         for req in full:
-            # One more than the last step needs, for the step that overlap runs past the end.
-            tokens = min(req.final_kv_tokens + 1 - req.kv_tokens, _LOOKAHEAD_TOKENS)
-            count = min(pages_for(tokens, self.page_size), share)
+            count = min(self.pages_ahead(req), share)
             if self.scheduler.deployment.step_tokens > 1:
                 count = max(1, count) - 1 + self.pages_lacking((req,))
             kv.take_pages(req, count)
+
+    def pages_ahead(self, req: DecodeReq) -> int:
+        # One more than the last step needs, for the step that overlap runs past the end.
+        tokens = min(req.final_kv_tokens + 1 - req.kv_tokens, _LOOKAHEAD_TOKENS)
+        return pages_for(tokens, self.page_size)
 
     def give_back(self, req: DecodeReq) -> None:
         """They are spare pages like any other."""

@@ -17,6 +17,8 @@ class MultiStepDecode(DecodeScheduler):
             left = (end if end < req.capacity_tokens else req.capacity_tokens) - req.kv_tokens
             if left < steps:
                 steps = left
+        if self.kv.pages.free < 0 and self.running:
+            steps = min(steps, self.__steps_before_eviction())
         return Horizon(steps, self.overlap) if steps > 0 else None
 
     def catch_up(self, stepped: MultiStepOutput) -> None:
@@ -27,6 +29,15 @@ class MultiStepDecode(DecodeScheduler):
             self.note_tokens(reqs, stepped.tokens[-len(reqs) :])
         if self.is_leader and reqs:
             self.emit(Streamed(list(self.running), stepped.tokens, steps, stepped.cadence))
+
+    def __steps_before_eviction(self) -> int:
+        """In an overdrawn pool, a step that begins a spare page may have to evict for it."""
+        kv, size = self.kv, self.page_size
+        pages_each, more = divmod(
+            kv.available_pages() - kv.cache.evictable_pages, len(self.running)
+        )
+        left_in_page = sorted([-req.kv_tokens % size for req in self.running.values()])
+        return pages_each * size + left_in_page[more]
 
 
 class MultiStepColocated(MultiStepDecode, ColocatedScheduler):

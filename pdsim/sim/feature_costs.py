@@ -16,7 +16,7 @@ class FeatureCosts:
         self.draft_tokens = deployment.step_tokens
         capacity = deployment.capacities[role]
         page_bytes = scenario.page_size * footprint_of(deployment.model, layout).kv_bytes_per_token
-        self._space = capacity.beside_pages or PageSpace.of_kv(capacity.pages, page_bytes)
+        self._space = capacity.beside_pages or PageSpace.of_kv(capacity.page_numbers, page_bytes)
         self._hardware = deployment.hardware
         self._layers = deployment.model.layers
         self._is_timed = bool(scenario.timing)

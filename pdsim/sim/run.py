@@ -11,6 +11,7 @@ from pdsim.core.result import Run, RunOptions
 from pdsim.judge.judge import Judge
 from pdsim.patches.load import load_parts
 from pdsim.scenario.deployment import Deployment
+from pdsim.shortcuts.roomy_pools import with_room
 from pdsim.shortcuts.slices import in_whole, slice_of
 from pdsim.sim.audit import early_arrivals
 from pdsim.sim.calibrated import over_transport
@@ -39,10 +40,12 @@ def simulate(
     options: RunOptions,
     computes_tokens: bool = True,
     steps_without_progress: int = _STEPS_WITHOUT_PROGRESS,
-    may_slice: bool = True,
+    is_searching: bool = False,
 ) -> Judge:
     computes_tokens = computes_tokens and deployment.model.is_toy
-    parts = load_parts(deployment.scenario, options.literal)
+    if not (is_searching or options.literal):
+        deployment = with_room(deployment)
+    parts = load_parts(deployment.scenario, options.literal, deployment.has_room)
     parks = not options.literal
     skips = parks and not options.on_forward  # a trace shows every step of every rank
     deployment = parts.declared_in(deployment)
@@ -50,7 +53,7 @@ def simulate(
     is_trusted = parts.treats_ranks_alike and not (
         parts.mixins and deployment.scenario.workload.script
     )
-    part = slice_of(deployment) if skips and may_slice and is_trusted else deployment
+    part = slice_of(deployment) if skips and is_trusted and not is_searching else deployment
     observers = in_whole(options.observers, part, deployment)
     judge = Judge(part, simulated(computes_tokens, tells_all=True), observers)
     world = World(part, judge, parks, skips, computes_tokens, costs_of=deployment)

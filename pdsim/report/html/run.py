@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from heapq import nlargest
-from itertools import cycle
+from itertools import cycle, zip_longest
 from operator import attrgetter
 from statistics import median
 from typing import Any
@@ -115,8 +115,12 @@ def _timelines(
     for role in ROLES:
         layout = deployment.layouts[role]
         pages = deployment.capacities[role].pages * layout.replicas * layout.dp_size
+        used = {kind: means.get(f"{role}.{kind}", []) for kind in _POOLS}
+        # Pages taken ahead of need may overdraw the pool.
+        beside = zip_longest(used["pages"], used["cache"], fillvalue=0)
+        used["pages"] = [min(held, pages - cached) for held, cached in beside]
         series = [
-            Series(name, colour, [100 * mean / pages for mean in means.get(f"{role}.{kind}", ())])
+            Series(name, colour, [100 * mean / pages for mean in used[kind]])
             for kind, (name, colour) in _POOLS.items()
         ]
         title = f"KV use on {role}, % of {pages * deployment.scenario.page_size:,} tokens"
