@@ -10,11 +10,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import yaml
 
@@ -214,14 +215,20 @@ class Bench:
             ("overloaded", {}, OVERLOAD),
             ("steady, with every feature", FEATURES, SHARING),
             ("overloaded, with every feature", FEATURES, SHARING | {"rate_per_s": 400}),
+            ("colocated", {"colocated": True}, POISSON),
         ):
-            scenario = keys | {"timeouts": NO_TIMEOUTS}
             small, large = (
-                pdsim("run", scenario | {"workload": workload | {"requests": count}})
+                keys | {"timeouts": NO_TIMEOUTS, "workload": workload | {"requests": count}}
                 for count in (4000, 40_000)
             )
-            ratio = large.cpu_s / small.cpu_s
-            figure = f"{ratio:.1f} ({large.cpu_s:.1f} s against {small.cpu_s:.1f} s)"
+            # The short run is repeated beside the long one, so that both meet the same drift.
+            with ThreadPoolExecutor(1) as beside:
+                long_run, short_runs = beside.submit(pdsim, "run", large), [pdsim("run", small)]
+                while not long_run.done():
+                    short_runs.append(pdsim("run", small))
+            large_s, small_s = long_run.result().cpu_s, mean(each.cpu_s for each in short_runs)
+            ratio = large_s / small_s
+            figure = f"{ratio:.1f} ({large_s:.1f} s against {small_s:.1f} s)"
             self.row(f"40,000 requests over 4,000, {name}", figure, "11", ratio <= 11)
 
     def million(self) -> None:
