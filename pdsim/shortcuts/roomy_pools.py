@@ -25,10 +25,11 @@ _NUMBERS_PER_PAGE = 3
 def with_room(deployment: Deployment) -> Deployment:
     """The deployment itself, where it may matter which pages a request gets."""
     scenario = deployment.scenario
+    # A faulty write lands in whoever has its pages next, and a write's pieces may cost time.
+    matters_to_transfers = scenario.faults or scenario.link.piece_us
     if (
         deployment.model.is_toy
-        or scenario.faults
-        or scenario.link.piece_us
+        or (matters_to_transfers and not scenario.colocated)
         or scenario.scheduler != "reference"
         or (scenario.patches and scenario.workload.script)  # it may be a counterexample
     ):
