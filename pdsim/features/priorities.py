@@ -21,6 +21,8 @@ from pdsim.scenario.topology import Place
 
 R = TypeVar("R", bound=Req)
 
+_LINES = (PREFILL_WAITING, DECODE_PREALLOC)  # the queues that grow under overload
+
 
 class Priorities(Part):
     def __init__(self, scheduler: Scheduler[Any]) -> None:
@@ -28,32 +30,19 @@ class Priorities(Part):
         assert keys
         self.scheduler = scheduler
         self.preemption_threshold = keys.preemption_threshold
-        # These queues have no bound, so they are kept by priority rather than sorted for each use.
-        self.__lines: dict[str, dict[int, OrderedDict[int, Any]]] = {
-            queue: defaultdict(OrderedDict) for queue in (PREFILL_WAITING, DECODE_PREALLOC)
-        }
 
     def by_urgency(self, reqs: Iterable[R]) -> list[R]:
         """Equals keep their order."""
         return sorted(reqs, key=lambda req: -req.request.priority)
 
     def in_line(self, queue: str) -> Iterable[Any]:
-        """`prefill.waiting` or `decode.prealloc`, in the order of `by_urgency`."""
-        if type(self).by_urgency is not Priorities.by_urgency:
-            return self.by_urgency(self.scheduler.queues[queue].values())
-        lines = self.__lines[queue]
-        return chain.from_iterable([lines[each].values() for each in sorted(lines, reverse=True)])
+        return self.by_urgency(self.scheduler.queues[queue].values())
 
     def on_move(self, req: Req, queue: str) -> None:
-        priority = req.request.priority
-        if lines := self.__lines.get(req.queue):
-            if next(iter(self.scheduler.queues[req.queue].values())).request.priority < priority:
+        if req.queue in _LINES:
+            ahead = next(iter(self.scheduler.queues[req.queue].values()), req)
+            if ahead.request.priority < req.request.priority:
                 self.scheduler.reach("priority_overtook", req.rid)
-            del lines[priority][req.rid]
-            if not lines[priority]:
-                del lines[priority]
-        if queue in self.__lines:
-            self.__lines[queue][priority][req.rid] = req
 
     def outranks(self, req: Req, other: Req) -> bool:
         """Whether it may take the other's memory."""
@@ -70,12 +59,36 @@ class Priorities(Part):
         return victims if sum([each.kv_tokens for each in victims]) >= lacking_tokens else []
 
 
+class IndexedPriorities(Priorities):
+    """It need not sort a long queue for each use. A patch could change one behind its back."""
+
+    def __init__(self, scheduler: Scheduler[Any]) -> None:
+        super().__init__(scheduler)
+        self.__lines: dict[str, dict[int, OrderedDict[int, Req]]] = {
+            queue: defaultdict(OrderedDict) for queue in _LINES
+        }
+
+    def in_line(self, queue: str) -> Iterable[Any]:
+        lines = self.__lines[queue]
+        return chain.from_iterable([lines[each].values() for each in sorted(lines, reverse=True)])
+
+    def on_move(self, req: Req, queue: str) -> None:
+        super().on_move(req, queue)
+        priority = req.request.priority
+        if lines := self.__lines.get(req.queue):
+            del lines[priority][req.rid]
+            if not lines[priority]:
+                del lines[priority]
+        if queue in _LINES:
+            self.__lines[queue][priority][req.rid] = req
+
+
 class WithPriorities(Scheduler[Any]):
     def __init__(
         self, deployment: Deployment, place: Place, ports: RankPorts, parts: Parts
     ) -> None:
         super().__init__(deployment, place, ports, parts)
-        self.priorities = parts.make(Priorities, self)
+        self.priorities = parts.make(Priorities if parts.mixins else IndexedPriorities, self)
 
     def move(self, req: Any, queue: str) -> None:
         self.priorities.on_move(req, queue)

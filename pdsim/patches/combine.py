@@ -13,7 +13,7 @@ from pdsim.patches.bytecode import methods_of, names_used
 from pdsim.patches.checks import Mixin
 from pdsim.patches.patch import Patch, mixins_of
 from pdsim.scenario.features import Feature
-from pdsim.shortcuts import choice
+from pdsim.shortcuts import choice, roomy_pools
 
 
 class PatchedParts(Parts):
@@ -44,8 +44,11 @@ def combine(
         (engine_base(each.part), name) for each in (*own, *base) for name in vars(each.part)
     ]
     shortcuts = mixins_for(features)
-    if looks_ahead:
-        shortcuts = choice.keeping_pages(shortcuts, replaced, names_used(own_parts), overdraws)
+    if overdraws:
+        shortcuts = roomy_pools.overdrawing(shortcuts)
+    # A pool's own count of free pages leaves out those that were taken ahead of need.
+    elif looks_ahead and "free" not in names_used(own_parts):
+        shortcuts += choice.keeping_pages(replaced)
     if skips_iterations:
         acts_unseen = bool(base or transfer) or watch.acts_unseen(own_parts)
         shortcuts += choice.skipping_iterations(replaced, acts_unseen)

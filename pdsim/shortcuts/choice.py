@@ -9,31 +9,24 @@ from pdsim.engine.parts import Part
 from pdsim.engine.prefill import PrefillScheduler
 from pdsim.engine.transfer.push_sender import KVSender
 from pdsim.engine.transfer.routed_end import RoutedEnd
-from pdsim.shortcuts import early_parking, lookahead, roomy_pools
+from pdsim.shortcuts import early_parking, lookahead
 from pdsim.shortcuts.multi_step import MultiStepColocated, MultiStepDecode
 from pdsim.shortcuts.parking import Parking, PipelineParking
+from pdsim.shortcuts.short_ballots import ShortBallots
 
 Replaced = Collection[tuple[type[Part], str]]  # each piece's part and name
 
 
-def keeping_pages(
-    features: list[type[Part]], replaced: Replaced, names_used: Collection[str], overdraws: bool
-) -> list[type[Part]]:
-    """The features, with the shortcuts that decide which pages a request gets, if they hold."""
-    # A pool's own count of free pages leaves out those that were taken ahead of need.
-    if "free" in names_used or _replaces(
-        replaced, lookahead.PIECES, DecodeScheduler, DecodeMemory, KVMemory
-    ):
-        return features
-    # A patch that tests for a full request by itself would step past an eviction.
-    if overdraws and "capacity_tokens" not in names_used:
-        return [roomy_pools.StepsAsWithoutSpare, *features, *roomy_pools.OVERDRAFT]
-    return [*features, lookahead.SparePages, lookahead.Lookahead]
+def keeping_pages(replaced: Replaced) -> list[type[Part]]:
+    """The shortcut that decides which pages a request gets, if it still holds."""
+    if _replaces(replaced, lookahead.PIECES, DecodeScheduler, DecodeMemory, KVMemory):
+        return []
+    return [lookahead.SparePages, lookahead.Lookahead]
 
 
 def skipping_iterations(replaced: Replaced, acts_unseen: bool) -> list[type[Part]]:
     """`acts_unseen`: some patch may act other than in a piece whose calls are seen."""
-    shortcuts: list[type[Part]] = []
+    shortcuts: list[type[Part]] = [] if replaced else [ShortBallots]
     if not acts_unseen:
         shortcuts += [MultiStepColocated, MultiStepDecode]
         if not _replaces(replaced, early_parking.PREFILL_PIECES, PrefillScheduler, KVSender):

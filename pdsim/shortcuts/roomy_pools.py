@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pdsim.core.pages import Pages, join, pages_for
 from pdsim.engine.decode_memory import DecodeMemory
+from pdsim.engine.parts import Part
 from pdsim.engine.pools import PagePool, PoolExhausted
 from pdsim.engine.req import DecodeReq
 from pdsim.engine.scheduler import Scheduler
@@ -31,7 +32,7 @@ def with_room(deployment: Deployment) -> Deployment:
         deployment.model.is_toy
         or (matters_to_transfers and not scenario.colocated)
         or scenario.scheduler != "reference"
-        or (scenario.patches and scenario.workload.script)  # it may be a counterexample
+        or scenario.patches  # memory that one frees too early must be used again, to show it
     ):
         return deployment
     capacities = deployment.capacities.items()
@@ -64,7 +65,7 @@ class Overdrawing(Scheduler[Any]):
 
 
 class SpareOnOverdraft(SparePages):
-    """Spare pages are never taken back. The cache is evicted as they come into use."""
+    """No spare page is taken back. The step that first uses one evicts for it, if need be."""
 
     def make_free(self, count: int) -> None:
         if count > self.pages.free and (short := count - self.unused_pages()) > 0:
@@ -107,4 +108,5 @@ class StepsAsWithoutSpare(DecodeMemory):
         return -sum([(-req.kv_tokens % size - step) // size for req in reqs])
 
 
-OVERDRAFT = (Overdrawing, SpareOnOverdraft, GrowthOnOverdraft)
+def overdrawing(features: list[type[Part]]) -> list[type[Part]]:
+    return [StepsAsWithoutSpare, *features, Overdrawing, SpareOnOverdraft, GrowthOnOverdraft]

@@ -12,6 +12,7 @@ from pdsim.scenario.resolve import resolve
 from pdsim.scenario.toy import Oracle
 from pdsim.workloads import open_workload
 from tests.engine.features import FEATURES, busy
+from tests.engine.test_equivalence import assert_same_as_literal
 from tests.support import Log, simulate, with_patch
 
 DP = ["decode.tp_size=2", "decode.dp_size=2", "decode.enable_dp_attention=true"]
@@ -151,6 +152,13 @@ def test_a_patch_of_by_urgency_orders_the_long_queues(tmp_path):
 
     assert order() == order("lambda req: -req.request.priority") == [2, 5, 8, 1, 4, 7, 0, 3, 6]
     assert order("lambda req: req.request.priority") == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+
+
+@pytest.mark.parametrize("pp_size", [1, 2])
+def test_short_ballots_agree_with_literal_stepping(pp_size):
+    prefill = {"pp_size": pp_size, "max_running_requests": 40}
+    workload = {"script": [{"input_tokens": 4, "output_tokens": 1}] * 400}
+    assert_same_as_literal({"transfer": {"mode": "pull"}, "prefill": prefill, "workload": workload})
 
 
 def test_an_overloaded_prefill_under_pull_does_not_poll_its_whole_queue():

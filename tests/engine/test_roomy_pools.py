@@ -81,17 +81,24 @@ def test_a_request_takes_its_pages_in_few_runs_from_a_full_pool():
     assert sum(len(event.runs) for _, _, event in log.of(Acquired, pool="pages")) < 3 * 120
 
 
-def test_a_patch_that_finds_full_requests_by_itself_still_evicts_in_time(tmp_path):
-    patch = """
-    class Decode(DecodeScheduler):
-        async def next_batch(self):
-            for req in list(self.waiting.values()):
-                self.join(req)
-            if any(req.kv_tokens >= req.capacity_tokens for req in self.running.values()):
-                await self.make_room()
-            return self.next_step()
-    """
-    lengths = {"requests": 12, "rate_per_s": 16, "input_tokens": 200, "output_tokens": 150}
-    keys = {"decode": {"max_total_tokens": 1500, "enable_radix_cache": True}, "workload": lengths}
-    keys["patches"] = with_patch(tmp_path, patch)
-    assert evictions(keys) == evictions(keys, literal=True)
+def test_a_patch_cannot_overdraw_a_pool(tmp_path):
+    patch = "class P(PrefillScheduler):\n def setup(self): self.kv.pages.take(0, 1500)"
+    keys = {"prefill": {"max_total_tokens": 1000}, "decode": {"enable_radix_cache": True}}
+    finding = pdsim.run(keys | {"patches": with_patch(tmp_path, patch)}).result.finding
+    assert "1500 pages wanted, 1000 free" in finding.summary
+
+
+def test_pages_that_a_patch_frees_too_early_are_still_used_again():
+    keys = {
+        "seed": 1002,
+        "page_size": 16,
+        "decode": {
+            "max_total_tokens": 400,
+            "num_reserved_decode_tokens": 0,
+            "enable_radix_cache": True,
+        },
+        "workload": {"requests": 10, "input_tokens": between(70, 130), "prefixes": 2},
+        "transfer": {"mode": "pull", "kv_load_failure_policy": "recompute"},
+        "patches": ["overlapped-step-writes-into-reassigned-block"],
+    }
+    assert pdsim.run(keys).result.verdict == "corruption"

@@ -4,7 +4,6 @@ The leader alone times a lease and hears of its end; the other ranks follow its 
 the request's metadata slot as it frees the pages, which is how a reader can tell that they went.
 """
 
-from itertools import islice
 from typing import Any
 
 from pdsim.core.events import Acquired, Released
@@ -13,8 +12,6 @@ from pdsim.core.messages import Heartbeat, KVPoll, Lease, LegEnded, Message, Not
 from pdsim.engine.req import PrefillReq
 from pdsim.engine.scheduler import Scheduler
 from pdsim.engine.transfer.ends import PrefillEnd
-
-_POLLED_IN_VAIN = 32  # they say why they wait, and a pipeline may free slots before its verdict
 
 
 class Hold:
@@ -40,10 +37,6 @@ class KVHolder(PrefillEnd):
 
     def open(self, req: PrefillReq) -> None:
         """Nothing is asked of decode before the prompt is computed."""
-
-    def worth_polling(self, bootstrap: dict[int, PrefillReq]) -> list[PrefillReq]:
-        """Each needs only a slot."""
-        return list(islice(bootstrap.values(), self.scheduler.kv.slots.free + _POLLED_IN_VAIN))
 
     def send(self, req: PrefillReq, end_page: int, is_last: bool) -> None:
         if is_last:
