@@ -174,8 +174,9 @@ def arrivals(load: Load) -> list[dict[str, float]]:
     return [{"at_s": at_s, **lengths} for at_s in [0, *np.cumsum(gaps_s).tolist()]]
 
 
-def compare(measured: Path, out: Path) -> bool:
-    profile = pdsim.calibrate(SCENARIO, timings=measured / "one_batch.jsonl", out=out)
+def compare(measured: Path, hardware: str, out: Path) -> bool:
+    timings = measured / "one_batch.jsonl"
+    profile = pdsim.calibrate(SCENARIO | {"hardware": hardware}, timings=timings, out=out)
     for warning in profile.calibration.warnings:
         say(f"warning: {warning}")
     print("| Load | Figure | Predicted | Measured | Error | |\n" + "| --- " * 6 + "|")
@@ -205,6 +206,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/sglang-latency"))
     parser.add_argument("--packages", type=Path, help="where requirements.txt is installed")
     parser.add_argument("--measured", type=Path, help="the folder of an earlier run")
+    parser.add_argument("--hardware", default="h100-sxm", help="the card's datasheet profile")
     arguments = parser.parse_args()
     out = arguments.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
@@ -213,7 +215,7 @@ def main() -> int:
         if not (packages / "sglang").exists():
             install(packages)
         measure(packages, out)
-    return int(not compare(arguments.measured or out, out))
+    return int(not compare(arguments.measured or out, arguments.hardware, out))
 
 
 if __name__ == "__main__":
