@@ -216,3 +216,22 @@ def test_ranks_that_decide_differently_are_a_divergence(tmp_path):
     result = run(ONE, "sglang-0.5.3", "decode.tp_size=2", sglang_python=python).result
     assert result.verdict in ("divergence", "deadlock")
     assert "pop_transferred" in result.finding.summary
+
+
+@needs_old
+def test_a_stuck_sample_is_not_taken_for_its_request():
+    short = {"input_tokens": 1, "output_tokens": 1}
+    scenario = {
+        "model": "toy",
+        "scheduler": "sglang-0.5.3",
+        "timing": {"prefill_ms": 60, "decode_ms": 20},
+        "decode": {
+            "max_total_tokens": 37,
+            "num_reserved_decode_tokens": 8,
+            "clip_max_new_tokens": 1,
+        },
+        "workload": {"script": [short | {"output_tokens": 18, "samples": 2}, short, short]},
+        "faults": [{"kind": "delay_write", "request": 1, "by_ms": 1161}],
+    }
+    summary = run(scenario, "sglang-0.5.3").result.finding.summary
+    assert "request 0 sample 1 stays in decode.retracted" in summary

@@ -6,7 +6,6 @@ from typing import Any
 from pdsim.core import events
 from pdsim.core.findings import Stuck
 from pdsim.core.queues import DECODE_DONE, PREFILL_DONE
-from pdsim.core.request import request_of
 from pdsim_backends.engines.inside.hooks import around
 from pdsim_backends.engines.sglang.inside.gate import Gate
 from pdsim_backends.engines.sglang.inside.ledger import watch_pages, watch_slots
@@ -90,7 +89,7 @@ class Queues:
         )
         return [
             Stuck(
-                request_of(rid),
+                rid,
                 "",
                 queue,
                 f"{len(self.pages.held.get(rid, ()))} pages, "
