@@ -104,6 +104,8 @@ only slower:
     A leg that arrives after it was given up as lost ends by its own timeout.
 
 a change of policy:
+  "MultiStepDecode.horizon: flip a comparison: self.kv.pages.free < 0":
+    An overdrawn pool evicts its cache some steps late. A search overdraws no pool.
   "PrefillBatcher.admit: flip a comparison: spent_tokens + self.round_up(uncached) >= self.keys.max_prefill_tokens":
     A second request joins a batch only if it makes the batch large. Batches then pass
     `max_prefill_tokens`, and only the chunk size and the pool bound them.
