@@ -13,7 +13,7 @@ from pdsim.patches.bytecode import methods_of, names_used
 from pdsim.patches.checks import Mixin
 from pdsim.patches.patch import Patch, mixins_of
 from pdsim.scenario.features import Feature
-from pdsim.shortcuts import choice, roomy_pools
+from pdsim.shortcuts import choice, roomy_pools, selective_polls
 
 
 class PatchedParts(Parts):
@@ -30,6 +30,7 @@ def combine(
     looks_ahead: bool = True,
     features: Collection[Feature] = (),
     overdraws: bool = False,
+    polls_news: bool = False,
 ) -> PatchedParts:
     """Refuses two of `patches` that replace the same piece, unless one extends the other."""
     base_patches = _included([scheduler] if scheduler else [])
@@ -49,6 +50,8 @@ def combine(
     # A pool's own count of free pages leaves out those that were taken ahead of need.
     elif looks_ahead and "free" not in names_used(own_parts):
         shortcuts += choice.keeping_pages(replaced)
+    if polls_news:
+        shortcuts += selective_polls.PARTS
     if skips_iterations:
         acts_unseen = bool(base or transfer) or watch.acts_unseen(own_parts)
         shortcuts += choice.skipping_iterations(replaced, acts_unseen)

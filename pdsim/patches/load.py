@@ -29,13 +29,18 @@ _RELEASES = {
 
 
 def load_parts(scenario: Scenario, literal: bool = False, has_room: bool = False) -> PatchedParts:
-    """`literal` leaves the shortcuts out. `has_room`: the deployment is from `with_room`."""
+    """`literal` leaves the shortcuts out.
+
+    `has_room`: the deployment is from `with_room`, so the shortcuts for long runs hold.
+    """
     patches: tuple[Any, ...] = tuple(load_patch(name) for name in scenario.patches)
     # Where each piece of a write costs time, it matters which pages a request gets.
     looks_ahead = not literal or bool(scenario.link.piece_us)
     features = features_of(scenario, load_model(scenario))
     overdraws = has_room and grows_beside_a_cache(scenario)
-    return _combined(patches, scenario.scheduler, not literal, looks_ahead, features, overdraws)
+    return _combined(
+        patches, scenario.scheduler, not literal, looks_ahead, features, overdraws, has_room
+    )
 
 
 def load_patch(name: str) -> type[Patch]:
@@ -101,10 +106,10 @@ def _combined(
     looks_ahead: bool,
     features: frozenset[Feature],
     overdraws: bool,
+    polls_news: bool,
 ) -> PatchedParts:
-    return combine(
-        patches, _scheduler(scheduler), skips_iterations, looks_ahead, features, overdraws
-    )
+    base = _scheduler(scheduler)
+    return combine(patches, base, skips_iterations, looks_ahead, features, overdraws, polls_news)
 
 
 def _scheduler(name: str) -> type[Patch] | None:

@@ -1,9 +1,12 @@
 """Plain decode steps run in one go: the rank offers a horizon, and the world runs up to it."""
 
+from typing import cast
+
 from pdsim.core.batch import Horizon, MultiStepOutput
 from pdsim.core.events import Streamed
 from pdsim.engine.colocated.scheduler import ColocatedScheduler
 from pdsim.engine.decode import DecodeScheduler
+from pdsim.shortcuts.lookahead import SparePages
 
 _ENDLESS = 1 << 40
 
@@ -32,10 +35,8 @@ class MultiStepDecode(DecodeScheduler):
 
     def __steps_before_eviction(self) -> int:
         """In an overdrawn pool, a step that begins a spare page may have to evict for it."""
-        kv, size = self.kv, self.page_size
-        pages_each, more = divmod(
-            kv.available_pages() - kv.cache.evictable_pages, len(self.running)
-        )
+        kv, size = cast(SparePages, self.kv), self.page_size
+        pages_each, more = divmod(kv.unused_pages(), len(self.running))
         left_in_page = sorted([-req.kv_tokens % size for req in self.running.values()])
         return pages_each * size + left_in_page[more]
 
