@@ -1,7 +1,7 @@
 """Under overload, thousands of transfers are open and few have news. Only those few are polled.
 
-Ranks must vote on the same requests, and each has its own news. So this is for a rank that votes
-alone, as the one that stands for its TP group does.
+Ranks must vote on the same requests, and each has its own news. So only a rank that votes alone
+leaves polls out, as the one that stands for its TP group does.
 """
 
 from collections.abc import Callable
@@ -21,11 +21,11 @@ R = TypeVar("R", bound=Req)
 _FIRST_EPOCH = 0
 
 
-class News:
+class News(set[int]):
     """The rooms whose poll may no longer say TRANSFERRING."""
 
     def __init__(self, scheduler: Scheduler[Any], first_deadline_ns: Callable[[], int]) -> None:
-        self.rooms: set[int] = set()
+        super().__init__()
         self._scheduler = scheduler
         self._first_deadline_ns = first_deadline_ns
         # A timer only ever starts now, so none runs out before the first that was last seen.
@@ -35,11 +35,14 @@ class News:
         if self._scheduler.is_due(self._no_timeout_before_ns):
             self._no_timeout_before_ns = self._first_deadline_ns()
             return list(queue.values())
-        rooms = self.rooms
-        return [req for req in queue.values() if req.room in rooms] if rooms else []
+        return [req for req in queue.values() if req.room in self] if self else []
 
 
 class ReceiverWithNews(KVReceiver):
+    """A room stays in the news until it closes, because its metadata lands without a message."""
+
+    request_tables = (*KVReceiver.request_tables, "news")
+
     def __init__(self, scheduler: DecodeScheduler) -> None:
         super().__init__(scheduler)
         self.news = News(scheduler, self.__first_deadline_ns)
@@ -52,25 +55,27 @@ class ReceiverWithNews(KVReceiver):
     def on_status(self, status: Status) -> None:
         super().on_status(status)
         if status.room in self.transfers:
-            self.news.rooms.add(status.room)
+            self.news.add(status.room)
 
     def fail(self, transfer: Transfer, reason: str) -> None:
         super().fail(transfer, reason)
         if transfer.req.room in self.transfers:
-            self.news.rooms.add(transfer.req.room)
+            self.news.add(transfer.req.room)
 
     def close(self, req: DecodeReq) -> None:
         super().close(req)
-        self.news.rooms.discard(req.room)
+        self.news.discard(req.room)
 
     def on_probe(self, replica: int, answer: int, watched: list[Transfer]) -> None:
-        """That prefill has never restarted is news only to a cancelled transfer."""
+        """A healthy prefill matters only to cancelled transfers, which `fail` put in the news."""
         if answer == _FIRST_EPOCH:
-            watched = [each for each in watched if each.is_cancelled] if self.news.rooms else []
+            watched = [each for each in watched if each.is_cancelled] if self.news else []
         super().on_probe(replica, answer, watched)
 
 
 class HolderWithNews(KVHolder):
+    request_tables = (*KVHolder.request_tables, "news")
+
     def __init__(self, scheduler: PrefillScheduler) -> None:
         super().__init__(scheduler)
         self.news = News(scheduler, self.__first_deadline_ns)
@@ -82,20 +87,20 @@ class HolderWithNews(KVHolder):
     def send(self, req: PrefillReq, end_page: int, is_last: bool) -> None:
         super().send(req, end_page, is_last)
         if is_last:
-            self.news.rooms.add(req.room)
+            self.news.add(req.room)
 
     def grant(self, hold: Hold) -> None:
         super().grant(hold)
-        self.news.rooms.discard(hold.req.room)
+        self.news.discard(hold.req.room)
 
     def on_notification(self, notification: Notification) -> None:
         super().on_notification(notification)
         if hold := self.holds.get(notification.rid):
-            self.news.rooms.add(hold.req.room)
+            self.news.add(hold.req.room)
 
     def close(self, number: int) -> None:
         super().close(number)
-        self.news.rooms.discard(number)
+        self.news.discard(number)
 
 
 class SelectiveDecode(DecodeScheduler):
@@ -104,8 +109,9 @@ class SelectiveDecode(DecodeScheduler):
         if not isinstance(receiver, ReceiverWithNews) or self.ports.attn_tp.size > 1:
             await super().poll_transfer()
             return
-        for req in receiver.news.among(self.transfer):
-            if (poll := receiver.poll(req)) == KVPoll.SUCCESS:
+        reqs = receiver.news.among(self.transfer)
+        for req, poll in zip(reqs, list(map(receiver.poll, reqs)), strict=True):
+            if poll == KVPoll.SUCCESS:
                 self.commit(req)
             elif poll == KVPoll.FAILED:
                 self.fail_transfer(req)

@@ -4,7 +4,7 @@ The leader alone times a lease and hears of its end; the other ranks follow its 
 the request's metadata slot as it frees the pages, which is how a reader can tell that they went.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pdsim.core.events import Acquired, Released
 from pdsim.core.keys import ns_from_s
@@ -27,7 +27,7 @@ class Hold:
 
 
 class KVHolder(PrefillEnd):
-    request_tables = ("holds", "_KVHolder__rids")
+    request_tables: ClassVar[tuple[str, ...]] = ("holds", "_KVHolder__rids")
 
     def __init__(self, scheduler: Scheduler[Any]) -> None:
         super().__init__(scheduler)

@@ -1,7 +1,7 @@
 """What decode's end needs however KV moves: prefill's routes, its ranks, and whether it lives."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pdsim.core.events import Acquired, Released
 from pdsim.core.keys import ns_from_s
@@ -42,7 +42,7 @@ T = TypeVar("T", bound=RoutedTransfer)
 
 class RoutedEnd(DecodeEnd, Generic[T]):
     kind: type[T]
-    request_tables = ("transfers", "unrouted")
+    request_tables: ClassVar[tuple[str, ...]] = ("transfers", "unrouted")
 
     def __init__(self, scheduler: Scheduler[Any]) -> None:
         super().__init__(scheduler)
