@@ -173,7 +173,7 @@ def test_a_power_limit_is_found_from_the_order_of_passes(tmp_path, throttle):
 
 
 def test_the_bundled_measured_profile_is_the_fit_of_the_stored_timings(tmp_path):
-    timings = Path(__file__).parents[2] / "reports/latency/timings.json"
+    timings = Path(__file__).parents[2] / "reports/latency/bundled/timings.json"
     fitted, bundled = (
         pdsim.calibrate({}, timings=timings, out=tmp_path),
         load_hardware("h100-measured"),
