@@ -19,9 +19,9 @@ NIXL := nixl==1.5.2 nixl-cu12==1.5.2
 run: $(VENV)/.core
 	@$(BIN)/pdsim run $(SCENARIO)
 
-# The quick tests need no torch and no system package.
+# The quick tests need no torch and no system package. A file stays on one worker, with its fixtures.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -m "not (real or gpu or interop or slow)"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile -m "not (real or gpu or interop or slow)"
 
 # Real processes on the CPU, and the slow tests. Mooncake needs libibverbs (Debian: libibverbs1).
 test-real: $(VENV)/.real

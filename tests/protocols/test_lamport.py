@@ -28,7 +28,8 @@ def findings(**keys):
         ({"init": ["fill", "blocking_copy", "barrier"]}, set()),
         ({"init": ["fill", "barrier", "device_sync"]}, {"deadlock"}),
     ],
-    ids=str,
+    # A set prints in an order of its process's own, and pytest's workers must agree on each id.
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_rotation_and_creation(keys, expected, ranks, memory):
     assert findings(**keys, **memory, ranks=ranks) == expected
